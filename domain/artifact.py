@@ -1,0 +1,97 @@
+"""What is known about a stored model."""
+
+from typing import Literal
+
+from domain.errors import InvalidInput, LowFidelity, StorageError
+from domain.formatter import Formatter
+from domain.params import GenerationParams
+from domain.resources import Quantization
+from domain.values import Value
+
+MANIFEST = "paddock-manifest.json"
+MANIFEST_VERSION = 1
+
+
+class ModelFacts(Value):
+    architecture: str
+    num_parameters: int
+    context_length: int | None
+    chat_formatter: Formatter | None = None
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.architecture.endswith("ForSequenceClassification")
+
+    def check_fits(self, params: GenerationParams) -> None:
+        """A prompt may fill the context, and is then trimmed to leave room for the reply."""
+        context = self.context_length
+        if context is None:
+            return
+        if params.max_input_tokens > context:
+            raise InvalidInput(
+                f"max_input_tokens is {params.max_input_tokens}, "
+                f"but the model's context holds {context} tokens.",
+                "Lower generation_params.max_input_tokens.",
+            )
+        if params.max_output_tokens > context // 2:
+            raise InvalidInput(
+                f"max_output_tokens is {params.max_output_tokens}, "
+                f"more than half of the model's context of {context} tokens.",
+                "Lower generation_params.max_output_tokens.",
+            )
+
+
+class Fidelity(Value):
+    """Next-token distributions of the artifact against those of its source."""
+
+    mean_kl: float
+    top1_agreement: float
+    tokens: int
+
+    def __str__(self) -> str:
+        return (
+            f"mean KL {self.mean_kl:.4f}, top-1 agreement {self.top1_agreement:.1%} "
+            f"on {self.tokens:,} tokens"
+        )
+
+    def check(self, profile: str, limit: float) -> None:
+        if self.mean_kl > limit:
+            milder = "s0" if profile == "q4" else "none"
+            raise LowFidelity(
+                f"Quantizing to {profile} changed the model too much: "
+                f"mean KL {self.mean_kl:.4g}, and the limit is {limit:g}.",
+                f"Resubmit with quantization {milder}.",
+            )
+
+
+class Manifest(Value):
+    """Written last: an artifact without one does not exist."""
+
+    format_version: int = MANIFEST_VERSION
+    profile: Quantization | Literal["ranker"]
+    source_key: str
+    facts: ModelFacts
+    files: dict[str, int]  # name: bytes
+    fidelity: Fidelity | None = None
+    left_alone: tuple[str, ...] = ()  # layers that the profile could not quantize
+
+    @property
+    def left_alone_note(self) -> str:
+        return (
+            f"{len(self.left_alone)} layers do not fit the {self.profile} format and keep their "
+            f"full precision, such as {', '.join(self.left_alone[:2])}."
+        )
+
+    @classmethod
+    def read(cls, content: bytes) -> "Manifest":
+        version = _Versioned.model_validate_json(content).format_version
+        if version > MANIFEST_VERSION:
+            raise StorageError(
+                f"An artifact has format version {version}, which is newer than this Paddock.",
+                "Upgrade Paddock.",
+            )
+        return cls.model_validate_json(content)
+
+
+class _Versioned(Value):
+    format_version: int

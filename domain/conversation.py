@@ -1,0 +1,79 @@
+"""A conversation, and the requests and replies that carry one."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from domain.formatter import Formatter
+from domain.params import GenerationParams
+from domain.values import Input, Text, Value
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Message(Input):
+    sender: Text
+    message: Text
+
+
+class Conversation(Input):
+    memory: Text = Field(default="", description="The character's persona.")
+    prompt: Text = Field(default="", description="The scene, or sample dialogue.")
+    chat_history: tuple[Message, ...] = Field(default=(), description="Oldest first.")
+    bot_name: Text = "Bot"
+    user_name: Text = "You"
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {"bot_name": self.bot_name, "user_name": self.user_name}
+
+    def is_users(self, message: Message) -> bool:
+        return message.sender in ("user", self.user_name)
+
+    def followed_by(self, sender: str, message: str) -> Self:
+        history = (*self.chat_history, Message(sender=sender, message=message))
+        return self.model_copy(update={"chat_history": history})
+
+
+class ChatRequest(Conversation):
+    seed: Seed | None = Field(default=None, description="Makes the reply repeatable.")
+
+
+class ReplicaRequest(Input):
+    """One instance of a `:predict` call. All of a submission's settings travel in it."""
+
+    conversation: Conversation
+    params: GenerationParams = GenerationParams()
+    formatter: Formatter = Formatter()
+    reward_formatter: Formatter = Formatter()
+    seed: Seed | None = None
+    texts: tuple[Text, ...] = Field(
+        default=(), max_length=64, description="Rank these replies instead of sampling."
+    )
+    full_length: bool = Field(default=False, description="Never stop early: for profiling.")
+
+
+class Candidate(Value):
+    text: str
+    score: float
+    tokens: int
+    finish: Literal["stop", "length"]
+
+
+class Reply(Value):
+    model_output: str
+    model_input: str
+    reward_input: str | None
+    input_tokens: int
+    candidates: tuple[Candidate, ...]
+
+
+class ChatReply(Reply):
+    model_name: str
+
+
+class ReplicaHealth(Value):
+    name: str
+    ready: bool
+    requests: int  # since it started
+    in_flight: int

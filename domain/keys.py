@@ -1,0 +1,17 @@
+"""What may be shown of an API key."""
+
+from datetime import datetime
+
+from domain.values import Value
+
+
+class KeyInfo(Value):
+    id: str
+    developer_uid: str
+    admin: bool
+    created: datetime
+    revoked: datetime | None = None
+
+
+class NewKey(KeyInfo):
+    key: str  # shown this once

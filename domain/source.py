@@ -1,0 +1,113 @@
+"""A repo's files, and what their names and its config say about whether it can work."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import SecretStr
+
+from domain.errors import UnusableModel
+from domain.values import Value
+
+CONFIG = "config.json"
+SINGLE_SHARD = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
+# All that is ever read from a repo, beside its shards: no code and no pickle.
+SMALL_FILES = (
+    CONFIG,
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "merges.txt",
+    *TOKENIZERS,
+)
+# Plain names only, or an index could point outside the repo.
+_SHARD = re.compile(r"\w[\w.-]*\.safetensors")
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Access(Value):
+    """Whose rights a repo is read with."""
+
+    token: SecretStr | None = None
+    admin: bool = False  # may read folders, and use the machine's own Hub login
+
+
+class Source(Value):
+    """A repo or folder, pinned. Sources with equal content have the same key."""
+
+    repo: str
+    revision: str
+    key: str
+    files: tuple[str, ...]
+
+
+def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
+    """The files that make up the model. Refuses a repo without weights, config or tokenizer."""
+    if SINGLE_SHARD not in names and SHARD_INDEX not in names:
+        raise _without_weights(repo, names)
+    if CONFIG not in names:
+        raise UnusableModel(f"{repo} has no {CONFIG}.", "Save the model with save_pretrained().")
+    if not any(name in names for name in TOKENIZERS):
+        raise UnusableModel(
+            f"{repo} has no tokenizer.", "Add it with tokenizer.save_pretrained(), and resubmit."
+        )
+    if SINGLE_SHARD in names:
+        weights = [SINGLE_SHARD]
+    else:
+        weights = [SHARD_INDEX, *sorted(filter(_SHARD.fullmatch, names))]
+    return (*(name for name in SMALL_FILES if name in names), *weights)
+
+
+def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
+    def holds(*endings: str) -> bool:
+        return any(name.endswith(endings) for name in names)
+
+    if "adapter_config.json" in names:
+        return UnusableModel(
+            f"{repo} holds only a LoRA adapter.",
+            "Merge it into its base with peft's merge_and_unload(), and submit the result.",
+        )
+    if holds(".gguf"):
+        return UnusableModel(
+            f"{repo} holds only GGUF files.",
+            "Submit the safetensors repo that they were made from.",
+        )
+    if holds(".safetensors"):
+        return UnusableModel(
+            f"{repo} has safetensors files, but no {SINGLE_SHARD} or {SHARD_INDEX} at its top.",
+            "Save the model with save_pretrained(), and submit that folder.",
+        )
+    if holds(".bin", ".pt", ".pth", ".ckpt"):
+        return UnusableModel(
+            f"{repo} holds only pickled weights (.bin), which can run code when they are loaded.",
+            "Convert them to safetensors: load the model and call save_pretrained().",
+        )
+    return UnusableModel(f"{repo} holds no model weights.", "Submit a repo with safetensors files.")
+
+
+def shards_in_index(repo: str, index: Mapping[str, Any], names: Collection[str]) -> tuple[str, ...]:
+    weight_map = index.get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise UnusableModel(f"{SHARD_INDEX} of {repo} lists no tensors.", "Save the model again.")
+    shards = sorted({str(shard) for shard in weight_map.values()})
+    for shard in shards:
+        if not _SHARD.fullmatch(shard) or shard not in names:
+            raise UnusableModel(
+                f"{SHARD_INDEX} of {repo} lists {shard!r}, which is not a safetensors file in it.",
+                "Upload the whole model again.",
+            )
+    return tuple(shards)
+
+
+def check_not_quantized(repo: str, config: Mapping[str, Any]) -> None:
+    if scheme := config.get("quantization_config"):
+        method = scheme.get("quant_method", "unknown") if isinstance(scheme, dict) else "unknown"
+        raise UnusableModel(
+            f"{repo} is already quantized ({method}).",
+            "Submit the full-precision model that it was made from.",
+        )

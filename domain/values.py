@@ -1,0 +1,78 @@
+"""The frozen models in which data crosses a boundary, and their validation messages."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+
+from domain.errors import InvalidInput
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Input(Value):
+    """A value that a user writes: an unknown key is refused, with the nearest valid name."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            unknown = [cls._unknown(str(key)) for key in data if key not in cls.model_fields]
+            if unknown:
+                raise ValueError("; ".join(unknown))
+        return data
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        return f"unknown key {key!r} ({suggest(key, cls.model_fields)})"
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise invalid(error.errors()) from None
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("is not valid Unicode") from None
+    return text
+
+
+Text = Annotated[str, AfterValidator(_storable)]
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    names = list(valid)
+    if close := difflib.get_close_matches(name.lower(), names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"valid: {', '.join(names)}"
+
+
+def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:
+    """Pydantic's problems as one error that names each field. Values, maybe secret, stay out."""
+    sentences = []
+    for problem in problems:
+        field = ".".join(str(part) for part in problem["loc"] if _names_a_field(part))
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "json_invalid":
+            field, message = "", f"The body is not JSON: {problem['ctx']['error']}"
+        elif tuple(problem["loc"]) == ("body",) and problem["type"] != "value_error":
+            message = "The body should be a JSON object, sent as application/json"
+        sentences.append(f"{field}: {message}" if field else message)
+    return InvalidInput("; ".join(dict.fromkeys(sentences)) + ".")
+
+
+def _names_a_field(part: str | int) -> bool:
+    """Pydantic puts the members of a union into the path too; ours are tagged `[name]`."""
+    return part != "body" and not str(part).endswith("]")
