@@ -1,0 +1,1 @@
+"""All that imports torch: quantizer, engine, rankers, classifier and the replica server."""

@@ -1,0 +1,26 @@
+"""The hardware that this process computes on."""
+
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def compute_dtype(where: torch.device) -> torch.dtype:
+    return torch.bfloat16 if where.type == "cuda" else torch.float32
+
+
+def hardware() -> str:
+    if device().type == "cuda":
+        return torch.cuda.get_device_name()
+    name = platform.processor() or platform.machine()
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            name = model[1]
+    return f"CPU ({name}, {torch.get_num_threads()} threads)"

@@ -1,0 +1,128 @@
+"""The built-in engine: one thread that steps all running requests together."""
+
+import json
+import logging
+import queue
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from domain.conversation import Candidate
+from domain.errors import InvalidInput, Overloaded, ReplicaError, first_line
+from gpu.architecture import load_config
+from gpu.decoder import Memory, load_decoder
+from gpu.device import device
+from gpu.generation import Generation, Order
+from gpu.inspection import context_length
+from gpu.tokenizer import Tokenizer
+
+MAX_RUNNING = 16  # requests in one batch
+MAX_WAITING = 128
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, folder: Path, max_waiting: int = MAX_WAITING) -> None:
+        self.tokenizer = Tokenizer(folder)
+        config = load_config(folder)
+        self.context_length = context_length(config)
+        self._vocabulary: int = config.get_text_config().vocab_size
+        self._end_tokens = _end_tokens(folder, self.tokenizer)
+        self._decoder = load_decoder(folder, device())
+        self._waiting: queue.Queue[Generation | None] = queue.Queue(max_waiting)
+        self._running: dict[Generation, Memory] = {}
+        self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, order: Order) -> Future[list[Candidate]]:
+        """Queue an order. Cancelling the future drops its work."""
+        if not order.prompt:
+            raise InvalidInput(
+                "The prompt is empty.", "Send a message, or set a response template."
+            )
+        if (token := max(map(max, [order.prompt, *order.given]))) >= self._vocabulary:
+            raise InvalidInput(
+                f"The model has no embedding for the token {self.tokenizer.decode([token])!r}.",
+                "Take it out of the templates.",
+            )
+        generation = Generation(order, self.tokenizer, self._end_tokens)
+        try:
+            self._waiting.put_nowait(generation)
+        except queue.Full:
+            raise Overloaded("The replica's queue is full.", "Try again in a moment.") from None
+        return generation.result
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        self._thread.join()
+
+    @torch.inference_mode()
+    def _work(self) -> None:
+        while True:
+            with suppress(queue.Empty):
+                while len(self._running) < MAX_RUNNING:
+                    generation = self._waiting.get(block=not self._running)
+                    if generation is None:
+                        return
+                    if not generation.result.cancelled():
+                        self._prefill(generation)
+            self._step()
+
+    def _prefill(self, generation: Generation) -> None:
+        order = generation.order
+        try:
+            memory, logits = self._decoder.prefill(order.prompt, order.candidates, order.steps)
+        except Exception as error:
+            self._fail([generation], error)
+        else:
+            self._running[generation] = memory
+            self._advance(generation, logits.expand(order.candidates, -1))
+
+    def _step(self) -> None:
+        self._running = {g: m for g, m in self._running.items() if not g.result.cancelled()}
+        if not (batch := list(self._running)):
+            return
+        tokens = [generation.last_tokens for generation in batch]
+        try:
+            logits = self._decoder.step(list(self._running.values()), tokens)
+        except Exception as error:
+            self._fail(batch, error)
+        else:
+            for generation, rows in zip(batch, logits.split(list(map(len, tokens))), strict=True):
+                self._advance(generation, rows)
+
+    def _advance(self, generation: Generation, logits: torch.Tensor) -> None:
+        try:
+            rows = generation.advance(logits)
+            if not rows:
+                candidates = generation.candidates()
+                del self._running[generation]
+                if generation.result.set_running_or_notify_cancel():
+                    generation.result.set_result(candidates)
+            elif len(rows) < len(logits):
+                self._running[generation].keep(rows)
+        except Exception as error:
+            self._fail([generation], error)
+
+    def _fail(self, generations: list[Generation], error: Exception) -> None:
+        """Fail these requests only: the engine goes on."""
+        log.exception("Generation failed")
+        for generation in generations:
+            self._running.pop(generation, None)
+            if generation.result.set_running_or_notify_cancel():
+                failure = ReplicaError(f"The model could not generate: {first_line(error)}")
+                generation.result.set_exception(failure)
+
+
+def _end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
+    """Chat models name the end of a turn in any of three files."""
+    named = [tokenizer.eos]
+    for name in ("config.json", "generation_config.json"):
+        with suppress(OSError, ValueError, AttributeError):
+            value = json.loads((folder / name).read_bytes()).get("eos_token_id")
+            named += value if isinstance(value, list) else [value]
+    return {token for token in named if isinstance(token, int)}

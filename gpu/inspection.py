@@ -1,0 +1,97 @@
+"""Tells from config, tokenizer and tensor shapes, before any weights, whether a model can work."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from transformers import CONFIG_MAPPING, PreTrainedConfig
+from transformers.models.auto import modeling_auto
+
+from domain.artifact import ModelFacts
+from domain.chat_template import derive_formatter
+from domain.errors import PaddockError, UnusableModel, first_line
+from domain.source import CONFIG, Shapes
+from gpu.architecture import load_config, locate_tensors, skeleton
+from gpu.tokenizer import Tokenizer
+
+
+def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
+    native = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    architecture = _architecture(repo, folder, native, "a causal language model")
+    with _blaming(repo, CONFIG):
+        model = skeleton(folder)
+    locate_tensors(model, shapes)
+    tokenizer = _tokenizer(repo, folder)
+    rows = model.get_input_embeddings().get_parameter("weight").shape[0]
+    if tokenizer.base_size > rows:
+        raise UnusableModel(
+            f"The tokenizer of {repo} has {tokenizer.base_size} tokens, the model only {rows}.",
+            "Upload the tokenizer that belongs to these weights.",
+        )
+    return ModelFacts(
+        architecture=architecture,
+        # Each of these shapes was just found in the checkpoint, and tied weights appear once.
+        num_parameters=sum(parameter.numel() for parameter in model.parameters()),
+        context_length=context_length(model.config),
+        chat_formatter=derive_formatter(tokenizer.render_chat),
+    )
+
+
+def inspect_ranker(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
+    native = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+    architecture = _architecture(repo, folder, native, "a sequence classifier")
+    with _blaming(repo, CONFIG):
+        config = load_config(folder)
+    return ModelFacts(
+        architecture=architecture,
+        num_parameters=sum(math.prod(shape) for shape in shapes.values()),
+        context_length=context_length(config),
+        chat_formatter=derive_formatter(_tokenizer(repo, folder).render_chat),
+    )
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    length = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return length if isinstance(length, int) and length > 0 else None
+
+
+def _architecture(repo: str, folder: Path, native: Mapping[str, str], wanted: str) -> str:
+    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+    model_type = str(config.get("model_type"))
+    ours = native.get(model_type)
+    listed = config.get("architectures") or [ours or model_type]
+    declared = str(listed[0] if isinstance(listed, list) else listed)
+    if ours and ours.lower() == declared.lower():
+        return ours
+    if config.get("auto_map"):
+        raise UnusableModel(
+            f"{repo} needs its own code ({declared}), and Paddock never runs remote code.",
+            "Submit a model whose architecture transformers supports natively.",
+        )
+    if model_type not in CONFIG_MAPPING:
+        raise UnusableModel(
+            f"{repo} has the model type {model_type!r}, which transformers does not know.",
+            f"Check model_type in its {CONFIG}.",
+        )
+    raise UnusableModel(f"{repo} is a {declared}, not {wanted}.", f"Name {wanted} instead.")
+
+
+def _tokenizer(repo: str, folder: Path) -> Tokenizer:
+    with _blaming(repo, "tokenizer"):
+        return Tokenizer(folder)
+
+
+@contextmanager
+def _blaming(repo: str, part: str) -> Iterator[None]:
+    """transformers meets a malformed file with exceptions of every type."""
+    try:
+        yield
+    except PaddockError:
+        raise
+    except Exception as error:
+        raise UnusableModel(
+            f"The {part} of {repo} cannot be loaded: {first_line(error)}",
+            "Check that transformers loads the repo without trust_remote_code.",
+        ) from error

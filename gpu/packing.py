@@ -1,0 +1,47 @@
+"""Integer weights and their `pack-quantized` layout: pure functions of tensors."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """A weight matrix as integers, with a scale for each row or each group within a row."""
+
+    values: Tensor  # int8 [outputs, inputs]
+    scale: Tensor  # [outputs, groups]
+
+    def dequantize(self, dtype: torch.dtype) -> Tensor:
+        groups = self.values.unflatten(1, (self.scale.shape[1], -1))
+        return groups.to(dtype).mul_(self.scale.to(dtype)[..., None]).flatten(1)
+
+
+def round_to_nearest(weight: Tensor, bits: int, group: int | None = None) -> Quantized:
+    limit = 2 ** (bits - 1)
+    groups = weight.unflatten(1, (-1, group or weight.shape[1])).to(torch.float32, copy=True)
+    peak = torch.maximum(groups.amax(-1), -groups.amin(-1))
+    # Round the scale to its stored type first, so that the integers suit what readers will see.
+    scale = (peak / (limit - 0.5)).to(weight.dtype).clamp_min(torch.finfo(weight.dtype).tiny)
+    values = groups.div_(scale.float()[..., None]).round_().clamp_(-limit, limit - 1)
+    return Quantized(values.flatten(1).to(torch.int8), scale)
+
+
+def pack(values: Tensor, bits: int) -> Tensor:
+    """Offset by 2^(bits-1), and fill int32 words from their low bits."""
+    unsigned = values.view(torch.uint8) + 2 ** (bits - 1)
+    if spare := -values.shape[1] % (32 // bits):
+        unsigned = pad(unsigned, (0, spare))
+    if bits == 4:
+        unsigned = unsigned[:, 0::2] | unsigned[:, 1::2] << 4
+    return unsigned.contiguous().view(torch.int32)
+
+
+def unpack(packed: Tensor, bits: int, inputs: int) -> Tensor:
+    unsigned = packed.contiguous().view(torch.uint8)
+    if bits == 4:
+        unsigned = torch.stack((unsigned & 15, unsigned >> 4), dim=-1).flatten(1)
+    signed: Tensor = unsigned[:, :inputs] - 2 ** (bits - 1)
+    return signed.view(torch.int8)

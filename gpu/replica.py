@@ -1,0 +1,78 @@
+"""A replica's work: format, truncate, sample the candidates, rank them."""
+
+import asyncio
+
+from domain.conversation import Candidate, ReplicaRequest, Reply
+from domain.prompt import fit
+from domain.replies import likeliest, stopping_words
+from gpu.engine import Engine
+from gpu.generation import Order
+from gpu.reward import RewardModel
+
+
+class Replica:
+    """Without a reward model, the engine's mean log-probability a token ranks the candidates."""
+
+    def __init__(self, engine: Engine, reward: RewardModel | None = None) -> None:
+        self._engine, self._reward = engine, reward
+        self._tokenizer = engine.tokenizer
+
+    async def answer(self, request: ReplicaRequest) -> Reply:
+        prompt = await asyncio.to_thread(self._prompt, request)
+        tokens = self._tokenizer.encode_prompt(prompt)
+        candidates = await self._candidates(request, tokens, spaced=prompt.endswith(":"))
+        reward_input = None
+        if self._reward:
+            texts = [candidate.text for candidate in candidates]
+            reward_input, scores = await asyncio.to_thread(self._reward.score, request, texts)
+            candidates = [
+                candidate.model_copy(update={"score": score})
+                for candidate, score in zip(candidates, scores, strict=True)
+            ]
+            best = max(candidates, key=lambda candidate: (bool(candidate.text), candidate.score))
+        else:
+            best = likeliest(candidates, request.conversation)
+        return Reply(
+            model_output=best.text,
+            model_input=self._tokenizer.reveal(prompt),
+            reward_input=reward_input,
+            input_tokens=len(tokens),
+            candidates=tuple(candidates),
+        )
+
+    def _prompt(self, request: ReplicaRequest) -> str:
+        params = request.params
+        budget = params.max_input_tokens
+        if context := self._engine.context_length:
+            budget = min(budget, context - params.max_output_tokens)
+        return fit(
+            request.formatter.map(self._tokenizer.protect),
+            request.conversation,
+            budget,
+            count=lambda text: len(self._tokenizer.encode_prompt(text)),
+        )
+
+    async def _candidates(
+        self, request: ReplicaRequest, prompt: list[int], spaced: bool
+    ) -> list[Candidate]:
+        params = request.params
+        if not request.texts:
+            words = stopping_words(params.stopping_words, request.conversation)
+            order = Order(prompt, params, words, request.seed, request.full_length)
+            return await asyncio.wrap_future(self._engine.submit(order))
+
+        given = [
+            self._tokenizer.encode(f" {text}" if spaced else text)[: params.max_output_tokens]
+            or [0]
+            for text in request.texts
+        ]
+        scores = [0.0] * len(given)
+        if not self._reward:
+            scored = await asyncio.wrap_future(
+                self._engine.submit(Order(prompt, params, given=given))
+            )
+            scores = [candidate.score for candidate in scored]
+        return [
+            Candidate(text=text, score=score, tokens=len(tokens), finish="stop")
+            for text, score, tokens in zip(request.texts, scores, given, strict=True)
+        ]
