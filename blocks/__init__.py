@@ -1,0 +1,1 @@
+"""The outside world: settings, Hub, artifact store, runtime and ledger."""

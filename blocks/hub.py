@@ -1,0 +1,185 @@
+"""Where models come from: the Hugging Face Hub, or a folder on this machine."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
+from prefect.blocks.core import Block
+from pydantic import Field
+from safetensors import SafetensorError, safe_open
+from tqdm import tqdm
+
+from blocks.files import link_or_copy
+from blocks.hub_errors import explaining
+from domain.errors import Forbidden, UnusableModel
+from domain.ids import content_key
+from domain.resources import Kind
+from domain.source import (
+    CONFIG,
+    SHARD_INDEX,
+    SINGLE_SHARD,
+    Access,
+    Shapes,
+    Source,
+    model_files,
+    shards_in_index,
+)
+from domain.spec import is_folder
+
+Report = Callable[[str], None]
+
+
+class Hub(Block):
+    """Reads models from the Hugging Face Hub, and keeps their files while they are claimed."""
+
+    _block_type_name = "Paddock Hub"
+
+    cache: Path = Field(description="The folder that downloads go to.")
+    endpoint: str | None = Field(default=None, description="A mirror of huggingface.co.")
+
+    def resolve(self, repo: str, revision: str | None, access: Access) -> Source:
+        """Pin a repo and name its content, having checked that `access` may read it."""
+        if is_folder(repo):
+            return _resolve_folder(repo, access)
+        with self._asking(repo, revision, access) as api:
+            info = api.model_info(repo, revision=revision, files_metadata=True, timeout=20)
+            listed = {file.rfilename: file for file in info.siblings or ()}
+            names = model_files(repo, listed)
+            # Anyone may list a gated repo. Only a request for a file proves access.
+            url = hf_hub_url(repo, CONFIG, revision=info.sha, endpoint=api.endpoint)
+            api.get_hf_file_metadata(url=url)
+        # With hashes, a commit to the README changes nothing. Some mirrors give none.
+        content = {name: listed[name].blob_id or f"{repo}@{info.sha}" for name in names}
+        key = content_key(Kind.SOURCE, content)
+        return Source(repo=repo, revision=str(info.sha), key=key, files=names)
+
+    def pin(self, repo: str, revision: str | None, access: Access) -> str | None:
+        """The commit that a revision names now."""
+        if is_folder(repo):
+            return None
+        with self._asking(repo, revision, access) as api:
+            return api.model_info(repo, revision=revision, timeout=5).sha
+
+    def folder(self, source: Source) -> Path:
+        return Path(source.repo) if is_folder(source.repo) else self.cache / source.key
+
+    def preview(self, source: Source, access: Access) -> dict[str, Shapes]:
+        """Fetch all but the weights, and give each shard's tensor shapes from its header."""
+        for name in source.files:
+            if not name.endswith(".safetensors"):
+                self.fetch(source, name, access, lambda _: None)
+        shards: tuple[str, ...] = (SINGLE_SHARD,)
+        if SHARD_INDEX in source.files:
+            shards = shards_in_index(source.repo, self.read_json(source, SHARD_INDEX), source.files)
+        with ThreadPoolExecutor(8) as pool:
+            shapes = pool.map(lambda shard: self._shapes(source, shard, access), shards)
+            return dict(zip(shards, shapes, strict=True))
+
+    def fetch(self, source: Source, name: str, access: Access, report: Report) -> Path:
+        path = self.folder(source) / name
+        if path.exists():
+            return path
+        if is_folder(source.repo):
+            raise UnusableModel(f"{path} has gone since it was inspected.", "Resubmit the folder.")
+        known = try_to_load_from_cache(source.repo, name, revision=source.revision)
+        if isinstance(known, str):  # The machine's own Hub cache has it already.
+            link_or_copy(Path(known), path)
+            return path
+        with self._asking(source.repo, source.revision, access) as api:
+            api.hf_hub_download(
+                source.repo,
+                name,
+                revision=source.revision,
+                local_dir=path.parent,
+                tqdm_class=_reporting(name, report),
+            )
+        return path
+
+    def fetch_shared(self, repo: str, revision: str, report: Report) -> Path:
+        """One of Paddock's own models, kept in the machine's Hub cache for every home."""
+        weights = try_to_load_from_cache(repo, SINGLE_SHARD, revision=revision)
+        tokenizer = try_to_load_from_cache(repo, "tokenizer.json", revision=revision)
+        if isinstance(weights, str) and isinstance(tokenizer, str):
+            return Path(weights).parent
+        access = Access(admin=True)
+        with self._asking(repo, revision, access) as api:
+            for name in self.resolve(repo, revision, access).files:
+                progress = _reporting(name, report)
+                path = api.hf_hub_download(repo, name, revision=revision, tqdm_class=progress)
+        return Path(path).parent
+
+    def read_json(self, source: Source, name: str) -> dict[str, Any]:
+        try:
+            content = json.loads((self.folder(source) / name).read_bytes())
+        except ValueError as error:
+            raise UnusableModel(f"{name} of {source.repo} is not JSON: {error}.") from None
+        if not isinstance(content, dict):
+            raise UnusableModel(f"{name} of {source.repo} is not a JSON object.")
+        return content
+
+    def forget(self, key: str) -> None:
+        shutil.rmtree(self.cache / key, ignore_errors=True)
+
+    def _shapes(self, source: Source, shard: str, access: Access) -> Shapes:
+        path = self.folder(source) / shard
+        if not path.exists():
+            with self._asking(source.repo, source.revision, access) as api:
+                header = api.parse_safetensors_file_metadata(
+                    source.repo, shard, revision=source.revision
+                )
+            return {name: tuple(tensor.shape) for name, tensor in header.tensors.items()}
+        try:
+            with safe_open(path, "numpy") as file:
+                return {
+                    name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()
+                }
+        except SafetensorError as error:
+            raise UnusableModel(
+                f"{shard} of {source.repo} is damaged: {error}.",
+                "Copy it again. In a git clone, run `git lfs pull`.",
+            ) from None
+
+    @contextmanager
+    def _asking(self, repo: str, revision: str | None, access: Access) -> Iterator[HfApi]:
+        own_login = None if access.admin else False
+        token = access.token.get_secret_value() if access.token else own_login
+        with explaining(repo, revision, access):
+            yield HfApi(self.endpoint, token=token)
+
+
+def _resolve_folder(repo: str, access: Access) -> Source:
+    if not access.admin:
+        raise Forbidden("Only an admin may submit a folder.", "Push the model to the Hub.")
+    folder = Path(repo)
+    if not folder.is_dir():
+        raise UnusableModel(f"{repo} is not a folder on the platform's machine.", "Check the path.")
+    names = model_files(repo, [path.name for path in folder.iterdir() if path.is_file()])
+
+    def digest(name: str) -> str:
+        with (folder / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    with ThreadPoolExecutor(4) as pool:
+        key = content_key(Kind.SOURCE, dict(zip(names, pool.map(digest, names), strict=True)))
+    return Source(repo=repo, revision=key.partition("-")[2], key=key, files=names)
+
+
+def _reporting(name: str, report: Report) -> Any:
+    """A progress bar that draws nothing, and lets `report` interrupt the download."""
+
+    class Progress(tqdm):  # type: ignore[type-arg]
+        def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
+            super().__init__(total=total, initial=initial, disable=True)
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            size = f" of {self.total / 1e6:,.0f}" if self.total else ""
+            report(f"downloading {name}: {self.n / 1e6:,.0f}{size} MB")
+
+    return Progress

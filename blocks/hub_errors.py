@@ -1,0 +1,55 @@
+"""What the Hub's refusals mean for a submitter, and which of them are worth a retry."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from huggingface_hub import errors
+
+from domain.errors import PaddockError, Unavailable, UnusableModel, first_line
+from domain.source import Access
+
+
+@contextmanager
+def explaining(repo: str, revision: str | None, access: Access) -> Iterator[None]:
+    try:
+        yield
+    except errors.HfHubHTTPError as error:
+        raise _refusal(error, repo, revision, access) from None
+    except errors.SafetensorsParsingError:
+        raise UnusableModel(
+            f"A safetensors file of {repo} is damaged.", "Upload it again."
+        ) from None
+    except errors.OfflineModeIsEnabled:
+        raise UnusableModel(f"{repo} cannot be read offline.", "Unset HF_HUB_OFFLINE.") from None
+    except (errors.HTTPError, errors.LocalEntryNotFoundError, errors.XetDownloadError) as error:
+        raise Unavailable(
+            f"The Hub cannot be reached for {repo}: {first_line(error)}",
+            "Check the network, and resubmit.",
+        ) from None
+
+
+def _refusal(
+    error: errors.HfHubHTTPError, repo: str, revision: str | None, access: Access
+) -> PaddockError:
+    status = error.response.status_code
+    with_token = (
+        "Check that hf_auth_token may read it." if access.token else "Give an hf_auth_token."
+    )
+    if isinstance(error, errors.GatedRepoError):
+        return UnusableModel(f"{repo} is gated.", f"Accept its terms on the Hub. {with_token}")
+    if isinstance(error, errors.DisabledRepoError):
+        return UnusableModel(f"The Hub has disabled {repo}.", "Submit another repo.")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return UnusableModel(
+            f"{repo} has no revision {revision!r}.", "Name a branch, tag or commit."
+        )
+    if status in (408, 429) or status >= 500:
+        return Unavailable(f"The Hub answered {status} for {repo}.", "Resubmit later.")
+    if status == 401 and not isinstance(error, errors.RepositoryNotFoundError):
+        return UnusableModel("The Hub does not accept the token.", "Give a valid hf_auth_token.")
+    # To strangers the Hub answers alike for a private repo and for one that does not exist.
+    named = f"{repo} at {revision!r}" if revision else repo
+    return UnusableModel(
+        f"{named} does not exist, or is private (the Hub answered {status}).",
+        f"Check the spelling. If it is private: {with_token[0].lower()}{with_token[1:]}",
+    )

@@ -1,0 +1,52 @@
+"""The database that is the truth about submissions. Everything else converges to it."""
+
+from prefect.blocks.core import Block
+from pydantic import Field, SecretStr
+
+from blocks.ledger.claims import Claims
+from blocks.ledger.database import Database, connect
+from blocks.ledger.journal import Journal
+from blocks.ledger.keys import Keys
+from blocks.ledger.locks import Locks
+from blocks.ledger.samples import Samples
+from blocks.ledger.submissions import Submissions
+
+
+class Ledger(Block):
+    """The database of submissions, their claims, their logs, and the API's keys."""
+
+    _block_type_name = "Paddock Ledger"
+
+    url: SecretStr = Field(description="A SQLAlchemy URL.")
+    encryption_key: SecretStr = Field(description="The Fernet key that encrypts Hub tokens.")
+
+    def migrate(self) -> None:
+        self._database.migrate()
+
+    @property
+    def submissions(self) -> Submissions:
+        return Submissions(self._database, self.encryption_key)
+
+    @property
+    def claims(self) -> Claims:
+        return Claims(self._database)
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self._database)
+
+    @property
+    def locks(self) -> Locks:
+        return Locks(self._database)
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(self._database)
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(self._database)
+
+    @property
+    def _database(self) -> Database:
+        return connect(self.url.get_secret_value())

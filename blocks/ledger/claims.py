@@ -1,0 +1,119 @@
+"""Who needs which shared thing, and how far that thing has come.
+
+    wanted ──> ready            the holder of the key's lock builds it
+       └─────> failed
+    any ─────> deleting         in the transaction that releases its last claim
+    deleting, failed ──> wanted a new claim, with a new build id
+
+Building and deleting both hold the lock named by the key, so they never overlap.
+"""
+
+from collections.abc import Collection
+from typing import Any
+from uuid import uuid4
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, exists, select
+
+from blocks.ledger.database import Database
+from blocks.ledger.schema import claims, resources, submissions
+from domain.errors import Cancelled
+from domain.lifecycle import Failure, Status
+from domain.resources import Kind, State
+from domain.submission import Submission
+from domain.values import Value
+
+
+class Resource(Value):
+    key: str
+    state: State
+    build: str
+    result: dict[str, Any] | None
+    failure: Failure | None
+
+
+class Claims:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def claim(self, submission: Submission, key: str) -> None:
+        """Claim a key, if the submission is still as the caller saw it."""
+        unchanged = exists().where(
+            submissions.c.id == submission.id,
+            submissions.c.status == submission.status,
+            submissions.c.attempt == submission.attempt,
+        )
+        claim = {"submission_id": submission.id, "key": key}
+        with self._database.write() as db:
+            if not db.scalar(select(unchanged)):
+                raise Cancelled(f"{submission.id} is no longer {submission.status}.")
+            resource = _resource(db, key)
+            if resource is None:
+                db.execute(resources.insert().values(key=key, **_afresh()))
+            elif resource.state in (State.DELETING, State.FAILED):
+                db.execute(resources.update().filter_by(key=key).values(_afresh()))
+            if not db.execute(select(claims).filter_by(**claim)).first():
+                db.execute(claims.insert().values(claim))
+
+    def resource(self, key: str) -> Resource | None:
+        with self._database.read() as db:
+            return _resource(db, key)
+
+    def claimants(self, key: str, status: Status | None = None) -> list[str]:
+        query = select(claims.c.submission_id).join(submissions).where(claims.c.key == key)
+        if status:
+            query = query.where(submissions.c.status == status)
+        with self._database.read() as db:
+            return list(db.scalars(query.order_by(submissions.c.timestamp)))
+
+    def mark_ready(self, key: str, result: BaseModel | None = None) -> None:
+        """Has no effect on a thing that is marked for deletion."""
+        document = result.model_dump(mode="json") if result else None
+        self._update(key, resources.c.state != State.DELETING, state=State.READY, result=document)
+
+    def mark_failed(self, key: str, build: str, failure: Failure) -> None:
+        this_build = (resources.c.state == State.WANTED) & (resources.c.build == build)
+        self._update(key, this_build, state=State.FAILED, failure=failure.model_dump())
+
+    def rebuild(self, key: str, build: str) -> None:
+        """Want a new build in place of `build`, whose work is lost."""
+        this_build = (resources.c.state != State.DELETING) & (resources.c.build == build)
+        self._update(key, this_build, **_afresh())
+
+    def rebuild_interrupted(self) -> None:
+        """For a start, when nothing runs: every build that was under way is lost."""
+        with self._database.write() as db:
+            db.execute(resources.update().filter_by(state=State.WANTED).values(_afresh()))
+
+    def left_by(self, submission_id: str) -> list[str]:
+        """The keys that it was the last to release, in the order in which they can be deleted."""
+        left = select(resources.c.key).filter_by(state=State.DELETING, released_by=submission_id)
+        with self._database.read() as db:
+            return sorted(db.scalars(left), key=lambda key: list(Kind).index(Kind.of(key)))
+
+    def forget(self, key: str) -> None:
+        """The thing is gone. If it was claimed again meanwhile, it stays wanted."""
+        with self._database.write() as db:
+            db.execute(resources.delete().filter_by(key=key, state=State.DELETING))
+
+    def _update(self, key: str, condition: Any, **values: Any) -> None:
+        with self._database.write() as db:
+            db.execute(resources.update().filter_by(key=key).where(condition).values(values))
+
+
+def release(db: Connection, submission_id: str, kinds: Collection[Kind]) -> None:
+    held = db.scalars(select(claims.c.key).filter_by(submission_id=submission_id))
+    keys = [key for key in held if Kind.of(key) in kinds]
+    db.execute(claims.delete().filter_by(submission_id=submission_id).where(claims.c.key.in_(keys)))
+    unclaimed = resources.c.key.in_(keys) & ~exists().where(claims.c.key == resources.c.key)
+    condemn = resources.update().values(state=State.DELETING, released_by=submission_id)
+    db.execute(condemn.where(unclaimed))
+
+
+def _afresh() -> dict[str, Any]:
+    return {"state": State.WANTED, "build": uuid4().hex, "result": None, "failure": None}
+
+
+def _resource(db: Connection, key: str) -> Resource | None:
+    row = db.execute(select(resources).filter_by(key=key)).mappings().first()
+    return Resource.model_validate(row) if row else None

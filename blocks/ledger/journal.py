@@ -1,0 +1,105 @@
+"""What happens to a submission: its log, its flow runs and their stages."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, select, true
+
+from blocks.ledger.database import Database, now
+from blocks.ledger.schema import log_lines, runs, stages
+from domain.lifecycle import Failure
+from domain.submission import LogLine, Outcome, Run, Stage
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def write(self, submission_ids: Collection[str], level: str, entry: str) -> None:
+        with self._database.write() as db:
+            write(db, submission_ids, level, entry)
+
+    def lines(self, submission_id: str, after: int = 0) -> list[LogLine]:
+        """The log past its first `after` lines."""
+        query = select(log_lines).filter_by(submission_id=submission_id).order_by(log_lines.c.id)
+        with self._database.read() as db:
+            rows = enumerate(db.execute(query.offset(after)).mappings(), start=after + 1)
+            return [LogLine.model_validate({**row, "number": number}) for number, row in rows]
+
+    def queue_run(self, submission_id: str, flow: str) -> None:
+        with self._database.write() as db:
+            queue_run(db, submission_id, flow)
+
+    def begin_run(self, submission_id: str, flow: str, prefect_run_id: str) -> None:
+        with self._database.write() as db:
+            _set_run(db, submission_id, flow, Outcome.RUNNING, prefect_run_id)
+
+    def end_run(self, prefect_run_id: str, outcome: Outcome, failure: Failure | None) -> None:
+        """Has no effect if the flow was queued again meanwhile: that run is still owed."""
+        ending = {"outcome": outcome, "failure": failure.model_dump() if failure else None}
+        with self._database.write() as db:
+            db.execute(runs.update().filter_by(prefect_run_id=prefect_run_id).values(ending))
+            _close_stages(db, stages.c.visit.startswith(prefect_run_id), outcome)
+
+    def runs(self, submission_id: str) -> list[Run]:
+        query = select(runs).filter_by(submission_id=submission_id).order_by(runs.c.flow)
+        with self._database.read() as db:
+            return [Run.model_validate(row) for row in db.execute(query).mappings()]
+
+    def drop_run(self, submission_id: str, flow: str) -> None:
+        """A queued run turned out to have nothing to do."""
+        queued = {"submission_id": submission_id, "flow": flow, "outcome": Outcome.QUEUED}
+        with self._database.write() as db:
+            db.execute(runs.update().filter_by(**queued).values(outcome=Outcome.CANCELLED))
+
+    def requeue_interrupted(self) -> list[tuple[str, str]]:
+        """For a start, when nothing runs: the (submission, flow) pairs that are still owed."""
+        owed = runs.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
+        with self._database.write() as db:
+            _close_stages(db, true(), Outcome.CANCELLED)
+            db.execute(runs.update().where(owed).values(outcome=Outcome.QUEUED))
+            rows = db.execute(select(runs.c.submission_id, runs.c.flow).where(owed))
+            return [(submission_id, flow) for submission_id, flow in rows]
+
+    def begin_stage(
+        self, submission_ids: Collection[str], visit: str, flow: str, name: str
+    ) -> None:
+        """`visit` starts with the id of the Prefect run that the stage belongs to."""
+        stage = Stage(flow=flow, name=name, outcome=Outcome.RUNNING, started=now()).model_dump()
+        with self._database.write() as db:
+            for submission_id in submission_ids:
+                db.execute(
+                    stages.insert().values(submission_id=submission_id, visit=visit, **stage)
+                )
+
+    def update_stage(self, visit: str, **changes: Any) -> None:
+        with self._database.write() as db:
+            db.execute(stages.update().filter_by(visit=visit).values(changes))
+
+    def stages(self, submission_id: str) -> list[Stage]:
+        query = select(stages).filter_by(submission_id=submission_id).order_by(stages.c.id)
+        with self._database.read() as db:
+            return [Stage.model_validate(row) for row in db.execute(query).mappings()]
+
+
+def write(db: Connection, submission_ids: Collection[str], level: str, entry: str) -> None:
+    line = {"timestamp": now(), "level": level, "entry": entry}
+    for submission_id in submission_ids:
+        db.execute(log_lines.insert().values(submission_id=submission_id, **line))
+
+
+def queue_run(db: Connection, submission_id: str, flow: str) -> None:
+    _set_run(db, submission_id, flow, Outcome.QUEUED, None)
+
+
+def _set_run(
+    db: Connection, submission_id: str, flow: str, outcome: Outcome, prefect_run_id: str | None
+) -> None:
+    run = {"submission_id": submission_id, "flow": flow}
+    db.execute(runs.delete().filter_by(**run))
+    db.execute(runs.insert().values(**run, outcome=outcome, prefect_run_id=prefect_run_id))
+
+
+def _close_stages(db: Connection, which: Any, outcome: Outcome) -> None:
+    still_running = stages.update().filter_by(outcome=Outcome.RUNNING).where(which)
+    db.execute(still_running.values(outcome=outcome, detail=""))

@@ -1,0 +1,56 @@
+"""The API's keys. Only their hashes are stored."""
+
+import hashlib
+import secrets
+
+from sqlalchemy import select
+
+from blocks.ledger.database import Database, now
+from blocks.ledger.schema import keys
+from domain.errors import Conflict, NotFound, Unauthenticated
+from domain.keys import KeyInfo, NewKey
+from domain.submission import Developer
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, developer: Developer) -> NewKey:
+        info = KeyInfo(
+            id=secrets.token_hex(4),
+            developer_uid=developer.uid,
+            admin=developer.admin,
+            created=now(),
+        )
+        key = f"pk_{info.id}_{secrets.token_urlsafe(32)}"
+        with self._database.write() as db:
+            db.execute(keys.insert().values(**info.model_dump(), digest=_digest(key)))
+        return NewKey(**info.model_dump(), key=key)
+
+    def authenticate(self, key: str) -> Developer:
+        with self._database.read() as db:
+            row = db.execute(select(keys).filter_by(digest=_digest(key), revoked=None)).first()
+        if row is None:
+            raise Unauthenticated("The key is unknown or revoked.", "Ask an admin for a new one.")
+        return Developer(uid=row.developer_uid, admin=row.admin)
+
+    def all(self) -> list[KeyInfo]:
+        with self._database.read() as db:
+            rows = db.execute(select(keys).order_by(keys.c.created)).mappings()
+            return [KeyInfo.model_validate(row) for row in rows]
+
+    def revoke(self, key_id: str) -> KeyInfo:
+        with self._database.write() as db:
+            db.execute(keys.update().filter_by(id=key_id, revoked=None).values(revoked=now()))
+            row = db.execute(select(keys).filter_by(id=key_id)).mappings().first()
+            if row is None:
+                raise NotFound(f"There is no key {key_id!r}.", "`paddock keys list` shows the ids.")
+            if row["admin"] and not db.scalar(select(keys).filter_by(admin=True, revoked=None)):
+                raise Conflict("That is the last admin key.", "Create another one first.")
+            return KeyInfo.model_validate(row)
+
+
+def _digest(key: str) -> str:
+    # A key is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode()).hexdigest()

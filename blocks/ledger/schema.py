@@ -1,0 +1,165 @@
+"""The ledger's tables. A change here needs a migration: a test compares the two."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+
+class Utc(TypeDecorator[datetime]):
+    """SQLite forgets the time zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value and not value.tzinfo else value
+
+
+def _required(name: str, kind: Any = Text, index: bool = False) -> Column[Any]:
+    return Column(name, kind, nullable=False, index=index)
+
+
+def _submission(primary_key: bool = False) -> Column[str]:
+    return Column(
+        "submission_id",
+        Text,
+        ForeignKey("submissions.id"),
+        nullable=False,
+        primary_key=primary_key,
+        index=not primary_key,
+    )
+
+
+metadata = MetaData()
+Document = JSON(none_as_null=True)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("slug", index=True),
+    _required("version", Integer),
+    _required("developer_uid", index=True),
+    _required("admin", Boolean),
+    _required("timestamp", Utc),
+    _required("spec", Document),
+    _required("status"),
+    _required("attempt", Integer),
+    Column("hub_token", Text),  # encrypted
+    Column("revision", Text),
+    *(Column(name, Document) for name in ("plan", "fidelity", "stress_check", "profile", "score")),
+    Column("failure", Document),
+)
+
+transitions = Table(
+    "transitions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _submission(),
+    _required("status"),
+    _required("timestamp", Utc),
+    _required("actor"),
+    _required("reason"),
+)
+
+log_lines = Table(
+    "log_lines",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _submission(),
+    _required("timestamp", Utc),
+    _required("level"),
+    _required("entry"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _submission(primary_key=True),
+    Column("flow", Text, primary_key=True),
+    _required("outcome"),
+    Column("prefect_run_id", Text),
+    Column("failure", Document),
+)
+
+stages = Table(
+    "stages",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _submission(),
+    _required("visit", index=True),  # Shared work is one visit, with a row for each claimant.
+    _required("flow"),
+    _required("name"),
+    _required("outcome"),
+    _required("started", Utc),
+    Column("seconds", Float),
+    _required("detail"),
+)
+
+resources = Table(
+    "resources",
+    metadata,
+    Column("key", Text, primary_key=True),
+    _required("state"),
+    _required("build"),  # New whenever the thing must be built afresh.
+    Column("released_by", Text),  # whose teardown deletes it
+    Column("result", Document),
+    Column("failure", Document),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    _submission(primary_key=True),
+    Column("key", Text, ForeignKey("resources.key"), primary_key=True, index=True),
+)
+
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("lock", index=True),
+    _required("purpose"),
+    _required("priority", Integer),
+    _required("taken", Utc),
+    _required("expires", Utc),
+    _required("granted", Boolean),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    _submission(primary_key=True),
+    Column("method", Text, primary_key=True),  # the versions of probe set and classifier
+    Column("number", Integer, primary_key=True),
+    _required("probe_id"),
+    _required("provoking", Boolean),
+    _required("outcome"),
+    _required("text"),
+    Column("verdict", Document),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    _required("developer_uid"),
+    _required("admin", Boolean),
+    _required("created", Utc),
+    Column("revoked", Utc),
+)

@@ -1,0 +1,145 @@
+"""Submissions, and the one way in which their status changes."""
+
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken
+from pydantic import BaseModel, SecretStr
+from sqlalchemy import Connection, RowMapping, func, select
+
+from blocks.ledger import claims, journal
+from blocks.ledger.database import Database, now
+from blocks.ledger.schema import submissions, transitions
+from domain import ids
+from domain.errors import Cancelled, NotFound, StorageError
+from domain.lifecycle import RELEASES, STARTS, Failure, Status, Transition, check_transition
+from domain.source import Access
+from domain.spec import Spec
+from domain.submission import Developer, Submission
+
+
+class Submissions:
+    def __init__(self, database: Database, encryption_key: SecretStr) -> None:
+        self._database = database
+        self._cipher = Fernet(encryption_key.get_secret_value())
+
+    def create(self, spec: Spec, developer: Developer, revision: str | None = None) -> Submission:
+        slug = ids.slug(spec.model_repo)
+        token = spec.hf_auth_token
+        secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
+        with self._database.write() as db:
+            latest = select(func.max(submissions.c.version)).where(submissions.c.slug == slug)
+            version = (db.scalar(latest) or 0) + 1
+            # Two long names can be cut to the same id, once in 100,000 times.
+            while _row(db, name := ids.submission_id(spec.model_repo, version)):
+                version += 1
+            db.execute(
+                submissions.insert().values(
+                    id=name,
+                    slug=slug,
+                    version=version,
+                    developer_uid=developer.uid,
+                    admin=developer.admin,
+                    timestamp=now(),
+                    spec=spec.model_dump(mode="json"),
+                    status=Status.PENDING,
+                    attempt=1,
+                    hub_token=secret,
+                    revision=revision,
+                )
+            )
+            _enter(db, name, Status.PENDING, developer.uid, f"submitted {spec.model_repo}")
+            return _get(db, name)
+
+    def get(self, submission_id: str) -> Submission:
+        with self._database.read() as db:
+            return _get(db, submission_id)
+
+    def visible_to(
+        self, developer: Developer, limit: int | None = None, offset: int = 0
+    ) -> list[Submission]:
+        """Newest first."""
+        query = select(submissions).order_by(submissions.c.timestamp.desc(), submissions.c.id)
+        if not developer.admin:
+            query = query.where(submissions.c.developer_uid == developer.uid)
+        with self._database.read() as db:
+            return [_parse(row) for row in db.execute(query.limit(limit).offset(offset)).mappings()]
+
+    def transition(
+        self,
+        submission_id: str,
+        status: Status,
+        actor: str,
+        reason: str,
+        *,
+        attempt: int | None = None,
+        failure: Failure | None = None,
+    ) -> Submission:
+        """Compare and set the status. Claims are released and flows queued in the same step."""
+        with self._database.write() as db:
+            old = _get(db, submission_id)
+            if attempt not in (None, old.attempt):
+                raise Cancelled(f"{submission_id} has been redeployed since.")
+            check_transition(submission_id, old.status, status)
+            changes: dict[str, Any] = {"status": status}
+            if status is Status.PENDING:
+                changes["attempt"] = old.attempt + 1
+            if status is Status.TORNDOWN:
+                changes["hub_token"] = None
+            if failure:
+                changes["failure"] = failure.model_dump()
+            db.execute(submissions.update().where(submissions.c.id == old.id).values(changes))
+            _enter(db, submission_id, status, actor, reason)
+            return _get(db, submission_id)
+
+    def note(self, submission_id: str, **findings: BaseModel | str | None) -> None:
+        """Store what a stage found out: `revision`, `plan`, `fidelity`, `profile` and so on."""
+        values = {
+            name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
+            for name, value in findings.items()
+        }
+        with self._database.write() as db:
+            db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
+
+    def access(self, submission: Submission) -> Access:
+        with self._database.read() as db:
+            query = select(submissions.c.hub_token).where(submissions.c.id == submission.id)
+            secret = db.scalar(query)
+        try:
+            token = SecretStr(self._cipher.decrypt(secret).decode()) if secret else None
+        except InvalidToken:
+            raise StorageError(
+                "The Hub token was stored under another encryption key.", "Submit the token again."
+            ) from None
+        return Access(token=token, admin=submission.developer.admin)
+
+    def history(self, submission_id: str) -> list[Transition]:
+        query = select(transitions).where(transitions.c.submission_id == submission_id)
+        with self._database.read() as db:
+            rows = db.execute(query.order_by(transitions.c.id)).mappings()
+            return [Transition.model_validate(row) for row in rows]
+
+
+def _enter(db: Connection, submission_id: str, status: Status, actor: str, reason: str) -> None:
+    change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
+    db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
+    level = "ERROR" if status is Status.FAILED else "INFO"
+    journal.write(db, [submission_id], level, f"Status: {status} (by {actor}: {reason})")
+    claims.release(db, submission_id, RELEASES[status])
+    for flow in STARTS[status]:
+        journal.queue_run(db, submission_id, flow)
+
+
+def _row(db: Connection, submission_id: str) -> RowMapping | None:
+    query = select(submissions).where(submissions.c.id == submission_id)
+    return db.execute(query).mappings().first()
+
+
+def _get(db: Connection, submission_id: str) -> Submission:
+    if row := _row(db, submission_id):
+        return _parse(row)
+    raise NotFound(f"There is no submission {submission_id!r}.", "`paddock list` shows the ids.")
+
+
+def _parse(row: RowMapping) -> Submission:
+    developer = Developer(uid=row["developer_uid"], admin=row["admin"])
+    return Submission.model_validate({**row, "developer": developer})

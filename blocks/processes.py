@@ -1,0 +1,121 @@
+"""Child processes that other processes can find and stop, even after their parent is gone."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import psutil
+
+from blocks.files import write_whole
+from domain.values import Value
+
+# A process is ours if its environment holds our mark. Its descendants inherit the mark, and a
+# stranger that was given a recycled process id does not have it.
+_MARK = "PADDOCK_PROCESS_MARK"
+
+
+class Entry(Value):
+    pid: int
+    mark: str
+    port: int | None = None
+
+
+class ProcessTable:
+    """A folder with an entry and a log for each named process."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def start(
+        self,
+        name: str,
+        module: Sequence[str],
+        environment: Mapping[str, str],
+        port: int | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        """Run `python -m` in a session of its own, where no stray folder can shadow a package."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        mark = uuid4().hex
+        write_whole(self._entry_file(name), Entry(pid=0, mark=mark).model_dump_json())
+        with self.log_file(name).open("wb") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-m", *module],
+                cwd=self._folder,
+                env={**environment, _MARK: mark, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        while child.poll() is None and not _is_marked(child.pid, mark):
+            time.sleep(0.01)
+        threading.Thread(target=child.wait, daemon=True).start()
+        entry = Entry(pid=child.pid, mark=mark, port=port)
+        write_whole(self._entry_file(name), entry.model_dump_json())
+
+    def running(self, name: str) -> Entry | None:
+        entry = self._entry(name)
+        return entry if entry and _is_marked(entry.pid, entry.mark) else None
+
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in self._folder.glob("*.json"))
+
+    def stop(self, name: str, grace: float = 5) -> None:
+        """End the process and all that it started, killing what outlasts `grace` seconds."""
+        if entry := self._entry(name):
+            deadline = time.monotonic() + grace
+            signalled: set[psutil.Process] = set()
+            while family := _marked(entry.mark) | set(filter(_is_alive, signalled)):
+                late = time.monotonic() >= deadline
+                for process in family if late else family - signalled:
+                    with suppress(psutil.Error):
+                        process.kill() if late else process.terminate()
+                signalled |= family
+                time.sleep(0.05)
+        self._entry_file(name).unlink(missing_ok=True)
+
+    def log_file(self, name: str) -> Path:
+        return self._folder / f"{name}.log"
+
+    def output(self, name: str) -> list[str]:
+        """The complete lines that the process has written."""
+        try:
+            return self.log_file(name).read_text("utf-8", errors="replace").split("\n")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def _entry(self, name: str) -> Entry | None:
+        try:
+            return Entry.model_validate_json(self._entry_file(name).read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def _entry_file(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+
+def _marked(mark: str) -> set[psutil.Process]:
+    ours = (p for p in psutil.process_iter() if p.pid != os.getpid() and _is_marked(p.pid, mark))
+    return set(ours)
+
+
+def _is_marked(pid: int, mark: str) -> bool:
+    try:
+        return psutil.Process(pid).environ().get(_MARK) == mark
+    except (psutil.Error, OSError):
+        return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

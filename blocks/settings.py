@@ -1,0 +1,122 @@
+"""Settings, from `PADDOCK_*` variables, then `./paddock.toml`, then the home's `paddock.toml`."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from domain.errors import InvalidInput
+from domain.latency import REFERENCE_LATENCY
+from domain.record import Standards
+from domain.spec import Repo
+from domain.text_file import decode
+from domain.values import Input, invalid, suggest
+
+FILE_NAME = "paddock.toml"
+DEFAULT_HOME = Path("~/.paddock")
+
+
+class GpuClass(Input):
+    name: str
+    memory_gb: PositiveFloat
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="PADDOCK_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    home: Path = DEFAULT_HOME
+    url: str | None = None
+    key: SecretStr | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(default=8400, ge=0, le=65535)
+    prefect_port: int | None = Field(default=None, ge=0, le=65535)
+    hub_endpoint: str | None = None
+
+    gpu_classes: dict[str, GpuClass] = {
+        "l40s": GpuClass(name="NVIDIA L40S", memory_gb=48),
+        "a6000": GpuClass(name="NVIDIA RTX A6000", memory_gb=48),
+    }
+    default_reward_repo: Repo | None = None
+    kl_limit_s0: PositiveFloat = 0.05
+    kl_limit_q4: PositiveFloat = 0.3
+    replica_start_timeout: PositiveFloat = 600
+    request_timeout: PositiveFloat = 600
+    retry_delays: list[PositiveFloat] = [2, 10, 30]
+
+    latency_target: PositiveFloat = REFERENCE_LATENCY
+    profile_min_samples: PositiveInt = 3
+    profile_max_concurrency: int = Field(default=64, ge=1, le=128)
+    score_samples: PositiveInt = 32
+    score_target_error: PositiveFloat = 0.007
+    score_concurrency: int = Field(default=8, ge=1, le=64)
+    eligible_output_tokens: PositiveInt = 64
+    eligible_battles: int = Field(default=5000, ge=0)
+
+    @classmethod
+    def load(cls) -> "Settings":
+        nearby = _read(Path(FILE_NAME))
+        home = os.environ.get("PADDOCK_HOME") or nearby.get("home") or DEFAULT_HOME
+        try:
+            return cls(**_read(Path(str(home)).expanduser() / FILE_NAME) | nearby)
+        except ValidationError as error:
+            problems = invalid(error.errors())
+            raise InvalidInput(
+                f"Bad setting: {problems}", f"Check {FILE_NAME} and the PADDOCK_* variables."
+            ) from None
+        except SettingsError as error:
+            raise InvalidInput(f"Bad setting: {error}.", "Write that variable as JSON.") from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @property
+    def standards(self) -> Standards:
+        return Standards.model_validate(self.model_dump(include=set(Standards.model_fields)))
+
+    def kl_limit(self, profile: str) -> float:
+        return self.kl_limit_q4 if profile == "q4" else self.kl_limit_s0
+
+    def as_environment(self) -> dict[str, str]:
+        """What hands these very settings to a child process, wherever it runs."""
+        fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
+        return {
+            f"PADDOCK_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+            for name, value in fields.items()
+        }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        fields = tomllib.loads(decode(path.read_bytes(), str(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidInput(f"{path} is not TOML: {error}.") from None
+    for name in fields.keys() - Settings.model_fields.keys():
+        hint = suggest(name, Settings.model_fields)
+        raise InvalidInput(f"{path}: unknown setting {name!r} ({hint}).")
+    return fields
