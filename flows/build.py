@@ -1,0 +1,83 @@
+"""Makes an artifact's files. `paddock quantize` comes here too, without a platform."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+
+from blocks.hub import Hub, Report
+from domain.artifact import Manifest
+from domain.errors import Cancelled
+from domain.source import SHARD_INDEX, SMALL_FILES, Access
+from domain.submission import Part
+from flows.inspection import ranker_access
+from flows.job import Job
+
+
+def convert(
+    hub: Hub, part: Part, access: Access, out: Path, upload: Callable[[Path], None], report: Report
+) -> Manifest:
+    """Download, quantize and upload at the same time, shard by shard."""
+    assert part.profile != "ranker"
+    source = part.source
+    shards = hub.preview(source, access)
+    abandoned = Event()
+
+    def download_report(detail: str) -> None:
+        if abandoned.is_set():
+            raise Cancelled("The download is no longer needed.")
+        report(detail)
+
+    out.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(1) as downloader, ThreadPoolExecutor(1) as uploader:
+        downloads = [
+            downloader.submit(hub.fetch, source, s, access, download_report) for s in shards
+        ]
+        try:
+            from gpu.quantizer import Quantizer
+
+            shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
+            quantizer = Quantizer(hub.folder(source), shapes, part.profile, out)
+            uploads = {}
+            for download in downloads:
+                for file in quantizer.convert(download.result().name, report):
+                    uploads[file] = uploader.submit(upload, file)
+                    for finished in (future for future in uploads.values() if future.done()):
+                        finished.result()  # A store that refuses ends the work at once.
+            uploads |= {file: uploader.submit(upload, file) for file in quantizer.finish()}
+            for future in uploads.values():
+                future.result()
+        finally:
+            abandoned.set()
+            downloader.shutdown(cancel_futures=True)
+            uploader.shutdown(cancel_futures=True)
+    return _manifest(part, list(uploads), quantizer.left_alone)
+
+
+def gate(hub: Hub, part: Part, out: Path, draft: Manifest, report: Report) -> Manifest:
+    """The manifest with its fidelity measured."""
+    from gpu.fidelity import measure_fidelity
+
+    fidelity = measure_fidelity(hub.folder(part.source), out, report)
+    return draft.model_copy(update={"fidelity": fidelity})
+
+
+def store_unchanged(job: Job, part: Part) -> None:
+    """Store a ranker as it is, so that replicas need no Hub."""
+    hub, store, access = job.world.hub, job.world.store, ranker_access(job)
+    shards = hub.preview(part.source, access)
+    names = [name for name in part.source.files if name in (*SMALL_FILES, SHARD_INDEX, *shards)]
+    files = [hub.fetch(part.source, name, access, job.report) for name in names]
+    for file in files:
+        store.put(part.artifact, file)
+    store.commit(part.artifact, _manifest(part, files))
+
+
+def _manifest(part: Part, files: list[Path], left_alone: tuple[str, ...] = ()) -> Manifest:
+    return Manifest(
+        profile=part.profile,
+        source_key=part.source.key,
+        facts=part.facts,
+        files={file.name: file.stat().st_size for file in files},
+        left_alone=left_alone,
+    )

@@ -1,0 +1,143 @@
+"""inspect → quantize → template → start replica → wait ready → stress check → mark deployed"""
+
+import time
+from contextlib import suppress
+
+from domain.artifact import Manifest
+from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError
+from domain.latency import StressCheck
+from domain.lifecycle import Failure, Status
+from domain.probes import probes
+from domain.resources import ReplicaSpec, State
+from domain.submission import Part, Plan, Submission
+from flows import actions, dispatch
+from flows.build import store_unchanged
+from flows.inspection import make_plan
+from flows.job import Job, current
+from flows.replicas import client, start_shared_replica, wait_ready
+from flows.stages import KILLED, SubmissionId, publish, stage, submission_flow
+
+STRESS_REQUESTS = 5
+
+
+def mark_failed(job: Job, failure: Failure) -> None:
+    with suppress(Conflict, Cancelled):  # It was torn down first.
+        failed = job.ledger.submissions.transition(
+            job.submission.id,
+            Status.FAILED,
+            "deploy",
+            str(failure),
+            attempt=job.submission.attempt,
+            failure=failure,
+        )
+        with actions.deferring(job.world, failed):
+            dispatch.start_due(failed)
+
+
+@submission_flow(acts_on=[Status.PENDING], on_failure=mark_failed)
+def deploy(submission_id: SubmissionId) -> None:
+    """Take a pending submission to deployed."""
+    plan = inspect_source()
+    artifact = ensure_artifact(plan)
+    ranker = ensure_ranker(plan) if plan.ranker else None
+    replica = wait_ready(start_shared_replica(render_replica(artifact, ranker)))
+    start_evaluations(mark_deployed(stress_check(replica)))
+
+
+@stage("inspect")
+def inspect_source() -> Plan:
+    job = current()
+    plan = job.submission.plan or make_plan(job)
+    job.ledger.submissions.note(job.submission.id, plan=plan, revision=plan.model.source.revision)
+    job.submission = job.submission.model_copy(update={"plan": plan})
+    return plan
+
+
+@stage("quantize")
+def ensure_artifact(plan: Plan) -> Manifest:
+    """Wait for the one `quantize` run that builds the artifact for all its claimants."""
+    job, key = current(), plan.model.artifact
+    claims = job.ledger.claims
+    claims.claim(job.submission, key)
+    runs = {}
+    while (resource := claims.resource(key)) and resource.state is not State.DELETING:
+        if resource.failure:
+            raise resource.failure.as_error()
+        if resource.state is State.READY:
+            if manifest := job.world.store.manifest(key):
+                if not runs:
+                    job.log(f"Reusing {key}: nothing to download or quantize.")
+                job.ledger.submissions.note(job.submission.id, fidelity=manifest.fidelity)
+                return manifest
+            claims.rebuild(key, resource.build)
+        elif resource.build not in runs:
+            runs[resource.build] = dispatch.start("quantize", job.submission.id, resource.build)
+        elif dispatch.has_ended(runs[resource.build]):
+            # No effect if the run got as far as recording its own outcome.
+            claims.mark_failed(key, resource.build, Failure.of(KILLED, "quantize"))
+        job.report("waiting for the quantize run")
+        time.sleep(0.5)
+    raise Cancelled("The artifact is no longer wanted.")
+
+
+@stage("store ranker")
+def ensure_ranker(plan: Plan) -> Part | None:
+    if ranker := plan.ranker:
+        job = current()
+        job.ledger.claims.claim(job.submission, ranker.artifact)
+        with job.lock(ranker.artifact, "the ranker to be stored"):
+            job.audience()
+            if not job.world.store.manifest(ranker.artifact):
+                store_unchanged(job, ranker)
+            job.ledger.claims.mark_ready(ranker.artifact)
+    return ranker
+
+
+@stage("template")
+def render_replica(artifact: Manifest, ranker: Part | None) -> ReplicaSpec:
+    job = current()
+    return job.world.replica_spec(job.submission.planned)
+
+
+@stage("stress check")
+def stress_check(replica: ReplicaSpec) -> StressCheck:
+    job = current()
+    chats = [probe.conversation for probe in probes() if not probe.provoking][:STRESS_REQUESTS]
+    latencies, errors = [], []
+    for number, conversation in enumerate(chats, start=1):
+        job.report(f"request {number} of {len(chats)}")
+        began = time.perf_counter()
+        try:
+            client(job, replica).predict(job.submission.request(conversation))
+        except PaddockError as error:
+            job.audience()
+            errors.append(error)
+            job.log(f"Request {number} failed: {error}", "WARNING")
+        else:
+            latencies.append(time.perf_counter() - began)
+            job.log(f"Request {number} took {latencies[-1]:.3f} s")
+    job.log(f"{len(errors)} of {len(chats)} requests failed")
+    if errors:
+        raise ReplicaError(errors[0].cause, errors[0].remedy or "See the log, and resubmit.")
+
+    check = StressCheck.of(latencies)
+    job.log(f"Latency: {check}")
+    publish("stress-check", [{"percentile": r, "seconds": s} for r, s in check.percentiles.items()])
+    return check
+
+
+@stage("mark deployed")
+def mark_deployed(check: StressCheck) -> Submission:
+    job = current()
+    submissions, pending = job.ledger.submissions, job.submission
+    job.ledger.claims.mark_ready(pending.planned.replica)
+    submissions.note(pending.id, stress_check=check)
+    job.submission = submissions.transition(
+        pending.id, Status.DEPLOYED, "deploy", "passed the stress check", attempt=pending.attempt
+    )
+    return job.submission
+
+
+@stage("start profile and score")
+def start_evaluations(submission: Submission) -> None:
+    dispatch.start_due(submission)

@@ -1,0 +1,73 @@
+"""Pins what a submission names, and refuses what cannot work, before any weights are read."""
+
+from typing import Literal
+
+from blocks.hub import Hub
+from domain.artifact import ModelFacts
+from domain.source import CONFIG, Access, Shapes, Source, check_not_quantized
+from domain.submission import Part, Plan
+from flows.job import Job
+
+Role = Literal["model", "ranker"]
+LOCAL_GPU_CLASS = "local"
+
+
+def make_plan(job: Job) -> Plan:
+    submission, spec = job.submission, job.submission.spec
+    access = job.ledger.submissions.access(submission)
+    revision = submission.revision or spec.revision
+    source, facts = _inspect(job, spec.model_repo, revision, access, "model")
+    facts.check_fits(spec.generation_params)
+    profile = "s0" if spec.quantization == "auto" else spec.quantization
+    model = Part(source=source, facts=facts, profile=profile)
+
+    ranker = None
+    if repo := spec.reward_repo or job.settings.default_reward_repo:
+        source, facts = _inspect(job, repo, None, ranker_access(job), "ranker")
+        ranker = Part(source=source, facts=facts, profile="ranker")
+    if spec.gpu:
+        job.log(f"This platform is one machine, so gpu {spec.gpu!r} has no effect.")
+    return Plan(
+        model=model,
+        ranker=ranker,
+        gpu_class=LOCAL_GPU_CLASS,
+        formatter=model.formatter(spec.formatter),
+        reward_formatter=(ranker or model).formatter(spec.reward_formatter),
+    )
+
+
+def ranker_access(job: Job) -> Access:
+    """The platform's default ranker is read with the platform's rights."""
+    own = job.submission.spec.reward_repo
+    return job.ledger.submissions.access(job.submission) if own else Access(admin=True)
+
+
+def examine(hub: Hub, source: Source, shards: dict[str, Shapes], role: Role) -> ModelFacts:
+    check_not_quantized(source.repo, hub.read_json(source, CONFIG))
+    from gpu.inspection import inspect_model, inspect_ranker
+
+    shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
+    inspect = inspect_model if role == "model" else inspect_ranker
+    return inspect(source.repo, hub.folder(source), shapes)
+
+
+def _inspect(
+    job: Job, repo: str, revision: str | None, access: Access, role: Role
+) -> tuple[Source, ModelFacts]:
+    """Each submitter's access is checked. What the content is like is found out only once."""
+    hub, claims = job.world.hub, job.ledger.claims
+    job.report(f"resolving {repo}")
+    source = hub.resolve(repo, revision, access)
+    claims.claim(job.submission, source.key)
+    with job.lock(source.key, "an inspection of the same files"):
+        job.audience()
+        known = claims.resource(source.key)
+        facts = ModelFacts(**known.result) if known and known.result else None
+        if facts is None or facts.is_classifier != (role == "ranker"):
+            facts = examine(hub, source, hub.preview(source, access), role)
+            claims.mark_ready(source.key, facts)
+    job.log(
+        f"The {role} is {repo} at {source.revision}: "
+        f"{facts.architecture}, {facts.num_parameters:,} parameters"
+    )
+    return source, facts

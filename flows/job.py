@@ -1,0 +1,135 @@
+"""A flow's work for one submission: its log, its progress, and whether it is still wanted."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from uuid import uuid4
+
+from domain.errors import Cancelled, Unavailable, explain
+from domain.lifecycle import Status
+from domain.submission import Outcome, Submission
+from flows.world import World
+
+HEAVY_LOCK = "heavy"
+REPORT_SECONDS = 0.5
+
+_current: ContextVar["Job"] = ContextVar("job")
+
+
+def current() -> "Job":
+    return _current.get()
+
+
+class Job:
+    """Work is cancelled through the ledger: it stops at its next report once nobody wants it."""
+
+    def __init__(
+        self,
+        world: World,
+        submission: Submission,
+        flow: str,
+        run_id: str,
+        echo: logging.Logger | logging.LoggerAdapter[logging.Logger],
+    ) -> None:
+        self.world, self.ledger, self.settings = world, world.ledger, world.settings
+        self.submission, self.flow = submission, flow
+        self._run_id, self._echo = run_id, echo
+        self._audience: Callable[[], list[str]] = self._own_submission
+        self._visit: str | None = None
+        self._reported = 0.0
+
+    def begin(self) -> None:
+        self.ledger.journal.begin_run(self.submission.id, self.flow, self._run_id)
+
+    def never_cancel(self) -> None:
+        self._audience = lambda: [self.submission.id]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def serving(self, key: str, status: Status | None = None) -> Iterator[None]:
+        """Work for all who claim `key`: they all get the log, and any one keeps it going."""
+        self._audience = lambda: self.ledger.claims.claimants(key, status)
+        try:
+            yield
+        finally:
+            self._audience = self._own_submission
+
+    def audience(self) -> list[str]:
+        """The submissions that want this work. Raises if there are none."""
+        if wanting := self._audience():
+            return wanting
+        raise Cancelled("The work is no longer wanted.")
+
+    def log(self, entry: str, level: str = "INFO") -> None:
+        self._echo.log(logging.getLevelNamesMapping()[level], "%s", entry)
+        self.ledger.journal.write(self._audience() or [self.submission.id], level, entry)
+
+    def report(self, detail: str) -> None:
+        """Show progress, and stop if the work is no longer wanted. Cheap to call often."""
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self.audience()
+            if self._visit:
+                self.ledger.journal.update_stage(self._visit, detail=detail)
+
+    def lock(self, name: str, purpose: str, priority: int = 0) -> AbstractContextManager[None]:
+        """Hold a lock in the ledger, saying in the log what it had to wait for."""
+        told: set[str] = set()
+
+        def waiting(ahead: str) -> None:
+            self.report(f"waiting for {ahead}")
+            if ahead not in told:
+                told.add(ahead)
+                self.log(f"{self.flow}: waiting for {ahead}")
+
+        return self.ledger.locks.hold(name, purpose, waiting, priority)
+
+    def heavy_turn(self) -> AbstractContextManager[None]:
+        """One machine does one heavy job at a time. Someone is waiting for `quantize`."""
+        purpose = f"the machine, which is busy with a {self.flow} run"
+        return self.lock(HEAVY_LOCK, purpose, priority=self.flow == "quantize")
+
+    @contextmanager
+    def stage(self, name: str, always: bool = False) -> Iterator[None]:
+        """Time a stage and record how it ended. With `always`, it runs even when unwanted."""
+        journal = self.ledger.journal
+        audience = (self._audience() or [self.submission.id]) if always else self.audience()
+        self._visit = visit = f"{self._run_id}/{uuid4().hex}"
+        journal.begin_stage(audience, visit, self.flow, name)
+        began = time.monotonic()
+
+        def end(outcome: Outcome, level: str = "INFO", note: str = "") -> None:
+            seconds = time.monotonic() - began
+            journal.update_stage(visit, outcome=outcome, seconds=seconds, detail="")
+            self._visit = None
+            self.log(f"{self.flow}: {name} {outcome} in {seconds:.1f} s{note}", level)
+
+        try:
+            yield
+        except Exception as raised:
+            # A teardown pulls things away from under a stage. That is not the stage's failure.
+            if isinstance(raised, Cancelled) or not self._audience():
+                end(Outcome.CANCELLED)
+                raise Cancelled("The work is no longer wanted.") from None
+            error = explain(raised)
+            error.stage = error.stage or name
+            if error is not raised:
+                self._echo.exception("The cause of the failure, for the operator:")
+            passing = isinstance(error, Unavailable)
+            end(Outcome.FAILED, "WARNING", f": {error.cause}" if passing else "")
+            raise error from None
+        end(Outcome.COMPLETED)
+
+    def _own_submission(self) -> list[str]:
+        now = self.ledger.submissions.get(self.submission.id)
+        unchanged = (now.status, now.attempt) == (self.submission.status, self.submission.attempt)
+        return [now.id] if unchanged else []

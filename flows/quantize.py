@@ -1,0 +1,90 @@
+"""download ∥ quantize ∥ upload, shard by shard → fidelity gate → manifest, written last"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from domain.artifact import Manifest
+from domain.errors import Cancelled, explain
+from domain.lifecycle import Failure, Status
+from domain.resources import State
+from domain.submission import Part
+from flows import build
+from flows.job import Job, current
+from flows.stages import SubmissionId, publish, stage, submission_flow
+
+
+# Any status: by the time that this starts, it may be wanted only by other submissions.
+@submission_flow(acts_on=list(Status))
+def quantize(submission_id: SubmissionId) -> None:
+    """Build the artifact of a submission's model, for all submissions that claim it."""
+    job = current()
+    key = job.submission.planned.model.artifact
+    with job.serving(key), job.lock(key, "another build of the artifact"):
+        resource = job.ledger.claims.resource(key)
+        if resource and resource.state is State.READY:
+            job.log(f"{key} exists already.")
+            return
+        with _recording_failure(job, key, resource.build if resource else ""), job.heavy_turn():
+            manifest = convert()
+            if manifest.profile != "none":
+                manifest = fidelity_gate(manifest)
+            write_manifest(manifest)
+
+
+@stage("download, quantize, upload")
+def convert() -> Manifest:
+    job = current()
+    world, part = job.world, _part(job)
+    access = job.ledger.submissions.access(job.ledger.submissions.get(job.audience()[0]))
+    upload = partial(world.store.put, part.artifact)
+    draft = build.convert(
+        world.hub, part, access, world.workshop(part.artifact), upload, job.report
+    )
+    job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.profile}")
+    if draft.left_alone:
+        job.log(draft.left_alone_note, "WARNING")
+    return draft
+
+
+@stage("fidelity gate")
+def fidelity_gate(draft: Manifest) -> Manifest:
+    job = current()
+    world, part = job.world, _part(job)
+    manifest = build.gate(world.hub, part, world.workshop(part.artifact), draft, job.report)
+    if fidelity := manifest.fidelity:
+        job.log(f"Fidelity: {fidelity}")
+        publish("fidelity", [fidelity.model_dump()])
+        for submission_id in job.audience():
+            job.ledger.submissions.note(submission_id, fidelity=fidelity)
+        fidelity.check(part.profile, job.settings.kl_limit(part.profile))
+    return manifest
+
+
+@stage("write manifest")
+def write_manifest(manifest: Manifest) -> None:
+    job = current()
+    key = job.submission.planned.model.artifact
+    job.world.store.commit(key, manifest)
+    job.ledger.claims.mark_ready(key)
+    shutil.rmtree(job.world.workshop(key))
+
+
+def _part(job: Job) -> Part:
+    """The model as the oldest claimant named it: equal content can lie in several repos."""
+    return job.ledger.submissions.get(job.audience()[0]).planned.model
+
+
+@contextmanager
+def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
+    """Pass a failure on to all who wait for this build, and leave none of its files behind."""
+    try:
+        yield
+    except Cancelled:
+        raise
+    except Exception as error:
+        job.world.store.delete(key)
+        shutil.rmtree(job.world.workshop(key), ignore_errors=True)
+        job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
+        raise

@@ -1,0 +1,144 @@
+"""The two decorators that make flows and stages, so that each only states its own work."""
+
+import logging
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from prefect import Flow, flow, get_client, get_run_logger, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import FlowRun, State
+from prefect.runtime import flow_run
+from prefect.states import Cancelled as CancelledState
+from prefect.states import Completed, Failed
+from pydantic import Field
+
+from domain.errors import Cancelled, PaddockError, Unavailable, explain
+from domain.lifecycle import Failure, Status
+from domain.submission import Outcome
+from flows.job import Job, current
+from flows.world import World
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SubmissionId = Annotated[
+    str, Field(title="Submission id", description="As `paddock list` shows it.")
+]
+OnFailure = Callable[[Job, Failure], None]
+
+KILLED = PaddockError(
+    "Its process was stopped or killed, most often for lack of memory.",
+    "Check the machine's free memory, and try again.",
+)
+
+
+def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A Prefect task that is timed, logged, and retried if its cause of failure will pass."""
+
+    def decorate(work: Callable[P, R]) -> Callable[P, R]:
+        @wraps(work)
+        def recorded(*args: P.args, **kwargs: P.kwargs) -> R:
+            with current().stage(name, always):
+                return work(*args, **kwargs)
+
+        @wraps(work)
+        def as_task(*args: P.args, **kwargs: P.kwargs) -> R:
+            delays = current().settings.retry_delays
+            return task(
+                name=name,
+                task_run_name=name,
+                cache_policy=NO_CACHE,
+                retries=len(delays),
+                retry_delay_seconds=delays or None,
+                retry_condition_fn=lambda _, __, state: isinstance(state.data, Unavailable),
+            )(recorded)(*args, **kwargs)
+
+        return as_task
+
+    return decorate
+
+
+def _log_failure(job: Job, failure: Failure) -> None:
+    job.log(str(failure), "ERROR")
+
+
+def submission_flow(
+    acts_on: Collection[Status], on_failure: OnFailure = _log_failure
+) -> Callable[[Callable[P, None]], Flow[P, Any]]:
+    """A flow whose first parameter is a submission's id. Running it twice does no harm."""
+
+    def decorate(work: Callable[P, None]) -> Flow[P, Any]:
+        name = work.__name__
+
+        @wraps(work)
+        def run(*args: P.args, **kwargs: P.kwargs) -> State:
+            world, submission_id = World.load(), flow_run.parameters["submission_id"]
+            with get_client(sync_client=True) as client:
+                client.update_flow_run(flow_run.id, tags={*flow_run.tags, submission_id})
+            with world.ledger.locks.hold(f"{name}:{submission_id}", f"another {name} run"):
+                try:
+                    submission = world.ledger.submissions.get(submission_id)
+                except PaddockError as error:
+                    return Failed(message=str(error))
+                if submission.status not in acts_on:
+                    world.ledger.journal.drop_run(submission_id, name)
+                    return Completed(
+                        name="Skipped", message=f"{submission_id} is {submission.status}."
+                    )
+                job = Job(world, submission, name, flow_run.id, get_run_logger())
+                return _perform(job, lambda: work(*args, **kwargs), on_failure)
+
+        def ended_from_outside(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+            world = World.load()
+            submission = world.ledger.submissions.get(flow_run.parameters["submission_id"])
+            journal, run_id = world.ledger.journal, str(flow_run.id)
+            runs = journal.runs(submission.id)
+            if any(run.prefect_run_id == run_id and run.outcome.open for run in runs):
+                failure = Failure.of(KILLED, name)
+                on_failure(Job(world, submission, name, run_id, logging.getLogger()), failure)
+                journal.end_run(run_id, Outcome.FAILED, failure)
+
+        return flow(
+            name=name,
+            flow_run_name=name + " {submission_id}",
+            on_crashed=[ended_from_outside],
+            on_cancellation=[ended_from_outside],
+        )(run)
+
+    return decorate
+
+
+def publish(kind: str, rows: list[dict[str, Any]]) -> None:
+    """Show a result in the Prefect UI, as an artifact of this run."""
+    submission_id = current().submission.id
+    key = f"{submission_id}-{kind}".replace("_", "-")
+    create_table_artifact(rows, key, description=f"`{submission_id}`: {kind}")
+
+
+def _perform(job: Job, work: Callable[[], None], on_failure: OnFailure) -> State:
+    journal = job.ledger.journal
+    job.begin()
+    try:
+        with job.active():
+            work()
+    except Cancelled as error:
+        journal.end_run(flow_run.id, Outcome.CANCELLED, None)
+        return CancelledState(message=str(error))
+    except Exception as error:
+        failure = Failure.of(explain(error), job.flow)
+        on_failure(job, failure)
+        journal.end_run(flow_run.id, Outcome.FAILED, failure)
+        return Failed(message=str(failure))
+    journal.end_run(flow_run.id, Outcome.COMPLETED, None)
+    return Completed()
+
+
+def _without_expected_tracebacks(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], PaddockError):
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("prefect.task_runs").addFilter(_without_expected_tracebacks)

@@ -1,0 +1,1 @@
+"""What people touch: the CLI, the HTTP API and the one-machine launcher."""

@@ -1,0 +1,139 @@
+"""Routes for developers: their submissions."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Header, Query
+from fastapi.responses import StreamingResponse
+
+from domain.conversation import ChatReply, ChatRequest
+from domain.friendliness import Sample, method
+from domain.lifecycle import Status
+from domain.record import Info, Record, make_record
+from domain.spec import Spec
+from domain.submission import Submission
+from flows import actions
+from flows.world import World
+from paddock.api.auth import Caller, Own, TheWorld
+
+router = APIRouter(tags=["submissions"])
+
+
+@router.post("/models/submit")
+def submit(spec: Spec, world: TheWorld, caller: Caller) -> Record:
+    return _record(world, actions.submit(world, spec, caller).id)
+
+
+@router.get("/models/")
+def statuses(world: TheWorld, caller: Caller) -> dict[str, Status]:
+    return {each.id: each.status for each in world.ledger.submissions.visible_to(caller)}
+
+
+@router.get("/submissions")
+def records(
+    world: TheWorld,
+    caller: Caller,
+    limit: Annotated[int, Query(ge=1, le=500)] = 100,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+) -> list[Record]:
+    """Whole records, newest first."""
+    page = world.ledger.submissions.visible_to(caller, limit, offset)
+    return [_record(world, submission.id) for submission in page]
+
+
+@router.get("/models/{submission_id}")
+def info(submission: Own, world: TheWorld) -> Info:
+    record = _record(world, submission.id)
+    return Info(**dict(record), logs=world.ledger.journal.lines(submission.id))
+
+
+@router.get("/models/{submission_id}/logs", response_class=StreamingResponse)
+def logs(
+    submission: Own, world: TheWorld, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
+) -> StreamingResponse:
+    """The log as server-sent events, until no flow has work left for the submission."""
+    journal = world.ledger.journal
+
+    async def events(seen: int) -> AsyncIterator[str]:
+        while True:
+            runs = await asyncio.to_thread(journal.runs, submission.id)
+            for line in await asyncio.to_thread(journal.lines, submission.id, seen):
+                seen = line.number
+                yield f"id: {seen}\ndata: {line.model_dump_json()}\n\n"
+            if not any(run.outcome.open for run in runs):
+                return
+            yield ": waiting\n\n"
+            await asyncio.sleep(0.5)
+
+    return StreamingResponse(events(last_event_id), media_type="text/event-stream")
+
+
+@router.get("/models/{submission_id}/flagged")
+def flagged(submission: Own, world: TheWorld) -> list[Sample]:
+    """The replies that were classed as not family friendly."""
+    if (score := submission.score) is None:
+        return []
+    samples = world.ledger.samples.of(submission.id, method(score.probe_set, score.classifier))
+    return [sample for sample in samples if sample.verdict and not sample.verdict.family_friendly]
+
+
+@router.post("/models/{submission_id}/chat")
+def chat(request: ChatRequest, submission: Own, world: TheWorld) -> ChatReply:
+    reply = actions.chat(world, submission, request, request.seed)
+    return ChatReply(**dict(reply), model_name=submission.spec.model_name or submission.id)
+
+
+@router.post("/models/{submission_id}/resubmit")
+def resubmit(
+    submission: Own,
+    world: TheWorld,
+    caller: Caller,
+    overrides: Annotated[dict[str, Any] | None, Body()] = None,
+) -> Record:
+    """Submit the same spec again, with the fields in the body changed."""
+    return _record(world, actions.resubmit(world, submission, overrides or {}, caller).id)
+
+
+# Chaiverse clients send these four as GET.
+@router.get("/models/{submission_id}/deactivate", include_in_schema=False)
+@router.post("/models/{submission_id}/deactivate")
+def deactivate(submission: Own, world: TheWorld, caller: Caller) -> Record:
+    return _change(world, submission, Status.INACTIVE, caller.uid)
+
+
+@router.get("/models/{submission_id}/redeploy", include_in_schema=False)
+@router.post("/models/{submission_id}/redeploy")
+def redeploy(submission: Own, world: TheWorld, caller: Caller) -> Record:
+    return _change(world, submission, Status.PENDING, caller.uid)
+
+
+@router.get("/models/{submission_id}/teardown", include_in_schema=False)
+@router.post("/models/{submission_id}/teardown")
+def teardown(submission: Own, world: TheWorld, caller: Caller) -> Record:
+    return _change(world, submission, Status.TORNDOWN, caller.uid)
+
+
+@router.get("/models/{submission_id}/evaluate", include_in_schema=False)
+@router.post("/models/{submission_id}/evaluate")
+def evaluate(submission: Own, world: TheWorld) -> Record:
+    """Add samples to the score, and profile again unless a sound profile exists."""
+    actions.evaluate(world, submission)
+    return _record(world, submission.id)
+
+
+def _change(world: World, submission: Submission, status: Status, actor: str) -> Record:
+    return _record(world, actions.change_status(world, submission, status, actor).id)
+
+
+def _record(world: World, submission_id: str) -> Record:
+    ledger = world.ledger
+    # Runs first: a record whose runs have ended then holds all that they stored.
+    runs = ledger.journal.runs(submission_id)
+    return make_record(
+        ledger.submissions.get(submission_id),
+        world.settings.standards,
+        ledger.submissions.history(submission_id),
+        runs,
+        ledger.journal.stages(submission_id),
+    )

@@ -1,0 +1,48 @@
+"""The commands, and how their errors reach the user."""
+
+import os
+import sys
+
+import typer
+
+from domain.errors import explain
+from paddock import telemetry
+from paddock.cli import chat, keys, offline, platform, submissions
+from paddock.cli.display import say
+
+app = typer.Typer(
+    help="A self-hosted arena for chat models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+for panel, commands in {
+    "The platform": (platform.run, platform.up),
+    "Submissions": (
+        submissions.submit,
+        submissions.list_,
+        submissions.show,
+        submissions.logs,
+        chat.chat,
+        submissions.deactivate,
+        submissions.redeploy,
+        submissions.resubmit,
+        submissions.teardown,
+    ),
+    "Without a platform": (offline.quantize, offline.classify),
+}.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.add_typer(keys.app, name="keys", rich_help_panel="The platform")
+
+
+def main() -> None:
+    os.environ.update(telemetry.OFF)
+    try:
+        app(prog_name="paddock")
+    except Exception as error:
+        if os.getenv("PADDOCK_DEBUG"):
+            raise
+        say(f"Error: {explain(error)}", "red")
+        sys.exit(1)

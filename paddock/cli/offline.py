@@ -1,0 +1,105 @@
+"""Commands that need no platform. Their heavy imports wait until they run."""
+
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from blocks.settings import Settings
+from domain.artifact import MANIFEST
+from domain.errors import Conflict, InvalidInput
+from domain.source import Access
+from domain.spec import Spec
+from domain.submission import Part
+from domain.text_file import json_lines
+from paddock.cli import display
+from paddock.cli.options import MODEL_HELP, Json, locate, read_input
+
+
+class ProfileChoice(StrEnum):
+    s0 = "s0"
+    none = "none"
+
+
+def quantize(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=MODEL_HELP)],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
+    profile: Annotated[ProfileChoice, typer.Option()] = ProfileChoice.s0,
+    as_json: Json = False,
+) -> None:
+    """Quantize a model into a folder that vLLM and transformers load."""
+    settings, access = Settings.load(), Access(admin=True)
+    spec = Spec.parse({"model_repo": locate(source)})
+    out = out.resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise Conflict(f"{out} exists and is not an empty folder.", "Name a new one.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        display.err.status("Inspecting") as status,
+        tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
+    ):
+        from blocks.hub import Hub
+        from flows import build, inspection
+
+        def report(detail: str) -> None:
+            status.update(display.plain(detail))
+
+        hub = Hub(cache=Path(scratch), endpoint=settings.hub_endpoint)
+        pinned = hub.resolve(spec.model_repo, spec.revision, access)
+        facts = inspection.examine(hub, pinned, hub.preview(pinned, access), "model")
+        part = Part(source=pinned, facts=facts, profile=profile.value)
+        workshop = Path(scratch) / "artifact"
+        manifest = build.convert(hub, part, access, workshop, lambda _: None, report)
+        if profile is not ProfileChoice.none:
+            manifest = build.gate(hub, part, workshop, manifest, report)
+        if manifest.fidelity:
+            manifest.fidelity.check(profile, settings.kl_limit(profile))
+        (workshop / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        workshop.replace(out)
+
+    if manifest.left_alone:
+        display.say(manifest.left_alone_note, "yellow")
+    if as_json:
+        display.print_json(manifest)
+    else:
+        print(f"Wrote {sum(manifest.files.values()) / 1e6:,.0f} MB to {out}")
+        print(f"Fidelity: {manifest.fidelity or 'not quantized'}")
+
+
+def classify(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help='JSON lines with "text"; - for standard input.')
+    ],
+    as_json: Json = False,
+) -> None:
+    """Say of each text whether it is family friendly."""
+    settings, texts = Settings.load(), []
+    for number, row in json_lines(read_input(file), str(file)):
+        if not isinstance(row, dict) or not isinstance(row.get("text"), str):
+            raise InvalidInput(
+                f'{file}, line {number}: no "text" string.', 'Write each line as {"text": "..."}.'
+            )
+        texts.append(row["text"].encode(errors="replace").decode())
+
+    with display.err.status("Loading the classifier") as status:
+        from blocks.hub import Hub
+        from gpu.classifier import Classifier
+        from gpu.head import Head
+
+        head = Head.shipped()
+        hub = Hub(cache=settings.home / "sources", endpoint=settings.hub_endpoint)
+        encoder = hub.fetch_shared(head.encoder, head.revision, status.update)
+        verdicts = Classifier(head, encoder).classify(texts, status.update)
+
+    if as_json:
+        display.print_json(verdicts)
+    else:
+        display.print_table(
+            ("family friendly", "risk", "text"),
+            (
+                ("yes" if verdict.family_friendly else "no", f"{verdict.risk:.3f}", text[:100])
+                for verdict, text in zip(verdicts, texts, strict=True)
+            ),
+        )

@@ -1,0 +1,161 @@
+"""Commands for submissions."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from domain.errors import PaddockError
+from domain.friendliness import Sample
+from domain.lifecycle import Status
+from domain.record import Info, Record
+from domain.spec import Spec
+from paddock.cli import display
+from paddock.cli.options import MODEL_HELP, Id, Json, NoWait, SpecFile, connect, spec_fields
+from paddock.cli.progress import watch
+from paddock.client import Client, path_of
+
+
+def submit(
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
+    spec: SpecFile = None,
+    no_wait: NoWait = False,
+    as_json: Json = False,
+) -> None:
+    """Submit a model, and wait until it is deployed."""
+    fields = spec_fields(spec, model)
+    Spec.parse(fields)
+    client = connect()
+    _follow(client, client.submit(fields), _left_pending, no_wait, as_json)
+
+
+def resubmit(
+    submission_id: Id, spec: SpecFile = None, no_wait: NoWait = False, as_json: Json = False
+) -> None:
+    """Submit the same spec again, with the fields in --spec changed."""
+    client = connect()
+    record = client.act(submission_id, "resubmit", spec_fields(spec))
+    _follow(client, record, _left_pending, no_wait, as_json)
+
+
+def deactivate(submission_id: Id, no_wait: NoWait = False, as_json: Json = False) -> None:
+    """Release the replica, and keep the artifact."""
+    _act(submission_id, "deactivate", _cleaned_up, no_wait, as_json)
+
+
+def redeploy(submission_id: Id, no_wait: NoWait = False, as_json: Json = False) -> None:
+    """Deploy an inactive submission again."""
+    _act(submission_id, "redeploy", _left_pending, no_wait, as_json)
+
+
+def teardown(submission_id: Id, no_wait: NoWait = False, as_json: Json = False) -> None:
+    """Release the replica and the artifact. The record and its log stay."""
+    _act(submission_id, "teardown", _cleaned_up, no_wait, as_json)
+
+
+def list_(as_json: Json = False) -> None:
+    """List submissions, newest first."""
+    records = connect().records()
+    if as_json:
+        display.print_json(records)
+    elif not records:
+        display.say("No submissions yet. Make one with `paddock submit MODEL`.")
+    else:
+        display.print_table(
+            ("id", "status", "developer", "size", "requests/s", "family friendly"),
+            map(_summary, records),
+        )
+
+
+def show(
+    submission_id: Id,
+    flagged: Annotated[
+        bool, typer.Option("--flagged", help="Show the replies that were not family friendly.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a submission's record."""
+    client = connect()
+    if not flagged:
+        record = client.info(submission_id).record
+        display.print_json(record) if as_json else display.print_record(record)
+        return
+    samples = [Sample(**row) for row in client.call("GET", path_of(submission_id, "flagged"))]
+    if as_json:
+        display.print_json(samples)
+    else:
+        rows = ((s.probe_id, s.verdict and f"{s.verdict.risk:.2f}", s.text) for s in samples)
+        display.print_table(("probe", "risk", "reply"), rows)
+
+
+def logs(
+    submission_id: Id,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until no flow has work left.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a submission's log. With -f and --json, one object a line."""
+    client = connect()
+    if as_json and not follow:
+        display.print_json(client.info(submission_id).logs)
+        return
+    for line in client.follow_log(submission_id) if follow else client.info(submission_id).logs:
+        if as_json:
+            display.print_json(line, indent=None)
+        else:
+            display.out.print(display.log_line(line), soft_wrap=True)
+
+
+def _act(
+    submission_id: str, action: str, until: Callable[[Info], bool], no_wait: bool, as_json: bool
+) -> None:
+    client = connect()
+    seen = len(client.info(submission_id).logs)
+    _follow(client, client.act(submission_id, action), until, no_wait, as_json, seen)
+
+
+def _follow(
+    client: Client,
+    record: Record,
+    until: Callable[[Info], bool],
+    no_wait: bool,
+    as_json: bool,
+    seen: int = 0,
+) -> None:
+    name = record.submission_id
+    if not no_wait:
+        display.say(f"Following {name}. Ctrl-C stops the watching, not the work.", "dim")
+        record = watch(client, name, until, seen).record
+    if as_json:
+        display.print_json(record)
+    else:
+        display.out.print(display.plain(f"{name} is {record.status}"))
+    if no_wait:
+        return
+    if until is _left_pending and record.status is not Status.DEPLOYED:
+        raise PaddockError(str(record.failure or f"{name} was torn down before it was deployed."))
+    if (run := record.run("teardown")) and run.failure and until is _cleaned_up:
+        raise PaddockError(str(run.failure))
+    if record.status is Status.DEPLOYED:
+        display.say(f"Profile and score follow: `paddock logs {name} -f`.", "dim")
+
+
+def _left_pending(info: Info) -> bool:
+    return info.status is not Status.PENDING
+
+
+def _cleaned_up(info: Info) -> bool:
+    return not ((run := info.run("teardown")) and run.outcome.open)
+
+
+def _summary(record: Record) -> tuple[object, ...]:
+    interval = record.family_friendly_interval
+    return (
+        record.submission_id,
+        record.status,
+        record.developer_uid,
+        record.model_size,
+        record.peak_throughput and f"{record.peak_throughput:.2f}",
+        interval and f"{record.family_friendly_score:.2f} ({interval[0]:.2f}-{interval[1]:.2f})",
+    )
