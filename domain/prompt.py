@@ -60,7 +60,8 @@ def fit(
         partial = _longest(
             len(cut.message), lambda n: parts.turn(cut, n), lambda text: fits(head + text + history)
         )
-        return head + partial + history + response
+        if partial != parts.turn(cut, 0):  # An empty turn would be one that nobody took.
+            history = partial + history
     return head + history + response
 
 

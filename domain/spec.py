@@ -16,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from domain.formatter import Formatter, Preset
+from domain.errors import InvalidInput
+from domain.formatter import PRESETS, Formatter, Preset
 from domain.params import GenerationParams
 from domain.spec_file import read_literal
 from domain.values import Input, Text, suggest
@@ -55,7 +56,8 @@ def _known_preset(value: Any) -> Any:
 
 
 def _one_line(text: str) -> str:
-    if not text.isprintable():
+    # Joiners hold emoji and Persian words together.
+    if not re.sub("[\u200c\u200d]", "", text).isprintable():
         raise ValueError("should be one line of printable text")
     return text.strip()
 
@@ -112,10 +114,22 @@ class Spec(Input):
         fields = self.model_dump()
         if "model_repo" in overrides:
             del fields["revision"]
-        for key, value in overrides.items():
-            old, new = fields.get(key), _tidy({key: value}).get(key)
-            fields[key] = old | new if isinstance(old, dict) and isinstance(new, dict) else new
+        try:
+            changes = _tidy(overrides)
+        except ValueError as error:
+            raise InvalidInput(f"{error}.") from None
+        for key in overrides:
+            old, new = fields.get(key), changes.get(key)
+            fields[key] = _merge(old, new) if key in _SECTIONS and isinstance(new, dict) else new
         return Spec.parse(fields)
+
+
+def _merge(old: Any, new: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(old, str):
+        if old not in PRESETS:  # Its templates come from the model, so there are none to keep.
+            return new
+        old = PRESETS[old].model_dump()
+    return {key: value for key, value in (old | new).items() if value is not None or key not in old}
 
 
 def _tidy(data: Mapping[Any, Any]) -> dict[Any, Any]:

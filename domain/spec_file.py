@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import textwrap
 from collections import Counter
 from typing import Any
 
@@ -16,9 +17,9 @@ _PASTED_SECTION = re.compile(r"^(\w+):[ \t]*(\{\s*'.*\})[ \t]*$", re.MULTILINE)
 
 
 def read_spec_file(content: bytes, name: str) -> dict[str, Any]:
-    text = decode(content, name).strip()
+    text = decode(content, name)
     try:
-        fields = read_literal(text) if text.startswith(("{", "[")) else _read_lines(text)
+        fields = read_literal(text) if text.lstrip().startswith(("{", "[")) else _read_lines(text)
     except ValueError as error:
         raise InvalidInput(f"{name}: {error}.") from None
     if not isinstance(fields, dict):
@@ -38,7 +39,8 @@ def read_literal(text: str) -> Any:
     except RecursionError:
         raise ValueError("nested too deeply") from None
     try:
-        return _value(ast.parse(text.strip(), mode="eval").body)
+        unindented = re.sub(r"\A(\s*\n)?\s*", r"\1", text.rstrip())  # Line numbers stay true.
+        return _value(ast.parse(unindented, mode="eval").body)
     except SyntaxError as error:
         if re.match(r"\s*\{\s*'", text):
             problem = f"line {error.lineno}: {error.msg}"
@@ -65,6 +67,7 @@ def _value(node: ast.expr | None) -> Any:
 
 def _read_lines(text: str) -> Any:
     """`key: value` lines are YAML, except that YAML would keep the backslash in '\\n'."""
+    text = textwrap.dedent(text).removesuffix("\n") + "\n"  # It may end a `|` template.
     as_json = _PASTED_SECTION.sub(
         lambda line: f"{line[1]}: {json.dumps(read_literal(line[2]), ensure_ascii=False)}", text
     )
@@ -73,7 +76,7 @@ def _read_lines(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"line {line}: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, RecursionError, LookupError, TypeError, AttributeError):
         raise ValueError("neither JSON nor YAML") from None
 
 
@@ -81,6 +84,14 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         _without_repeats([(str(key.value), None) for key, _ in node.value])
         return super().construct_mapping(node, deep)
+
+    def decimal(self, node: yaml.ScalarNode) -> int | str:
+        """YAML would read 040 as 32, and 1:30 as 90. The field that gets the text decides."""
+        text: str = node.value
+        return int(text) if re.fullmatch(r"-?(0|[1-9]\d*)", text) else text
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal)
 
 
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

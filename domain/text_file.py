@@ -28,8 +28,8 @@ def json_lines(content: bytes, name: str) -> Iterator[tuple[int, Any]]:
             continue
         try:
             yield number, json.loads(line)
-        except (json.JSONDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise InvalidInput(
-                f"{name}, line {number}: not JSON ({getattr(error, 'msg', 'nested too deeply')}).",
+                f"{name}, line {number}: not JSON ({getattr(error, 'msg', 'too deep or long')}).",
                 "Write one JSON object a line.",
             ) from None
