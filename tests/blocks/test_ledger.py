@@ -1,0 +1,156 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import create_engine, text
+
+from blocks.ledger.schema import metadata
+from domain.errors import Cancelled, Conflict, NotFound, StorageError, Unauthenticated
+from domain.friendliness import Sample
+from domain.lifecycle import Status
+from domain.submission import ADMIN, Developer, Outcome
+from tests.support.ledger import move, open_ledger, submit
+
+ANN = Developer(uid="ann")
+TOKEN = "hf_verysecret"
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return open_ledger(tmp_path)
+
+
+@pytest.fixture
+def sql(ledger):
+    engine = create_engine(ledger.url.get_secret_value(), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        yield connection
+    engine.dispose()
+
+
+def on_disk(folder):
+    return b"".join(path.read_bytes() for path in folder.glob("ledger.db*"))
+
+
+def test_the_migrations_build_the_schema(sql):
+    assert compare_metadata(MigrationContext.configure(sql), metadata) == []
+
+
+def test_a_restart_keeps_the_submissions(ledger, tmp_path):
+    submission = submit(ledger, formatter="chatml", generation_params={"top_k": 7})
+    assert open_ledger(tmp_path).submissions.get("o-m_v1") == submission
+
+
+def test_a_ledger_from_a_newer_paddock_is_refused(ledger, sql):
+    sql.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StorageError, match="newer Paddock"):
+        ledger.migrate()
+
+
+def test_a_file_that_is_no_database_is_refused(tmp_path):
+    (tmp_path / "ledger.db").write_text("not a database\n" * 100)
+    with pytest.raises(StorageError, match="ledger cannot be used"):
+        open_ledger(tmp_path)
+
+
+def test_concurrent_submissions_of_one_slug_get_distinct_versions(ledger):
+    with ThreadPoolExecutor(8) as pool:
+        made = pool.map(lambda repo: submit(ledger, model_repo=repo).id, ["o/m", "O/M"] * 8)
+        assert set(made) == {f"o-m_v{version}" for version in range(1, 17)}
+
+
+def test_an_unknown_id_is_not_found(ledger):
+    with pytest.raises(NotFound, match="o-m_v1"):
+        ledger.submissions.get("o-m_v1")
+
+
+def test_developers_see_their_own_submissions_and_admins_all(ledger):
+    anns, admins = submit(ledger, ANN), submit(ledger)
+    assert ledger.submissions.visible_to(ANN) == [anns]
+    assert ledger.submissions.visible_to(ADMIN) == [admins, anns]
+
+
+def test_only_one_of_several_racing_changes_wins(ledger):
+    submission = submit(ledger)
+    with ThreadPoolExecutor(8) as pool:
+        racers = [
+            pool.submit(move, ledger, submission, status)
+            for status in [Status.DEPLOYED, Status.FAILED] * 4
+        ]
+    assert sum(isinstance(racer.exception(), Conflict) for racer in racers) == 7
+    _, change = ledger.submissions.history(submission.id)
+    assert (change.actor, change.reason) == ("ann", "why")
+    assert change.status is ledger.submissions.get(submission.id).status
+
+
+def test_a_late_run_of_an_earlier_deployment_changes_nothing(ledger):
+    first = submit(ledger)
+    second = move(ledger, first, Status.DEPLOYED, Status.INACTIVE, Status.PENDING)
+    with pytest.raises(Cancelled):
+        move(ledger, first, Status.FAILED, attempt=first.attempt)
+    assert move(ledger, second, Status.DEPLOYED, attempt=second.attempt).status is Status.DEPLOYED
+
+
+def test_a_restart_owes_the_flows_that_never_ended(ledger):
+    submission = submit(ledger)
+    ledger.journal.begin_run(submission.id, "deploy", "run-1")
+    move(ledger, submission, Status.DEPLOYED)
+    ledger.journal.end_run("run-1", Outcome.COMPLETED, None)
+    ledger.journal.begin_run(submission.id, "score", "run-2")
+    owed = ledger.journal.requeue_interrupted()
+    assert sorted(owed) == [(submission.id, "profile"), (submission.id, "score")]
+
+
+def test_a_log_holds_only_its_own_lines(ledger):
+    one, other = submit(ledger).id, submit(ledger).id
+    ledger.journal.write([other], "INFO", "theirs")
+    ledger.journal.write([one, other], "INFO", "100%s shared")
+    lines = ledger.journal.lines(one, after=1)
+    assert [(line.number, line.entry) for line in lines] == [(2, "100%s shared")]
+
+
+def test_a_sample_taken_again_replaces_the_first(ledger):
+    name = submit(ledger).id
+    failed = Sample(number=0, probe_id="p", provoking=False, outcome="failed", text="")
+    replied = failed.model_copy(update={"outcome": "replied", "text": "Hi"})
+    ledger.samples.save(name, "v1", failed, replied)
+    assert (ledger.samples.of(name, "v1"), ledger.samples.of(name, "v2")) == ([replied], [])
+
+
+def test_a_token_is_encrypted_at_rest(ledger, tmp_path):
+    submission = submit(ledger, hf_auth_token=TOKEN)
+    assert ledger.submissions.access(submission).token.get_secret_value() == TOKEN
+    with pytest.raises(StorageError, match="another encryption key"):
+        open_ledger(tmp_path).submissions.access(submission)
+    assert submission.id.encode() in on_disk(tmp_path)
+    assert TOKEN.encode() not in on_disk(tmp_path)
+
+
+def test_a_token_outlasts_deactivation_but_not_teardown(ledger):
+    inactive = move(ledger, submit(ledger, hf_auth_token=TOKEN), Status.DEPLOYED, Status.INACTIVE)
+    assert ledger.submissions.access(inactive).token
+    assert ledger.submissions.access(move(ledger, inactive, Status.TORNDOWN)).token is None
+
+
+def test_only_a_keys_hash_is_stored(ledger, tmp_path):
+    new = ledger.keys.create(ANN)
+    assert ledger.keys.authenticate(new.key) == ANN
+    assert new.id.encode() in on_disk(tmp_path)
+    assert new.key[-32:].encode() not in on_disk(tmp_path)
+
+
+def test_revoked_and_unknown_keys_are_refused(ledger):
+    revoked, valid = ledger.keys.create(ANN), ledger.keys.create(ANN)
+    ledger.keys.revoke(revoked.id)
+    for key in (revoked.key, valid.key[:-1], ""):
+        with pytest.raises(Unauthenticated):
+            ledger.keys.authenticate(key)
+
+
+def test_the_last_admin_key_cannot_be_revoked(ledger):
+    first, last = ledger.keys.create(ADMIN), ledger.keys.create(ADMIN)
+    ledger.keys.revoke(first.id)
+    with pytest.raises(Conflict, match="last admin key"):
+        ledger.keys.revoke(last.id)
+    assert ledger.keys.authenticate(last.key) == ADMIN

@@ -1,0 +1,52 @@
+import pytest
+
+from domain.errors import UnusableModel
+from domain.source import check_not_quantized, model_files, shards_in_index
+
+SMALL = ["config.json", "tokenizer.json"]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [["model.safetensors"], ["model.safetensors.index.json", "a.safetensors", "b.safetensors"]],
+)
+def test_neither_code_nor_pickles_are_among_a_models_files(weights):
+    names = [*SMALL, *weights, "modeling.py", "pytorch_model.bin", "onnx/model.safetensors"]
+    assert model_files("o/m", names) == (*SMALL, *weights)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([*SMALL, "pytorch_model.bin"], "only pickled weights.*Convert"),
+        (["model.Q4_K_M.gguf"], "only GGUF.*Submit the safetensors repo"),
+        (["adapter_config.json", "adapter_model.safetensors"], "LoRA adapter.*Merge"),
+        ([*SMALL, "final/model.safetensors"], "at its top"),
+        (["README.md"], "no model weights"),
+        (["model.safetensors", "tokenizer.json"], "no config.json"),
+        (["model.safetensors", "config.json"], "no tokenizer"),
+    ],
+)
+def test_a_repo_that_cannot_work_is_refused_with_its_own_remedy(names, message):
+    with pytest.raises(UnusableModel, match=f"^o/m .*{message}"):
+        model_files("o/m", names)
+
+
+def test_an_index_gives_each_of_its_shards_once():
+    index = {"weight_map": {"x": "b.safetensors", "y": "a.safetensors", "z": "b.safetensors"}}
+    names = ["a.safetensors", "b.safetensors", "unused.safetensors"]
+    assert shards_in_index("o/m", index, names) == ("a.safetensors", "b.safetensors")
+
+
+@pytest.mark.parametrize(
+    "weight_map", [None, {}, {"x": "lost.safetensors"}, {"x": "../a.safetensors"}, {"x": "a.bin"}]
+)
+def test_an_index_may_list_only_safetensors_files_in_the_repo(weight_map):
+    with pytest.raises(UnusableModel, match="lists"):
+        shards_in_index("o/m", {"weight_map": weight_map}, ["../a.safetensors", "a.bin"])
+
+
+def test_a_model_is_never_quantized_twice():
+    check_not_quantized("o/m", {"quantization_config": None})
+    with pytest.raises(UnusableModel, match=r"already quantized \(awq\)"):
+        check_not_quantized("o/m", {"quantization_config": {"quant_method": "awq"}})
