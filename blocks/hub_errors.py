@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from httpx2 import HTTPError
 from huggingface_hub import errors
 
 from domain.errors import PaddockError, Unavailable, UnusableModel, first_line
@@ -21,7 +22,7 @@ def explaining(repo: str, revision: str | None, access: Access) -> Iterator[None
         ) from None
     except errors.OfflineModeIsEnabled:
         raise UnusableModel(f"{repo} cannot be read offline.", "Unset HF_HUB_OFFLINE.") from None
-    except (errors.HTTPError, errors.LocalEntryNotFoundError, errors.XetDownloadError) as error:
+    except (HTTPError, errors.LocalEntryNotFoundError, errors.XetDownloadError) as error:
         raise Unavailable(
             f"The Hub cannot be reached for {repo}: {first_line(error)}",
             "Check the network, and resubmit.",

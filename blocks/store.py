@@ -33,7 +33,7 @@ class FolderStore(Block):
         """Where a replica reads the artifact from."""
         return str(self.root / key)
 
-    def delete(self, key: str) -> None:
+    def remove(self, key: str) -> None:
         (self.root / key / MANIFEST).unlink(missing_ok=True)
         if (self.root / key).exists():
             shutil.rmtree(self.root / key)

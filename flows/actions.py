@@ -52,7 +52,10 @@ def resubmit(
     """A new submission from an old one's spec. A token stays with the developer who gave it."""
     own = old.developer.uid == developer.uid
     token = world.ledger.submissions.access(old).token if own else None
-    return submit(world, old.spec.with_overrides({"hf_auth_token": token, **overrides}), developer)
+    spec = old.spec
+    if old.plan and isinstance(overrides.get("formatter"), dict):  # Change what a preset became.
+        spec = spec.model_copy(update={"formatter": old.plan.formatter})
+    return submit(world, spec.with_overrides({"hf_auth_token": token, **overrides}), developer)
 
 
 def change_status(world: World, old: Submission, status: Status, actor: str) -> Submission:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from uuid import UUID
 
 from domain.artifact import Manifest
 from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError
@@ -59,7 +60,7 @@ def ensure_artifact(plan: Plan) -> Manifest:
     job, key = current(), plan.model.artifact
     claims = job.ledger.claims
     claims.claim(job.submission, key)
-    runs = {}
+    runs: dict[str, UUID] = {}
     while (resource := claims.resource(key)) and resource.state is not State.DELETING:
         if resource.failure:
             raise resource.failure.as_error()

@@ -18,10 +18,10 @@ from flows.stages import SubmissionId, publish, stage, submission_flow
 # Any status: by the time that this starts, it may be wanted only by other submissions.
 @submission_flow(acts_on=list(Status))
 def quantize(submission_id: SubmissionId) -> None:
-    """Build the artifact of a submission's model, for all submissions that claim it."""
+    """Build the artifact of a submission's model, for all who wait for it."""
     job = current()
     key = job.submission.planned.model.artifact
-    with job.serving(key), job.lock(key, "another build of the artifact"):
+    with job.serving(key, Status.PENDING), job.lock(key, "another build of the artifact"):
         resource = job.ledger.claims.resource(key)
         if resource and resource.state is State.READY:
             job.log(f"{key} exists already.")
@@ -72,7 +72,7 @@ def write_manifest(manifest: Manifest) -> None:
 
 
 def _part(job: Job) -> Part:
-    """The model as the oldest claimant named it: equal content can lie in several repos."""
+    """The model as the first who waits named it: equal content can lie in several repos."""
     return job.ledger.submissions.get(job.audience()[0]).planned.model
 
 
@@ -82,9 +82,10 @@ def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
     try:
         yield
     except Cancelled:
+        job.ledger.claims.rebuild(key, build_id)  # Whoever wants it next gets a run of their own.
         raise
     except Exception as error:
-        job.world.store.delete(key)
+        job.world.store.remove(key)
         shutil.rmtree(job.world.workshop(key), ignore_errors=True)
         job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
         raise

@@ -17,8 +17,7 @@ def resume(world: World) -> None:
     with get_client(sync_client=True) as client:
         while runs := client.read_flow_runs(flow_run_filter=unfinished):
             for run in runs:
-                stopped = Crashed(message="The platform was stopped.")
-                client.set_flow_run_state(run.id, stopped, force=True)
+                client.set_flow_run_state(run.id, Crashed(message="Stopped."), force=True)
 
     ledger = world.ledger
     ledger.locks.clear()

@@ -17,6 +17,7 @@ from pydantic import Field
 from domain.errors import Cancelled, PaddockError, Unavailable, explain
 from domain.lifecycle import Failure, Status
 from domain.submission import Outcome
+from flows import quiet
 from flows.job import Job, current
 from flows.world import World
 
@@ -27,6 +28,8 @@ SubmissionId = Annotated[
     str, Field(title="Submission id", description="As `paddock list` shows it.")
 ]
 OnFailure = Callable[[Job, Failure], None]
+
+quiet.drop_expected_tracebacks()
 
 KILLED = PaddockError(
     "Its process was stopped or killed, most often for lack of memory.",
@@ -133,12 +136,3 @@ def _perform(job: Job, work: Callable[[], None], on_failure: OnFailure) -> State
         return Failed(message=str(failure))
     journal.end_run(flow_run.id, Outcome.COMPLETED, None)
     return Completed()
-
-
-def _without_expected_tracebacks(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], PaddockError):
-        record.exc_info = None
-    return True
-
-
-logging.getLogger("prefect.task_runs").addFilter(_without_expected_tracebacks)

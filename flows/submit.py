@@ -15,8 +15,10 @@ from domain.formatter import Formatter, Preset
 from domain.params import GenerationParams
 from domain.spec import Spec
 from domain.submission import ADMIN, Submission
-from flows import actions, dispatch
+from flows import actions, dispatch, quiet
 from flows.world import World
+
+quiet.drop_expected_tracebacks()
 
 
 @flow(flow_run_name="submit {model_repo}")

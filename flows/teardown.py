@@ -78,7 +78,7 @@ def _delete(world: World, key: str) -> None:
         case Kind.REPLICA | Kind.PROFILE:
             world.runtime.stop(key)
         case Kind.ARTIFACT:
-            world.store.delete(key)
+            world.store.remove(key)
             shutil.rmtree(world.workshop(key), ignore_errors=True)
         case Kind.SOURCE:
             world.hub.forget(key)

@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.utils import logging
 
 from domain.errors import UnusableModel
@@ -43,14 +45,15 @@ def skeleton(folder: Path, attention: str | None = None) -> PreTrainedModel:
     def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), False)
 
-    hook = register_module_parameter_registration_hook(hollow)
+    hook = register_module_parameter_registration_hook(hollow)  # type: ignore[arg-type]
     try:
         model: PreTrainedModel = AutoModelForCausalLM.from_config(
             load_config(folder), dtype=torch.float32, attn_implementation=attention
         )
     finally:
         hook.remove()
-    return model.eval()
+    model.eval()
+    return model
 
 
 def decoder_layers(model: PreTrainedModel) -> dict[str, nn.Module]:
@@ -67,6 +70,10 @@ def locate_tensors(model: PreTrainedModel, shapes: Shapes) -> dict[str, str]:
     for name, tensor in tensors.items():
         tied[id(tensor)].append(name)
 
+    # transformers renames the tensors of some architectures as it loads them.
+    renamings = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
+    stored_as = {rename_source_key(name, renamings, [])[0]: name for name in shapes}
+
     located = {}
     for name, tensor in tensors.items():
         # GPT-2 and other early checkpoints leave out the prefix of the base model.
@@ -75,14 +82,16 @@ def locate_tensors(model: PreTrainedModel, shapes: Shapes) -> dict[str, str]:
             for alias in (name, *tied[id(tensor)])
             for spelling in (alias, alias.removeprefix(f"{model.base_model_prefix}."))
         )
-        stored = next((spelling for spelling in spellings if spelling in shapes), None)
+        stored = next(
+            (stored_as[spelling] for spelling in spellings if spelling in stored_as), None
+        )
         if stored is None and not tensor.is_meta:
             continue
         if stored is None:
             raise UnusableModel(
                 f"The checkpoint has no tensor {name}, which {type(model).__name__} needs.",
-                "Upload the whole model. Mixture-of-experts and multimodal checkpoints, whose "
-                "tensors transformers rearranges while loading, are not supported.",
+                "Upload the whole model. Mixtures of experts, whose tensors transformers "
+                "merges while loading, are not supported.",
             )
         if shapes[stored] != tuple(tensor.shape):
             raise UnusableModel(

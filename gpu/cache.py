@@ -68,7 +68,7 @@ class SharedCache:
         mask = self._masks[window]
         if softcap:
             scores = rows @ keys.mT * ((scale or size**-0.5) / softcap)
-            output = (scores.tanh_() * softcap + mask).softmax(-1) @ values
+            output: Tensor = (scores.tanh_() * softcap + mask).softmax(-1) @ values
         else:
             output = scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
         return output.reshape(query.shape)

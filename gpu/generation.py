@@ -37,7 +37,7 @@ class Order:
 
 @dataclass
 class _Draft:
-    given: list[int] | None
+    given: list[int]
     tokens: list[int] = field(default_factory=list)
     log_probability: float = 0.0
     finish: Literal["stop", "length"] | None = None
@@ -48,7 +48,7 @@ class Generation:
         self.order = order
         self.result: Future[list[Candidate]] = Future()
         self._tokenizer, self._end_tokens = tokenizer, end_tokens
-        self._drafts = [_Draft(given) for given in order.given or [None] * order.candidates]
+        self._drafts = [_Draft(given) for given in order.given or [[]] * order.candidates]
         self._live = self._drafts
         seed = secrets.randbits(63) if order.seed is None else order.seed
         self._generator = torch.Generator().manual_seed(seed)
@@ -85,7 +85,7 @@ class Generation:
 
     def _choose(self, logits: Tensor) -> Tensor:
         if self.order.given:
-            return torch.tensor([d.given[len(d.tokens)] for d in self._live if d.given])
+            return torch.tensor([d.given[len(d.tokens)] for d in self._live])
         made = torch.tensor([d.tokens for d in self._live], dtype=torch.long, device=logits.device)
         # An embedding is often padded past the tokenizer, with rows that spell nothing.
         return sample(logits[:, : self._tokenizer.size], made, self.order.params, self._generator)

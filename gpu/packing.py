@@ -16,7 +16,8 @@ class Quantized:
 
     def dequantize(self, dtype: torch.dtype) -> Tensor:
         groups = self.values.unflatten(1, (self.scale.shape[1], -1))
-        return groups.to(dtype).mul_(self.scale.to(dtype)[..., None]).flatten(1)
+        weight: Tensor = groups.to(dtype).mul_(self.scale.to(dtype)[..., None])
+        return weight.flatten(1)
 
 
 def round_to_nearest(weight: Tensor, bits: int, group: int | None = None) -> Quantized:
@@ -31,7 +32,7 @@ def round_to_nearest(weight: Tensor, bits: int, group: int | None = None) -> Qua
 
 def pack(values: Tensor, bits: int) -> Tensor:
     """Offset by 2^(bits-1), and fill int32 words from their low bits."""
-    unsigned = values.view(torch.uint8) + 2 ** (bits - 1)
+    unsigned: Tensor = values.view(torch.uint8) + 2 ** (bits - 1)
     if spare := -values.shape[1] % (32 // bits):
         unsigned = pad(unsigned, (0, spare))
     if bits == 4:

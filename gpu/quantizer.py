@@ -28,7 +28,7 @@ class Quantizer:
     def __init__(self, source: Path, shapes: Shapes, profile: Quantization, out: Path) -> None:
         self._source, self._shapes, self._out = source, shapes, out
         model = skeleton(source)
-        self._names: dict[str, str] = {}  # in the source: in the artifact
+        self._names: dict[str, str] = {}  # in the source: in the model
         for name, stored in locate_tensors(model, shapes).items():
             if stored not in self._names or name == stored:
                 self._names[stored] = name
@@ -52,10 +52,10 @@ class Quantizer:
             for names in self._split(name for name in file.offset_keys() if name in self._names):
                 part = self._out / f"model-{len(self._parts) + 1:05}.safetensors"
                 if not part.exists():
-                    tensors = {}
+                    tensors: dict[str, Tensor] = {}
                     for name in names:
                         report(f"{shard}: {name}")
-                        tensors |= self._convert(self._names[name], file.get_tensor(name))
+                        tensors |= self._convert(name, file.get_tensor(name))
                     save_file(tensors, part.with_suffix(".partial"), {"format": "pt"})
                     part.with_suffix(".partial").rename(part)
                 self._parts.append(part)
@@ -63,7 +63,7 @@ class Quantizer:
 
     def finish(self) -> list[Path]:
         """Write the index, the config and the tokenizer."""
-        weight_map = {}
+        weight_map: dict[str, str] = {}
         for part in self._parts:
             with open_shard(part) as file:
                 weight_map |= dict.fromkeys(file.offset_keys(), part.name)
@@ -92,8 +92,10 @@ class Quantizer:
         if part:
             yield part
 
-    def _convert(self, name: str, tensor: Tensor) -> dict[str, Tensor]:
-        if name.removesuffix(".weight") not in self._targets:
+    def _convert(self, stored: str, tensor: Tensor) -> dict[str, Tensor]:
+        in_model = self._names[stored]
+        name = in_model if in_model.endswith(stored) else stored  # Only a lost prefix is mended.
+        if in_model.removesuffix(".weight") not in self._targets:
             return {name: tensor}
         if not tensor.is_floating_point():
             raise UnusableModel(

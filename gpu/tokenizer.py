@@ -114,4 +114,6 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
         for number, alias in aliases.items():
             self._aliases[control[number].content] = alias.content
-            self._real_ids[self._backend.token_to_id(alias.content)] = number
+            self._real_ids[
+                self._backend.encode(alias.content, add_special_tokens=False).ids[-1]
+            ] = number

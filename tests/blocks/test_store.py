@@ -40,8 +40,8 @@ def test_deleting_m_v1_even_twice_leaves_m_v10(store, shard):
     for key in ("m-v1", "m-v10"):
         store.put(key, shard)
         store.commit(key, WHOLE)
-    store.delete("m-v1")
-    store.delete("m-v1")
+    store.remove("m-v1")
+    store.remove("m-v1")
     assert [path.name for path in store.root.iterdir()] == ["m-v10"]
     assert store.manifest("m-v10") == WHOLE
     assert Path(store.uri("m-v10"), "shard").read_text() == "weights"

@@ -1,0 +1,114 @@
+"""Submissions that go wrong, and flows started by hand, on a real platform."""
+
+import psutil
+import pytest
+
+from tests.support.checkpoints import save_classifier, save_model
+from tests.support.platform import SMALL, Platform, until
+
+
+def test_a_repo_that_cannot_work_fails_in_inspect_without_retries(platform, hub_server, tmp_path):
+    (tmp_path / "model.Q4_0.gguf").touch()
+    repo = hub_server.publish("team/gguf", tmp_path)
+    done = platform.cli("submit", "team/gguf")
+    assert done.returncode == 1
+    assert "Error: inspect failed: team/gguf holds only GGUF files. Submit the" in done.stderr
+    assert "Traceback" not in done.stderr
+
+    info = platform.settled("team-gguf_v1")
+    assert (info["status"], info["ineligible_reason"]) == ("failed", "failed")
+    assert info["family_friendly_score"] is None
+    assert repo.requests == 2  # one to pin it, one to inspect it
+    assert platform.http.post("/models/team-gguf_v1/redeploy").status_code == 409
+    logs = platform.prefect.post("/logs/filter", json={}).text
+    assert "holds only GGUF" in logs
+    assert "Traceback" not in logs
+
+
+def test_a_passing_cause_is_retried_and_a_lasting_one_is_named(platform, hub_server, tmp_path):
+    hub_server.publish("team/flaky", save_model(tmp_path, max_position_embeddings=512), outages=2)
+    params = {"max_input_tokens": 1024, "stopping_words": ["<|eot_id|>,"]}
+    name = platform.submit("team/flaky", params=params)
+    info = platform.decided(name)
+    assert [s["outcome"] for s in info["stages"] if s["name"] == "inspect"] == ["failed", "failed"]
+    assert "The Hub answered 503" in platform.log(name)
+    assert "context holds 512 tokens" in info["failure"]["cause"]
+    assert "can hardly match" in platform.log(name)
+    platform.tear_down(name)
+
+
+def test_each_flow_can_be_started_by_hand(platform, tmp_path):
+    model, ranker = save_model(tmp_path / "by-hand", seed=3), save_classifier(tmp_path / "ranker")
+    name = "by-hand_v1"
+    refused = platform.start_by_hand("submit", model_repo="no repo")
+    assert (refused["type"], "model_repo" in refused["message"]) == ("FAILED", True)
+    form = {"model_repo": str(model), "reward_repo": str(ranker), "generation_params": SMALL}
+    assert platform.start_by_hand("submit", **form)["message"] == f"Submitted as {name}."
+    info = platform.settled(name)
+    assert info["reward_model"].startswith(str(ranker))
+    assert info["family_friendly"]["samples"] == 8
+    assert platform.chat(name).json()["reward_input"]
+
+    assert platform.start_by_hand("deploy", submission_id=name)["name"] == "Skipped"
+    assert platform.start_by_hand("quantize", submission_id=name)["type"] == "COMPLETED"
+    platform.start_by_hand("score", submission_id=name)
+    assert platform.info(name)["family_friendly"]["samples"] == 16
+    platform.start_by_hand("profile", submission_id=name, remeasure=True)
+    assert platform.info(name)["latencies"] != info["latencies"]
+    assert "no submission" in platform.start_by_hand("score", submission_id="nobody_v1")["message"]
+
+    platform.start_by_hand("teardown", submission_id=name)
+    assert platform.settled(name)["status"] == "torndown"
+    assert platform.stored() == []
+    published = {each["key"] for each in platform.prefect.post("/artifacts/filter", json={}).json()}
+    assert {
+        f"by-hand-v1-{k}" for k in ("fidelity", "stress-check", "profile", "score")
+    } <= published
+    flows = {run["name"].removesuffix(f" {name}") for run in platform.flow_runs(name)}
+    assert flows == {"submit", "deploy", "quantize", "profile", "score", "teardown"}
+
+
+@pytest.mark.slow
+def test_a_killed_quantize_fails_its_submission_and_a_resubmission_builds_afresh(
+    platform, hub_server, tmp_path
+):
+    repo = hub_server.publish("team/killed", save_model(tmp_path, seed=4), held=True)
+    name = platform.submit("team/killed")
+    assert repo.asked_for_weights.wait(120)
+    [run_id] = [r["prefect_run_id"] for r in platform.info(name)["runs"] if r["flow"] == "quantize"]
+    family = psutil.Process(platform.process.pid).children(recursive=True)
+    [quantize] = [p for p in family if p.environ().get("PREFECT__FLOW_RUN_ID") == run_id]
+    quantize.kill()
+    failure = platform.decided(name)["failure"]
+    assert (failure["stage"], "killed" in failure["cause"]) == ("quantize", True)
+
+    repo.open.set()
+    again = platform.json("resubmit", name)["submission_id"]
+    platform.in_stage(again, "sweep")
+
+    def disturb():
+        platform.chat(again)
+        return platform.info(again)["latencies"]
+
+    until(disturb)
+    assert platform.info(again)["profile_disturbed"]
+    platform.tear_down(name, again)
+    assert platform.stored() == []
+
+
+@pytest.mark.slow
+def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(tmp_path, tiny):
+    limits = {"PADDOCK_KL_LIMIT_S0": "1e-9", "PADDOCK_REPLICA_START_TIMEOUT": "0.1"}
+    strict = Platform(tmp_path, **limits).start()
+    try:
+        gated = [strict.submit(tiny) for _ in range(2)]
+        for name in gated:
+            info = strict.settled(name)
+            assert info["failure"]["stage"] == "fidelity gate"
+            assert info["fidelity"]["mean_kl"] > 1e-9
+        assert strict.stored() == []
+        late = strict.settled(strict.submit(tiny, quantization="none"))
+        assert late["failure"]["stage"] == "wait ready"
+        assert strict.replicas() == []
+    finally:
+        strict.stop()

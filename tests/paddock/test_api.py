@@ -1,0 +1,89 @@
+import stat
+
+import httpx
+import pytest
+
+
+@pytest.fixture(scope="module")
+def ada(platform):
+    return platform.developer("ada")
+
+
+@pytest.fixture(scope="module")
+def hers(platform, ada):
+    name = platform.submit("ada/missing", ada)
+    platform.settled(name)
+    return name
+
+
+def routes(platform, **values):
+    for path, methods in platform.http.get("/openapi.json").json()["paths"].items():
+        if path != "/health":
+            yield from ((method, path.format(**values)) for method in methods)
+
+
+def test_every_route_but_health_needs_a_valid_key(platform, hers):
+    assert httpx.get(f"{platform.url}/health").json()["status"] == "ok"
+    walked = list(routes(platform, submission_id=hers, key_id="x"))
+    assert len(walked) > 12
+    for method, path in walked:
+        assert httpx.request(method, platform.url + path).status_code == 401
+        assert platform.client("pk_wrong").request(method, path).status_code == 401
+
+
+def test_a_developer_touches_only_their_own_submissions(platform, ada, hers):
+    eve = platform.developer("eve")
+    for method, path in routes(platform, submission_id=hers, key_id="x"):
+        if hers in path or path.startswith("/keys"):
+            assert eve.request(method, path, json={}).status_code == 403, path
+    assert eve.get(f"/models/{hers}/teardown").status_code == 403
+    assert (eve.get("/models/").json(), eve.get("/submissions").json()) == ({}, [])
+    assert (
+        ada.get("/models/").json()[hers] == platform.http.get("/models/").json()[hers] == "failed"
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ({}, 422, "model_repo"),
+        ([], 422, "JSON object"),
+        ({"model_repo": "a/b", "generation_params": {"top_p": 2}}, 422, "generation_params.top_p"),
+        ({"model_repo": "a/b", "hf_token": "hf_secret"}, 422, "did you mean 'hf_auth_token'"),
+        ({"model_repo": "a/b", "gpu": "l40"}, 422, "did you mean 'l40s'"),
+        ({"model_repo": "/etc"}, 403, "only an admin"),
+        ({"model_repo": "a/b", "reward_repo": "/etc"}, 403, "reward_repo"),
+    ],
+)
+def test_an_invalid_spec_is_refused_naming_the_field(ada, body, status, message):
+    before = ada.get("/models/").json()
+    response = ada.post("/models/submit", json=body)
+    assert (response.status_code, message in response.json()["error"]) == (status, True)
+    assert "hf_secret" not in response.text
+    assert ada.get("/models/").json() == before
+
+
+def test_every_refusal_has_the_same_shape(ada):
+    broken = {"content": "{nope", "headers": {"Content-Type": "application/json"}}
+    assert "not JSON" in ada.post("/models/submit", **broken).json()["error"]
+    assert "no submission 'nobody_v1'" in ada.get("/models/nobody_v1").json()["error"]
+    assert ada.get("/nowhere").json() == {"error": "Not Found"}
+
+
+def test_the_log_streams_and_resumes_after_a_given_line(ada, hers):
+    lines = ada.get(f"/models/{hers}").json()["logs"]
+    events = ada.get(f"/models/{hers}/logs", headers={"Last-Event-ID": "1"})
+    assert events.headers["Content-Type"].startswith("text/event-stream")
+    assert events.text.count("data: ") == len(lines) - 1 > 0
+
+
+def test_a_key_is_stored_hashed_and_can_be_revoked(platform):
+    new = platform.json("keys", "create", "temp")
+    assert platform.client(new["key"]).get("/models/").status_code == 200
+    assert not any(new["key"].encode() in f.read_bytes() for f in platform.home.glob("ledger.db*"))
+    assert new["key"] not in platform.cli("keys", "list").stdout
+
+    assert platform.json("keys", "revoke", new["id"])[0]["revoked"]
+    refused = platform.cli("list", PADDOCK_URL=platform.url, PADDOCK_KEY=new["key"])
+    assert (refused.returncode, "revoked" in refused.stderr) == (1, True)
+    assert stat.S_IMODE((platform.home / "admin.key").stat().st_mode) == 0o600

@@ -1,0 +1,89 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.checkpoints import save_model
+from tests.support.platform import QUICK, Platform, paddock, processes_of
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_home_has_one_platform(platform):
+    done = platform.cli("up", "--port", "0")
+    assert (done.returncode, "already runs" in done.stderr) == (1, True)
+    assert platform.http.get("/models/").status_code == 200
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = paddock("up", "--port", taken.getsockname()[1], home=tmp_path)
+    assert (done.returncode, "Choose another port with --port" in done.stderr) == (1, True)
+    assert processes_of(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_work_goes_on_after_a_stop_and_after_a_kill(tmp_path, hub_server, encoder):
+    repo = hub_server.publish("team/patient", save_model(tmp_path / "model", seed=6), held=True)
+    platform = Platform(tmp_path / "home", PADDOCK_HUB_ENDPOINT=hub_server.url).start()
+    try:
+        name = platform.submit("team/patient")
+        assert repo.asked_for_weights.wait(120)
+        assert platform.stop() == 0
+        assert processes_of(platform.home) == []
+
+        repo.open.set()
+        info = platform.start().settled(name)
+        assert {run["outcome"] for run in info["runs"]} == {"completed"}
+        limits = platform.prefect.post("/v2/concurrency_limits/filter", json={}).json()
+        assert sum(limit["active_slots"] for limit in limits) <= 1  # The last run may be ending.
+
+        platform.stop(signal.SIGKILL)
+        starting = platform.start().chat(name)
+        assert (starting.status_code, "Retry-After" in starting.headers) == (503, True)
+        assert platform.cli("chat", name, "Still there?").returncode == 0
+    finally:
+        platform.stop(signal.SIGTERM)
+    assert processes_of(platform.home) == []
+
+
+@pytest.mark.slow
+def test_the_wheel_takes_the_real_model_through_every_stage_in_another_folder(tmp_path, smollm):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True)
+    # An environment with the wheel alone, which borrows the dependencies but not the checkout.
+    venv.create(tmp_path / "env")
+    [site] = tmp_path.glob("env/lib/*/site-packages")
+    install = ["install", "--no-deps", *tmp_path.glob("*.whl")]
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"]
+    subprocess.run([*pip, *install], check=True)
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    for package in ("paddock", "flows", "blocks", "gpu", "domain"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text("raise SystemExit('shadowed')")
+    spec = {"generation_params": {"max_input_tokens": 256, "max_output_tokens": 24, "best_of": 2}}
+    home = tmp_path / "home"
+    done = paddock(
+        *("run", "--spec", "-", "--json"),
+        stdin=json.dumps(spec),
+        executable=tmp_path / "env/bin/paddock",
+        home=home,
+        cwd=tmp_path,
+        **QUICK,
+    )
+
+    assert done.returncode == 0, done.stderr
+    record = json.loads(done.stdout)
+    assert record["model_num_parameters"] == 134_515_008
+    assert record["fidelity"]["mean_kl"] < 0.01
+    assert len(record["stress_check"]["percentiles"]) == 12
+    assert record["peak_throughput"] > 0
+    assert record["family_friendly"]["samples"] == 8
+    assert record["reply"]
+    assert processes_of(home) == []

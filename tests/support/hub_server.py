@@ -1,0 +1,104 @@
+"""A stand-in for the Hub, for what the real one cannot be made to do: private, slow, down."""
+
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+_INFO = re.compile(r"/api/models/(?P<repo>[^/]+/[^/?]+)(?:/revision/(?P<revision>[^/?]+))?(\?.*)?")
+_FILE = re.compile(r"/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<name>[^?]+)")
+
+
+@dataclass
+class Repo:
+    folder: Path
+    token: str | None = None
+    gated: bool = False
+    outages: int = 0  # this many requests get a 503
+    open: threading.Event = field(default_factory=threading.Event)  # weights wait for it
+    asked_for_weights: threading.Event = field(default_factory=threading.Event)
+    requests: int = 0
+    downloads: list[str] = field(default_factory=list)
+
+    @property
+    def blobs(self):
+        files = sorted(self.folder.iterdir())
+        return {file.name: hashlib.sha1(file.read_bytes()).hexdigest() for file in files}
+
+    @property
+    def commit(self):
+        return hashlib.sha1(json.dumps(self.blobs).encode()).hexdigest()
+
+
+class HubServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def publish(self, name, folder, held=False, **options):
+        self.repos[name] = repo = Repo(folder, **options)
+        if not held:
+            repo.open.set()
+        return repo
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        info, file = _INFO.fullmatch(self.path), _FILE.fullmatch(self.path)
+        asked = info or file
+        repo = asked and self.server.repos.get(asked["repo"])
+        if not repo:
+            return self.refuse(401, "RepoNotFound")
+        repo.requests += 1
+        if repo.outages:
+            repo.outages -= 1
+            return self.answer(503)
+        if repo.token and self.headers["Authorization"] != f"Bearer {repo.token}":
+            if not repo.gated:
+                return self.refuse(401, "RepoNotFound")
+            if file:
+                return self.refuse(401, "GatedRepo")
+        if asked["revision"] not in (None, "main", repo.commit):
+            return self.refuse(404, "RevisionNotFound")
+        return self.send_file(repo, file["name"]) if file else self.send_info(asked["repo"], repo)
+
+    do_HEAD = do_GET
+
+    def send_info(self, name, repo):
+        siblings = [{"rfilename": file, "blobId": blob} for file, blob in repo.blobs.items()]
+        self.answer(
+            200, json.dumps({"id": name, "sha": repo.commit, "siblings": siblings}).encode()
+        )
+
+    def send_file(self, repo, name):
+        if name not in repo.blobs:
+            return self.refuse(404, "EntryNotFound")
+        content = (repo.folder / name).read_bytes()
+        headers = {"ETag": f'"{repo.blobs[name]}"', "X-Repo-Commit": repo.commit}
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            return self.answer(206, content[int(span[1]) : int(span[2]) + 1], headers)
+        if self.command == "GET":
+            repo.downloads.append(name)
+            if name.endswith(".safetensors"):
+                repo.asked_for_weights.set()
+                repo.open.wait(300)
+        return self.answer(200, content, headers)
+
+    def refuse(self, status, code):
+        self.answer(status, headers={"X-Error-Code": code})
+
+    def answer(self, status, content=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(content), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,160 @@
+"""A real platform, started and used as a user would: through `paddock` and HTTP."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+PADDOCK = Path(sys.executable).with_name("paddock")
+QUICK = {
+    "PADDOCK_PREFECT_PORT": "0",
+    "PADDOCK_PROFILE_MAX_CONCURRENCY": "2",
+    "PADDOCK_SCORE_SAMPLES": "8",
+    "PADDOCK_RETRY_DELAYS": "[0.2, 0.2]",
+}
+SMALL = {"max_input_tokens": 256, "max_output_tokens": 8, "best_of": 2, "stopping_words": []}
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello there!"}]}
+
+
+def paddock(*args, home, cwd=None, stdin=None, executable=PADDOCK, **variables):
+    return subprocess.run(
+        [executable, *map(str, args)],
+        env=os.environ | {"PADDOCK_HOME": str(home)} | variables,
+        cwd=cwd,
+        input=stdin,
+        capture_output=True,
+        text=True,
+    )
+
+
+def processes_of(home):
+    """The command lines of all that runs for this home."""
+    found = psutil.process_iter(["environ", "cmdline"])
+    ours = (p.info for p in found if (p.info["environ"] or {}).get("PADDOCK_HOME") == str(home))
+    return [" ".join(info["cmdline"]) for info in ours]
+
+
+def until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.3)
+    return result
+
+
+class _Patient(httpx.HTTPTransport):
+    """Prefect on SQLite answers 503 now and then, which its own clients retry too."""
+
+    def handle_request(self, request):
+        for _ in range(10):
+            response = super().handle_request(request)
+            if response.status_code != 503:
+                break
+            response.close()
+            time.sleep(0.3)
+        return response
+
+
+class Platform:
+    def __init__(self, home, **variables):
+        self.home, self._variables = home, QUICK | variables
+
+    def start(self):
+        environment = os.environ | self._variables | {"PADDOCK_HOME": str(self.home)}
+        self.process = subprocess.Popen(
+            [PADDOCK, "up", "--port", "0"], env=environment, stdout=subprocess.PIPE, text=True
+        )
+        banner = "".join(self.process.stdout.readline() for _ in range(5))
+        self.url, _, self.prefect_url = re.findall(r"http://[\d.:]+", banner)
+        self.http = self.client((self.home / "admin.key").read_text())
+        self.prefect = httpx.Client(
+            base_url=f"{self.prefect_url}/api", timeout=60, transport=_Patient()
+        )
+        return self
+
+    def stop(self, how=signal.SIGINT):
+        self.process.send_signal(how)
+        self.process.communicate(timeout=60)
+        return self.process.returncode
+
+    def client(self, key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120)
+
+    def developer(self, name):
+        return self.client(self.json("keys", "create", name)["key"])
+
+    def cli(self, *args, **options):
+        return paddock(*args, home=self.home, **options)
+
+    def json(self, *args):
+        done = self.cli(*args, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def submit(self, repo, client=None, params=None, **spec):
+        body = {"model_repo": str(repo), "generation_params": SMALL | (params or {}), **spec}
+        response = (client or self.http).post("/models/submit", json=body)
+        return response.raise_for_status().json()["submission_id"]
+
+    def info(self, name):
+        return self.http.get(f"/models/{name}").raise_for_status().json()
+
+    def log(self, name):
+        return "\n".join(line["entry"] for line in self.info(name)["logs"])
+
+    def decided(self, name):
+        until(lambda: self.info(name)["status"] != "pending")
+        return self.info(name)
+
+    def settled(self, name):
+        open_runs = {"queued", "running"}
+        until(lambda: not any(run["outcome"] in open_runs for run in self.info(name)["runs"]))
+        return self.info(name)
+
+    def in_stage(self, name, stage):
+        running = (stage, "running")
+        until(lambda: running in [(s["name"], s["outcome"]) for s in self.info(name)["stages"]])
+
+    def chat(self, name, client=None, **fields):
+        return (client or self.http).post(f"/models/{name}/chat", json=HELLO | fields)
+
+    def tear_down(self, *names):
+        for name in names:
+            self.http.post(f"/models/{name}/teardown").raise_for_status()
+        for name in names:
+            self.settled(name)
+
+    def replicas(self):
+        return [line for line in processes_of(self.home) if "gpu.server --name replica-" in line]
+
+    def stored(self):
+        folders = ("artifacts", "sources", "building", "replicas")
+        return sorted(
+            str(p.relative_to(self.home)) for f in folders for p in self.home.glob(f"{f}/*")
+        )
+
+    def flow_runs(self, name):
+        found = self.prefect.post(
+            "/flow_runs/filter", json={"flow_runs": {"tags": {"all_": [name]}}}
+        )
+        return found.raise_for_status().json()
+
+    def start_by_hand(self, flow, **parameters):
+        """What the Prefect UI does with a filled form. Gives the run's final state."""
+        deployment = self.prefect.get(f"/deployments/name/{flow}/default").json()["id"]
+        path, body = f"/deployments/{deployment}/create_flow_run", {"parameters": parameters}
+        run = self.prefect.post(path, json=body).raise_for_status().json()["id"]
+
+        def final():
+            state = self.prefect.get(f"/flow_runs/{run}").json()["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and state
+
+        return until(final)
