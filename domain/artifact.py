@@ -11,16 +11,26 @@ from domain.values import Value
 MANIFEST = "paddock-manifest.json"
 MANIFEST_VERSION = 1
 
+CACHE_TOKENS = 32_768  # room for sixteen requests of 2,048 tokens
+USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations and the ranker
+
 
 class ModelFacts(Value):
     architecture: str
     num_parameters: int
     context_length: int | None
+    s0_bytes: int = 0
+    cache_bytes_per_token: int = 0
     chat_formatter: Formatter | None = None
 
     @property
     def is_classifier(self) -> bool:
         return self.architecture.endswith("ForSequenceClassification")
+
+    def profile_for(self, gpu_bytes: float | None) -> Quantization:
+        """What `auto` means. Without a GPU it is `s0`: there `q4` saves no memory."""
+        needed = self.s0_bytes + CACHE_TOKENS * self.cache_bytes_per_token
+        return "s0" if gpu_bytes is None or needed <= USABLE_SHARE * gpu_bytes else "q4"
 
     def check_fits(self, params: GenerationParams) -> None:
         """A prompt may fill the context, and is then trimmed to leave room for the reply."""

@@ -1,7 +1,8 @@
 """Makes an artifact's files. `paddock quantize` comes here too, without a platform."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -28,30 +29,33 @@ def convert(
             raise Cancelled("The download is no longer needed.")
         report(detail)
 
+    def written(file: Path) -> None:
+        uploads[file] = uploader.submit(upload, file)
+        for future in uploads.values():
+            if future.done():
+                future.result()  # A store that refuses ends the work at once.
+
     out.mkdir(parents=True, exist_ok=True)
+    uploads: dict[Path, Future[None]] = {}
     with ThreadPoolExecutor(1) as downloader, ThreadPoolExecutor(1) as uploader:
-        downloads = [
-            downloader.submit(hub.fetch, source, s, access, download_report) for s in shards
-        ]
+        fetch = partial(hub.fetch, source, access=access, report=download_report)
+        downloads = {shard: downloader.submit(fetch, shard) for shard in shards}
         try:
+            from gpu.checkpoint import Arriving
             from gpu.quantizer import Quantizer
 
-            shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
-            quantizer = Quantizer(hub.folder(source), shapes, part.profile, out)
-            uploads = {}
-            for download in downloads:
-                for file in quantizer.convert(download.result().name, report):
-                    uploads[file] = uploader.submit(upload, file)
-                    for finished in (future for future in uploads.values() if future.done()):
-                        finished.result()  # A store that refuses ends the work at once.
-            uploads |= {file: uploader.submit(upload, file) for file in quantizer.finish()}
-            for future in uploads.values():
-                future.result()
+            arriving = Arriving(shards, wait_for=lambda shard: downloads[shard].result())
+            quantizer = Quantizer(hub.folder(source), arriving, part.profile, out, written, report)
+            quantizer.run()
+            for download in downloads.values():
+                download.result()
+            for stored in uploads.values():
+                stored.result()
         finally:
             abandoned.set()
             downloader.shutdown(cancel_futures=True)
             uploader.shutdown(cancel_futures=True)
-    return _manifest(part, list(uploads), quantizer.left_alone)
+    return _manifest(part, list(uploads), quantizer.scheme.left_alone)
 
 
 def gate(hub: Hub, part: Part, out: Path, draft: Manifest, report: Report) -> Manifest:
@@ -70,6 +74,7 @@ def store_unchanged(job: Job, part: Part) -> None:
     files = [hub.fetch(part.source, name, access, job.report) for name in names]
     for file in files:
         store.put(part.artifact, file)
+    hub.check_unchanged(part.source)
     store.commit(part.artifact, _manifest(part, files))
 
 

@@ -1,5 +1,6 @@
 """Pins what a submission names, and refuses what cannot work, before any weights are read."""
 
+from ctypes.util import find_library
 from typing import Literal
 
 from blocks.hub import Hub
@@ -18,7 +19,9 @@ def make_plan(job: Job) -> Plan:
     revision = submission.revision or spec.revision
     source, facts = _inspect(job, spec.model_repo, revision, access, "model")
     facts.check_fits(spec.generation_params)
-    profile = "s0" if spec.quantization == "auto" else spec.quantization
+    profile = (
+        facts.profile_for(_gpu_bytes(job)) if spec.quantization == "auto" else spec.quantization
+    )
     model = Part(source=source, facts=facts, profile=profile)
 
     ranker = None
@@ -26,7 +29,7 @@ def make_plan(job: Job) -> Plan:
         source, facts = _inspect(job, repo, None, ranker_access(job), "ranker")
         ranker = Part(source=source, facts=facts, profile="ranker")
     if spec.gpu:
-        job.log(f"This platform is one machine, so gpu {spec.gpu!r} has no effect.")
+        job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
     return Plan(
         model=model,
         ranker=ranker,
@@ -49,6 +52,17 @@ def examine(hub: Hub, source: Source, shards: dict[str, Shapes], role: Role) -> 
     shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
     inspect = inspect_model if role == "model" else inspect_ranker
     return inspect(source.repo, hub.folder(source), shapes)
+
+
+def _gpu_bytes(job: Job) -> float | None:
+    """The memory of the GPU class that the spec names, or else of this machine's GPU."""
+    if name := job.submission.spec.gpu:
+        return job.settings.gpu_classes[name].memory_gb * 1e9
+    if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
+        return None
+    from gpu.device import device, total_memory
+
+    return total_memory(device()) if device().type == "cuda" else None
 
 
 def _inspect(

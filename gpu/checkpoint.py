@@ -1,8 +1,9 @@
 """Reads a folder of safetensors, plain or packed, one tensor at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from domain.errors import UnusableModel
 from domain.source import CONFIG, SHARD_INDEX, SINGLE_SHARD, Shapes
-from gpu.packing import Quantized, unpack
+from gpu.packing import Quantized, pack, unpack
 
 
 @contextmanager
@@ -25,32 +26,37 @@ def open_shard(path: Path) -> Iterator[Any]:
         raise UnusableModel(f"{path.name} is damaged: {error}.", "Upload it again.") from None
 
 
+@dataclass(frozen=True)
+class Arriving:
+    """Shards whose headers are known, though their files may still be on their way."""
+
+    shards: Mapping[str, Shapes]
+    wait_for: Callable[[str], object]
+
+
 class Checkpoint:
     """Packed layers appear under the name and shape that they had before packing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, arriving: Arriving | None = None) -> None:
         config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
         groups = (config.get("quantization_config") or {}).get("config_groups", {})
-        self._bits = max((group["weights"]["num_bits"] for group in groups.values()), default=0)
-        self._files: dict[str, Path] = {}
-        self.shapes: Shapes = {}
-        for path in _shards(folder):
-            with open_shard(path) as shard:
-                for name in shard.offset_keys():
-                    if name.endswith(".weight_shape"):
-                        shape = shard.get_tensor(name).tolist()
-                        name = name.removesuffix("_shape")
-                    else:
-                        shape = shard.get_slice(name).get_shape()
-                    self._files[name], self.shapes[name] = path, tuple(shape)
+        self.bits: int = max((g["weights"]["num_bits"] for g in groups.values()), default=0)
+        self._arriving = arriving
+        shards = arriving.shards if arriving else {s: _shapes(folder / s) for s in _shards(folder)}
+        self._files = {name: folder / shard for shard in shards for name in shards[shard]}
+        self.shapes = {name: shape for shapes in shards.values() for name, shape in shapes.items()}
+
+    def is_packed(self, name: str) -> bool:
+        return f"{name}_packed" in self._files
 
     def read(self, name: str) -> Tensor | Quantized:
+        if self._arriving:
+            self._arriving.wait_for(self._files[name].name)
         with open_shard(self._files[name]) as shard:
-            if f"{name}_packed" not in self._files:
-                tensor: Tensor = shard.get_tensor(name)
-                return tensor
-            values = unpack(shard.get_tensor(f"{name}_packed"), self._bits, self.shapes[name][1])
-            return Quantized(values, shard.get_tensor(f"{name}_scale"))
+            if self.is_packed(name):
+                return read_packed(shard, name, self.bits)
+            tensor: Tensor = shard.get_tensor(name)
+            return tensor
 
     def dense(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
         stored = self.read(name)
@@ -59,8 +65,32 @@ class Checkpoint:
         return stored.to(device, dtype if stored.is_floating_point() else None)
 
 
-def _shards(folder: Path) -> list[Path]:
+def packed_tensors(name: str, weight: Quantized, bits: int) -> dict[str, Tensor]:
+    return {
+        f"{name}_packed": pack(weight.values, bits).cpu(),
+        f"{name}_scale": weight.scale.cpu(),
+        f"{name}_shape": torch.tensor(weight.values.shape),
+    }
+
+
+def read_packed(shard: Any, name: str, bits: int) -> Quantized:
+    packed, scale, shape = (shard.get_tensor(f"{name}_{p}") for p in ("packed", "scale", "shape"))
+    return Quantized(unpack(packed, bits, int(shape[1])), scale)
+
+
+def _shards(folder: Path) -> list[str]:
     if (folder / SINGLE_SHARD).exists():
-        return [folder / SINGLE_SHARD]
+        return [SINGLE_SHARD]
     index = json.loads((folder / SHARD_INDEX).read_text(encoding="utf-8-sig"))
-    return [folder / name for name in sorted(set(index["weight_map"].values()))]
+    return sorted(set(index["weight_map"].values()))
+
+
+def _shapes(path: Path) -> Shapes:
+    shapes = {}
+    with open_shard(path) as shard:
+        for name in shard.offset_keys():
+            if name.endswith(".weight_shape"):
+                shapes[name.removesuffix("_shape")] = tuple(shard.get_tensor(name).tolist())
+            else:
+                shapes[name] = tuple(shard.get_slice(name).get_shape())
+    return shapes

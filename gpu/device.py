@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 
@@ -14,6 +15,12 @@ def device() -> torch.device:
 
 def compute_dtype(where: torch.device) -> torch.dtype:
     return torch.bfloat16 if where.type == "cuda" else torch.float32
+
+
+def total_memory(where: torch.device) -> int:
+    if where.type == "cuda":
+        return int(torch.cuda.get_device_properties(where).total_memory)
+    return psutil.virtual_memory().total
 
 
 def hardware() -> str:

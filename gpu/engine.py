@@ -13,7 +13,8 @@ import torch
 from domain.conversation import Candidate
 from domain.errors import InvalidInput, Overloaded, ReplicaError, first_line
 from gpu.architecture import load_config
-from gpu.decoder import Memory, load_decoder
+from gpu.decoders import load_decoder
+from gpu.decoders.base import Memory
 from gpu.device import device
 from gpu.generation import Generation, Order
 from gpu.inspection import context_length

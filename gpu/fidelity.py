@@ -9,21 +9,15 @@ from torch import Tensor
 
 from domain.artifact import Fidelity
 from domain.errors import UnusableModel
-from domain.formatter import Formatter
-from domain.probes import probes
-from domain.prompt import render
-from gpu.architecture import decoder_layers, load_config
+from gpu.architecture import decoder_layers
+from gpu.chat_text import held_out_tokens
 from gpu.device import device
 from gpu.hollow import HollowModel
-from gpu.inspection import context_length
-from gpu.tokenizer import Tokenizer
-
-ROWS, ROW_TOKENS = 4, 256
 
 
 def measure_fidelity(source: Path, artifact: Path, report: Callable[[str], None]) -> Fidelity:
     """One model is run after the other, with a single layer in memory at a time."""
-    tokens = chat_tokens(source)
+    tokens = held_out_tokens(source)
     expected = streamed_logits(source, tokens, lambda layer: report(f"source: {layer}"))
     actual = streamed_logits(artifact, tokens, lambda layer: report(f"artifact: {layer}"))
     return compare(expected, actual)
@@ -42,20 +36,6 @@ def compare(expected: Tensor, actual: Tensor) -> Fidelity:
         top1_agreement=float((expected.argmax(-1) == actual.argmax(-1)).float().mean()),
         tokens=len(expected),
     )
-
-
-def chat_tokens(folder: Path) -> Tensor:
-    """Rows of built-in chat text, each opening as a prompt does."""
-    tokenizer = Tokenizer(folder)
-    length = min(ROW_TOKENS, context_length(load_config(folder)) or ROW_TOKENS)
-    chats = (render(Formatter(), probe.conversation) for probe in probes())
-    rows = []
-    for _ in range(ROWS):
-        row = list(tokenizer.opening)
-        while len(row) < length:
-            row += tokenizer.encode(next(chats))
-        rows.append(row[:length])
-    return torch.tensor(rows)
 
 
 @torch.inference_mode()

@@ -7,39 +7,52 @@ import torch
 from torch import Tensor, nn
 
 from gpu.architecture import decoder_layers, locate_tensors, skeleton
-from gpu.checkpoint import Checkpoint
+from gpu.checkpoint import Arriving, Checkpoint
 from gpu.device import compute_dtype
 from gpu.packing import Quantized
 
 
 class HollowModel:
-    def __init__(self, folder: Path, device: torch.device, attention: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        device: torch.device,
+        attention: str | None = None,
+        arriving: Arriving | None = None,
+    ) -> None:
         self.device, self.dtype = device, compute_dtype(device)
         self.model = skeleton(folder, attention)
-        self._checkpoint = Checkpoint(folder)
-        self._stored_as = locate_tensors(self.model, self._checkpoint.shapes)
+        self.checkpoint = Checkpoint(folder, arriving)
+        self.bits = self.checkpoint.bits
+        self.stored_as = locate_tensors(self.model, self.checkpoint.shapes)
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             self._put(name, buffer.to(device))
 
+    def is_packed(self, name: str) -> bool:
+        return self.checkpoint.is_packed(self.stored_as[name])
+
+    def is_s0(self, name: str) -> bool:
+        return self.bits == 8 and self.is_packed(name)
+
     def read(self, name: str) -> Tensor | Quantized:
-        return self._checkpoint.read(self._stored_as[name])
+        return self.checkpoint.read(self.stored_as[name])
 
     def dense(self, name: str) -> Tensor:
-        return self._checkpoint.dense(self._stored_as[name], self.device, self.dtype)
+        return self.checkpoint.dense(self.stored_as[name], self.device, self.dtype)
 
     def names(self, module: str) -> list[str]:
-        return [name for name in self._stored_as if name.startswith(f"{module}.")]
+        return [name for name in self.stored_as if name.startswith(f"{module}.")]
 
     def fill(self, names: Iterable[str]) -> None:
         loaded: dict[str, Tensor] = {}  # Tied weights stay one tensor.
         for name in names:
-            if (stored := self._stored_as[name]) not in loaded:
+            if (stored := self.stored_as[name]) not in loaded:
                 loaded[stored] = self.dense(name)
             self._put(name, loaded[stored])
 
     def fill_all_but(self, modules: Iterable[str]) -> None:
         prefixes = tuple(f"{module}." for module in modules)
-        self.fill(name for name in self._stored_as if not name.startswith(prefixes))
+        self.fill(name for name in self.stored_as if not name.startswith(prefixes))
 
     def empty(self, names: Iterable[str]) -> None:
         for name in names:
@@ -47,13 +60,14 @@ class HollowModel:
             self._put(name, getattr(self.model.get_submodule(module), attribute).to("meta"))
 
     def stream(self) -> None:
-        """Hold each large module's weights only while it runs, so that any depth fits."""
-        ends = (self.model.get_input_embeddings(), self.model.get_output_embeddings())
-        large = {name: module for name, module in self.model.named_modules() if module in ends}
-        large |= decoder_layers(self.model)
-        self.fill_all_but(large)
-        for name, module in large.items():
-            names = self.names(name)
+        """Hold each module's weights only while it runs, so that a model of any depth fits."""
+        units = {layer: self.names(layer) for layer in decoder_layers(self.model)}
+        in_layers = tuple(f"{layer}." for layer in units)
+        for name in self.stored_as:
+            if not name.startswith(in_layers):
+                units.setdefault(name.rpartition(".")[0], []).append(name)
+        for path, names in units.items():
+            module = self.model.get_submodule(path)
             module.register_forward_pre_hook(lambda *_, names=names: self.fill(names))
             module.register_forward_hook(lambda *_, names=names: self.empty(names))
 

@@ -14,6 +14,7 @@ from domain.chat_template import derive_formatter
 from domain.errors import PaddockError, UnusableModel, first_line
 from domain.source import CONFIG, Shapes
 from gpu.architecture import load_config, locate_tensors, skeleton
+from gpu.scheme import choose_scheme
 from gpu.tokenizer import Tokenizer
 
 
@@ -30,11 +31,17 @@ def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
             f"The tokenizer of {repo} has {tokenizer.base_size} tokens, the model only {rows}.",
             "Upload the tokenizer that belongs to these weights.",
         )
+    # Each of these shapes was just found in the checkpoint, and tied weights appear once.
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    eight_bit = sum(
+        model.get_parameter(name).numel() for name in choose_scheme(model, "s0").targets
+    )
     return ModelFacts(
         architecture=architecture,
-        # Each of these shapes was just found in the checkpoint, and tied weights appear once.
-        num_parameters=sum(parameter.numel() for parameter in model.parameters()),
+        num_parameters=parameters,
         context_length=context_length(model.config),
+        s0_bytes=2 * parameters - eight_bit,
+        cache_bytes_per_token=_cache_bytes_per_token(model.config.get_text_config()),
         chat_formatter=derive_formatter(tokenizer.render_chat),
     )
 
@@ -55,6 +62,15 @@ def inspect_ranker(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
 def context_length(config: PreTrainedConfig) -> int | None:
     length = getattr(config.get_text_config(), "max_position_embeddings", None)
     return length if isinstance(length, int) and length > 0 else None
+
+
+def _cache_bytes_per_token(config: PreTrainedConfig) -> int:
+    """Keys and values of 16 bits. A model without attention heads has none."""
+    if not (heads := getattr(config, "num_attention_heads", None)):
+        return 0
+    size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(4 * config.num_hidden_layers * key_heads * size)
 
 
 def _architecture(repo: str, folder: Path, native: Mapping[str, str], wanted: str) -> str:

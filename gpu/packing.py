@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+_SLAB = 2**18
+
 
 @dataclass(frozen=True)
 class Quantized:
@@ -22,12 +24,22 @@ class Quantized:
 
 def round_to_nearest(weight: Tensor, bits: int, group: int | None = None) -> Quantized:
     limit = 2 ** (bits - 1)
-    groups = weight.unflatten(1, (-1, group or weight.shape[1])).to(torch.float32, copy=True)
-    peak = torch.maximum(groups.amax(-1), -groups.amin(-1))
-    # Round the scale to its stored type first, so that the integers suit what readers will see.
-    scale = (peak / (limit - 0.5)).to(weight.dtype).clamp_min(torch.finfo(weight.dtype).tiny)
-    values = groups.div_(scale.float()[..., None]).round_().clamp_(-limit, limit - 1)
-    return Quantized(values.flatten(1).to(torch.int8), scale)
+    groups = weight.unflatten(1, (-1, group or weight.shape[1]))
+    values = torch.empty_like(groups, dtype=torch.int8)
+    scale = weight.new_empty(groups.shape[:2])
+    # On a CPU, rows go in slabs that stay in its cache through all the passes.
+    rows = max(1, _SLAB // weight.shape[1]) if weight.is_cpu else len(weight)
+    for slab, out, out_scale in zip(*(t.split(rows) for t in (groups, values, scale)), strict=True):
+        wide = slab.to(torch.float32, copy=True)
+        out_scale.copy_(stored_scale(wide.abs().amax(-1), bits, weight.dtype))
+        out.copy_(wide.div_(out_scale.float()[..., None]).round_().clamp_(-limit, limit - 1))
+    return Quantized(values.flatten(1), scale)
+
+
+def stored_scale(peak: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
+    """Rounded to its stored type at once, so that the integers suit what readers will see."""
+    scale: Tensor = peak / (2 ** (bits - 1) - 0.5)
+    return scale.to(dtype).clamp_min(torch.finfo(dtype).tiny)
 
 
 def pack(values: Tensor, bits: int) -> Tensor:

@@ -1,11 +1,12 @@
-"""Writes a checkpoint in the compressed-tensors format, shard by shard, in flat memory."""
+"""Writes a checkpoint in the compressed-tensors format, part by part, in flat memory."""
 
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -13,112 +14,156 @@ from torch import Tensor, nn
 
 from domain.errors import UnusableModel
 from domain.resources import Quantization
-from domain.source import CONFIG, SHARD_INDEX, SMALL_FILES, Shapes
-from gpu.architecture import decoder_layers, locate_tensors, plain_config, skeleton
-from gpu.checkpoint import open_shard
+from domain.source import CONFIG, SHARD_INDEX, SMALL_FILES
+from gpu.architecture import plain_config
+from gpu.chat_text import calibration_tokens
+from gpu.checkpoint import Arriving, open_shard, packed_tensors, read_packed
 from gpu.device import device
-from gpu.packing import pack, round_to_nearest
+from gpu.gptq import Sensitivity, gptq
+from gpu.hollow import HollowModel
+from gpu.packing import Quantized, round_to_nearest
+from gpu.scheme import choose_scheme
 
-PART_WEIGHTS = 2**27  # An output file holds about this many, which bounds memory.
+PART_WEIGHTS = 2**26  # An output file holds about this many, which bounds memory.
 
 
 class Quantizer:
-    """`source` needs only its small files at first, and each shard when its turn comes."""
+    """Reads each shard when its turn comes, and hands on each file as soon as it is written.
 
-    def __init__(self, source: Path, shapes: Shapes, profile: Quantization, out: Path) -> None:
-        self._source, self._shapes, self._out = source, shapes, out
-        model = skeleton(source)
-        self._names: dict[str, str] = {}  # in the source: in the model
-        for name, stored in locate_tensors(model, shapes).items():
-            if stored not in self._names or name == stored:
-                self._names[stored] = name
+    Parts that an interrupted run finished are kept.
+    """
 
-        blocks = tuple(f"{name}." for name in decoder_layers(model))
-        linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
-        matrices = [
-            name.removesuffix(".weight")
-            for name, parameter in model.named_parameters()
-            if name.startswith(blocks) and parameter.ndim == 2 and profile != "none"
-        ]
-        # The format covers nn.Linear alone, so not the Conv1D layers of GPT-2.
-        self._targets = set(matrices) & set(linear)
-        self._ignored = [name for name in linear if name not in self._targets]
-        self.left_alone = tuple(name for name in matrices if name not in self._targets)
-        self._parts: list[Path] = []
+    def __init__(
+        self,
+        source: Path,
+        arriving: Arriving,
+        profile: Quantization,
+        out: Path,
+        written: Callable[[Path], None],
+        report: Callable[[str], None],
+    ) -> None:
+        self._source, self._out, self._written, self._report = source, out, written, report
+        self._hollow = HollowModel(source, device(), arriving=arriving)
+        self.scheme = choose_scheme(self._hollow.model, profile)
+        self._parts = self._plan_parts()
+        self._unwritten = deque(self._parts)
+        self._calibrated: dict[str, Quantized] = {}  # until their part is written
+        self._last_input: tuple[Tensor, Sensitivity] | None = None
 
-    def convert(self, shard: str, report: Callable[[str], None]) -> Iterator[Path]:
-        """Write the parts of one shard. Those that an interrupted run finished are kept."""
-        with open_shard(self._source / shard) as file:
-            for names in self._split(name for name in file.offset_keys() if name in self._names):
-                part = self._out / f"model-{len(self._parts) + 1:05}.safetensors"
-                if not part.exists():
-                    tensors: dict[str, Tensor] = {}
-                    for name in names:
-                        report(f"{shard}: {name}")
-                        tensors |= self._convert(name, file.get_tensor(name))
-                    save_file(tensors, part.with_suffix(".partial"), {"format": "pt"})
-                    part.with_suffix(".partial").rename(part)
-                self._parts.append(part)
-                yield part
+    @torch.inference_mode()
+    def run(self) -> None:
+        if self.scheme.group and self.scheme.targets:
+            self._calibrate()
+        while self._unwritten:
+            self._write(self._unwritten.popleft())
+        self._write_small_files()
 
-    def finish(self) -> list[Path]:
-        """Write the index, the config and the tokenizer."""
+    def _plan_parts(self) -> dict[Path, list[str]]:
+        """Calibration goes in the model's order. Rounding goes in that of the download."""
+        stored_as, shapes = self._hollow.stored_as, self._hollow.checkpoint.shapes
+        owners: dict[str, str] = {}  # Tied weights are written once.
+        for name, stored in stored_as.items():
+            if stored not in owners or name == stored:
+                owners[stored] = name
+        parts: list[list[str]] = []
+        size = PART_WEIGHTS
+        for stored in owners if self.scheme.group else filter(owners.__contains__, shapes):
+            if size >= PART_WEIGHTS:
+                parts.append([])
+                size = 0
+            parts[-1].append(owners[stored])
+            size += math.prod(shapes[stored])
+        total = len(parts)
+        return {
+            self._out / f"model-{number:05}-of-{total:05}.safetensors": names
+            for number, names in enumerate(parts, start=1)
+        }
+
+    def _calibrate(self) -> None:
+        """One pass over the text. Each layer is quantized as its input reaches it, so that it
+        also makes up for the errors of all before it."""
+        model = self._hollow.model
+        self._hollow.stream()
+        for name in self.scheme.targets:
+            module = model.get_submodule(name.removesuffix(".weight"))
+            module.register_forward_pre_hook(partial(self._quantize_in_passing, name))
+        model.base_model(calibration_tokens(self._source).to(device()), use_cache=False)
+
+    def _quantize_in_passing(self, name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        self._report(f"calibrating {name}")
+        part = next(path for path, names in self._parts.items() if name in names)
+        if part.exists():
+            with open_shard(part) as file:
+                weight = read_packed(file, self._name_in_artifact(name), self.scheme.bits)
+        else:
+            if self._last_input is None or self._last_input[0] is not inputs[0]:
+                self._last_input = inputs[0], Sensitivity.of(inputs[0])
+            assert self.scheme.group
+            weight = gptq(
+                self._original(name), self._last_input[1], self.scheme.bits, self.scheme.group
+            )
+            self._calibrated[name] = weight
+        module.get_parameter("weight").copy_(weight.dequantize(torch.float32))
+        while self._unwritten and self._is_complete(self._unwritten[0]):
+            self._write(self._unwritten.popleft())
+
+    def _is_complete(self, part: Path) -> bool:
+        targets = self.scheme.targets.intersection(self._parts[part])
+        return part.exists() or targets <= self._calibrated.keys()
+
+    def _write(self, part: Path) -> None:
+        if not part.exists():
+            tensors: dict[str, Tensor] = {}
+            for name in self._parts[part]:
+                self._report(f"writing {name}")
+                tensors |= self._convert(name)
+            save_file(tensors, part.with_suffix(".partial"), {"format": "pt"})
+            part.with_suffix(".partial").rename(part)
+        self._written(part)
+
+    def _convert(self, name: str) -> dict[str, Tensor]:
+        if name not in self.scheme.targets:
+            return {self._name_in_artifact(name): self._original(name).cpu()}
+        bits, group = self.scheme.bits, self.scheme.group
+        weight = self._calibrated.pop(name, None) or round_to_nearest(
+            self._original(name), bits, group
+        )
+        if not weight.scale.isfinite().all():
+            raise UnusableModel(
+                f"The tensor {name} holds NaN or infinity.", "Submit an earlier checkpoint."
+            )
+        return packed_tensors(self._name_in_artifact(name), weight, bits)
+
+    def _original(self, name: str) -> Tensor:
+        tensor = self._hollow.read(name)
+        if isinstance(tensor, Tensor) and name not in self.scheme.targets:
+            return tensor
+        if isinstance(tensor, Tensor) and tensor.is_floating_point():
+            return tensor.to(device())
+        raise UnusableModel(
+            f"The tensor {name} holds integers, so it is already quantized.",
+            "Submit the full-precision model that it was made from.",
+        )
+
+    def _name_in_artifact(self, name: str) -> str:
+        stored = self._hollow.stored_as[name]
+        return name if name.endswith(stored) else stored  # Only a lost prefix is mended.
+
+    def _write_small_files(self) -> None:
         weight_map: dict[str, str] = {}
         for part in self._parts:
             with open_shard(part) as file:
                 weight_map |= dict.fromkeys(file.offset_keys(), part.name)
         size = sum(part.stat().st_size for part in self._parts)
+        index = {"metadata": {"total_size": size}, "weight_map": weight_map}
         config = plain_config(self._source)
-        if self._targets:
-            config["quantization_config"] = self._scheme()
+        if self.scheme.targets:
+            config["quantization_config"] = self.scheme.as_config()
 
         copied = [name for name in SMALL_FILES if name != CONFIG and (self._source / name).exists()]
         for name in copied:
             shutil.copyfile(self._source / name, self._out / name)
-        index = {"metadata": {"total_size": size}, "weight_map": weight_map}
-        (self._out / SHARD_INDEX).write_text(json.dumps(index, indent=2))
-        (self._out / CONFIG).write_text(json.dumps(config, indent=2))
-        return [self._out / name for name in (*copied, SHARD_INDEX, CONFIG)]
-
-    def _split(self, names: Iterator[str]) -> Iterator[list[str]]:
-        part: list[str] = []
-        size = 0
-        for name in names:
-            part.append(name)
-            size += math.prod(self._shapes[name])
-            if size >= PART_WEIGHTS:
-                yield part
-                part, size = [], 0
-        if part:
-            yield part
-
-    def _convert(self, stored: str, tensor: Tensor) -> dict[str, Tensor]:
-        in_model = self._names[stored]
-        name = in_model if in_model.endswith(stored) else stored  # Only a lost prefix is mended.
-        if in_model.removesuffix(".weight") not in self._targets:
-            return {name: tensor}
-        if not tensor.is_floating_point():
-            raise UnusableModel(
-                f"The tensor {name} holds {tensor.dtype}, so it is already quantized.",
-                "Submit the full-precision model that it was made from.",
-            )
-        weight = round_to_nearest(tensor.to(device()), bits=8)
-        if not weight.scale.isfinite().all():
-            raise UnusableModel(
-                f"The tensor {name} holds NaN or infinity.", "Submit an earlier checkpoint."
-            )
-        return {
-            f"{name}_packed": pack(weight.values, bits=8).cpu(),
-            f"{name}_scale": weight.scale.cpu(),
-            f"{name}_shape": torch.tensor(tensor.shape),
-        }
-
-    def _scheme(self) -> dict[str, Any]:
-        weights = {"num_bits": 8, "type": "int", "symmetric": True, "strategy": "channel"}
-        return {
-            "quant_method": "compressed-tensors",
-            "format": "pack-quantized",
-            "quantization_status": "compressed",
-            "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
-            "ignore": self._ignored,
-        }
+        for name, content in ((SHARD_INDEX, index), (CONFIG, config)):
+            (self._out / name).write_text(json.dumps(content, indent=2))
+        for name in (*copied, SHARD_INDEX, CONFIG):
+            self._written(self._out / name)

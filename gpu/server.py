@@ -18,9 +18,12 @@ from pydantic import Field
 
 from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
 from domain.errors import Cancelled, NotFound, PaddockError, explain
+from domain.params import GenerationParams
+from domain.resources import REPLICA_LOADED
 from domain.values import Input, Value, invalid
 from gpu.device import hardware
 from gpu.engine import Engine
+from gpu.generation import Order
 from gpu.replica import Replica
 from gpu.reward import RewardModel
 
@@ -98,10 +101,13 @@ def main() -> None:
     began = time.monotonic()
     log.info("Loading the model on %s", hardware())
     try:
-        replica = Replica(Engine(args.model), RewardModel(args.ranker) if args.ranker else None)
+        engine = Engine(args.model)
+        # The kernels compile on first use, and no request should pay for that.
+        engine.submit(Order([0], GenerationParams(max_output_tokens=2), full_length=True)).result()
+        replica = Replica(engine, RewardModel(args.ranker) if args.ranker else None)
     except Exception as error:
         sys.exit(str(explain(error)))
-    log.info("Loaded in %.1f s", time.monotonic() - began)
+    log.info("%s %.1f s", REPLICA_LOADED, time.monotonic() - began)
     config = uvicorn.Config(
         create_app(args.name, replica),
         log_level="warning",

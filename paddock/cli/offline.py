@@ -20,6 +20,7 @@ from paddock.cli.options import MODEL_HELP, Json, locate, read_input
 
 class ProfileChoice(StrEnum):
     s0 = "s0"
+    q4 = "q4"
     none = "none"
 
 
@@ -27,6 +28,7 @@ def quantize(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=MODEL_HELP)],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     profile: Annotated[ProfileChoice, typer.Option()] = ProfileChoice.s0,
+    gate: Annotated[bool, typer.Option(help="Measure fidelity, and fail past the limit.")] = True,
     as_json: Json = False,
 ) -> None:
     """Quantize a model into a folder that vLLM and transformers load."""
@@ -52,7 +54,7 @@ def quantize(
         part = Part(source=pinned, facts=facts, profile=profile.value)
         workshop = Path(scratch) / "artifact"
         manifest = build.convert(hub, part, access, workshop, lambda _: None, report)
-        if profile is not ProfileChoice.none:
+        if gate and profile is not ProfileChoice.none:
             manifest = build.gate(hub, part, workshop, manifest, report)
         if manifest.fidelity:
             manifest.fidelity.check(profile, settings.kl_limit(profile))
@@ -65,7 +67,7 @@ def quantize(
         display.print_json(manifest)
     else:
         print(f"Wrote {sum(manifest.files.values()) / 1e6:,.0f} MB to {out}")
-        print(f"Fidelity: {manifest.fidelity or 'not quantized'}")
+        print(f"Fidelity: {manifest.fidelity or 'not measured'}")
 
 
 def classify(

@@ -1,15 +1,20 @@
+import threading
 from contextlib import closing
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
-from domain.errors import InvalidInput, Overloaded
+from domain.errors import InvalidInput
 from domain.params import GenerationParams
-from gpu.decoder import PlainDecoder, load_decoder
+from gpu.decoders import load_decoder
+from gpu.decoders.plain import PlainDecoder
+from gpu.decoders.sharing import SharingDecoder
 from gpu.engine import Engine
 from gpu.generation import Order
 from tests.support.checkpoints import edit_config, save_model
+from tests.support.decoding import assert_decodes_like, reference
+from tests.support.platform import until
 
 CPU = torch.device("cpu")
 PROMPT = "Maren: Come in out of the rain, and mind the last step.\nYou: Who are you?\nMaren:"
@@ -53,12 +58,6 @@ ARCHITECTURES = {
 }
 
 
-def reference(folder):
-    return AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
-
-
 def greedy(tokens, steps=16, **order):
     return Order(tokens, GenerationParams(temperature=0, max_output_tokens=steps), **order)
 
@@ -96,30 +95,8 @@ def test_greedy_output_of_a_real_model_equals_transformers(real, repo):
     assert_greedy_output_is_transformers(real(repo))
 
 
-@torch.inference_mode()
 def test_each_candidate_sees_its_own_prompt_and_tokens_only(architecture):
-    """Two requests in one batch, one of which loses a candidate midway."""
-    decoder, model = load_decoder(architecture, CPU), reference(architecture)
-    torch.manual_seed(1)
-    prompts = [torch.randint(4, 500, (length,)).tolist() for length in (21, 6)]
-    rows = [
-        [list(prompt) for _ in range(count)] for prompt, count in zip(prompts, (3, 2), strict=True)
-    ]
-    memories = []
-    for prompt, candidates in zip(prompts, rows, strict=True):
-        memory, logits = decoder.prefill(prompt, len(candidates), 12)
-        memories.append(memory)
-        expected = model(torch.tensor([prompt])).logits[0, -1]
-        torch.testing.assert_close(logits, expected, atol=2e-4, rtol=0)
-    for step in range(11):
-        if step == 4:
-            memories[0].keep([0, 2])
-            del rows[0][1]
-        for row in (*rows[0], *rows[1]):
-            row.append(int(torch.randint(4, 500, ())))
-        logits = decoder.step(memories, [[row[-1] for row in request] for request in rows])
-        expected = [model(torch.tensor([row])).logits[0, -1] for row in (*rows[0], *rows[1])]
-        torch.testing.assert_close(logits, torch.stack(expected), atol=2e-4, rtol=0)
+    assert_decodes_like(load_decoder(architecture, CPU), reference(architecture), tolerance=2e-4)
 
 
 def test_only_unlisted_architectures_take_the_plain_path(architecture):
@@ -174,14 +151,29 @@ def test_given_tokens_get_their_mean_log_probability(engine, tiny):
         assert candidate.score == pytest.approx(-loss.item(), abs=1e-4)
 
 
-def test_a_full_queue_refuses_and_cancelled_work_frees_it(tiny):
-    long = Order([0, 5], GenerationParams(max_output_tokens=512), full_length=True)
-    with closing(Engine(tiny, max_waiting=2)) as engine:
-        futures = []
-        with pytest.raises(Overloaded):
-            for _ in range(100):
-                futures.append(engine.submit(long))
-        assert all(future.cancel() for future in futures)
+def test_a_cancelled_request_leaves_the_batch_and_a_new_one_joins_it(tiny, monkeypatch):
+    batches, futures, step = [], [], SharingDecoder.step
+    submitted = threading.Event()
+
+    def order(candidates, steps):
+        params = GenerationParams(best_of=candidates, max_output_tokens=steps)
+        return Order([0, 5], params, full_length=True)
+
+    def watched(self, memories, tokens):
+        submitted.wait()
+        batches.append([len(request) for request in tokens])
+        if len(batches) == 2:
+            futures.append(engine.submit(order(2, steps=5)))
+        if len(batches) == 4:
+            futures[0].cancel()
+        return step(self, memories, tokens)
+
+    monkeypatch.setattr(SharingDecoder, "step", watched)
+    with closing(Engine(tiny)) as engine:
+        futures.append(engine.submit(order(3, steps=500)))
+        submitted.set()
+        until(lambda: len(futures) == 2 and futures[1].done())
+    assert batches == [[3], [3], [3, 2], [3, 2], [2], [2]]
 
 
 @pytest.mark.parametrize("prompt", [[], [0, 9999]])

@@ -35,6 +35,15 @@ def test_the_count_does_not_assume_that_head_size_is_width_over_heads(tmp_path):
     assert inspect(tmp_path)[1].num_parameters == 2 * 512 * 64 + 2 * layer + 64
 
 
+@pytest.mark.parametrize(
+    ("gigabytes", "profile"), [(None, "s0"), (48, "s0"), (1.1, "s0"), (1.0, "q4")]
+)
+def test_auto_takes_s0_if_it_fits_with_room_for_the_cache(smollm, gigabytes, profile):
+    facts = inspect(smollm)[1]  # 163 MB of weights, and 755 MB of cache
+    assert facts.cache_bytes_per_token == 30 * 2 * 3 * 64 * 2
+    assert facts.profile_for(gigabytes and gigabytes * 1e9) == profile
+
+
 def test_a_tied_head_that_is_also_in_the_file_is_counted_once(folder):
     untied = inspect(folder)[1].num_parameters
     edit_config(folder, tie_word_embeddings=True)

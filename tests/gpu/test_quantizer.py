@@ -1,17 +1,27 @@
 import json
+import threading
+from contextlib import closing
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
 
+from blocks.hub import Hub
 from domain.errors import Cancelled, LowFidelity, StorageError, UnusableModel
+from domain.params import GenerationParams
 from gpu.architecture import decoder_layers
-from gpu.decoder import load_decoder
-from gpu.fidelity import chat_tokens, compare, measure_fidelity
+from gpu.chat_text import calibration_tokens, held_out_tokens
+from gpu.engine import Engine
+from gpu.fidelity import compare, measure_fidelity
+from gpu.generation import Order
 from gpu.hollow import HollowModel
 from tests.support.artifacts import quantize
 from tests.support.checkpoints import save_model
+from tests.support.decoding import (
+    assert_transformers_agrees_with_the_engine,
+    engine_logits,
+    reference,
+)
 
 CPU = torch.device("cpu")
 
@@ -20,25 +30,9 @@ def quietly(_):
     pass
 
 
-def load(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-
-
-@torch.inference_mode()
-def engine_logits(folder, tokens, prompt=8, device=CPU):
-    decoder = load_decoder(folder, device)
-    memory, first = decoder.prefill(tokens[:prompt], 1, len(tokens))
-    later = [decoder.step([memory], [[token]])[0] for token in tokens[prompt:]]
-    return torch.stack([first, *later]).cpu()
-
-
-def assert_transformers_agrees_with_the_engine(artifact):
-    tokens = chat_tokens(artifact)[0, :48]
-    with torch.no_grad():
-        theirs = load(artifact)(tokens[None]).logits[0, 7:]
-    agreement = compare(theirs, engine_logits(artifact, tokens.tolist()))
-    assert agreement.mean_kl < 1e-4
-    assert agreement.top1_agreement > 0.95
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr("gpu.quantizer.PART_WEIGHTS", 20_000)
 
 
 @pytest.fixture(scope="module")
@@ -88,13 +82,17 @@ def test_layers_outside_the_format_are_left_alone_and_reported(tmp_path):
 
 def test_none_keeps_every_weight(tiny, tmp_path):
     quantize(tiny, tmp_path, "none")
-    torch.testing.assert_close(load(tmp_path).state_dict(), load(tiny).state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(
+        reference(tmp_path).state_dict(), reference(tiny).state_dict(), atol=0, rtol=0
+    )
 
 
 def test_the_gate_measures_what_transformers_does(tiny, tmp_path):
     quantize(tiny, tmp_path)
     with torch.no_grad():
-        p, q = (load(f)(chat_tokens(tiny)).logits.log_softmax(-1) for f in (tiny, tmp_path))
+        p, q = (
+            reference(f)(held_out_tokens(tiny)).logits.log_softmax(-1) for f in (tiny, tmp_path)
+        )
     fidelity = measure_fidelity(tiny, tmp_path, quietly)
     assert fidelity.mean_kl == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=0.02)
 
@@ -112,7 +110,8 @@ def test_the_gate_holds_one_layer_at_a_time(tmp_path):
     assert loaded == [1] * 5
 
 
-def test_an_interrupted_run_keeps_its_finished_parts(tmp_path):
+@pytest.mark.parametrize("profile", ["s0", "q4"])
+def test_an_interrupted_run_keeps_its_finished_parts(tmp_path, small_parts, profile):
     source, out = save_model(tmp_path / "source", shard="100KB"), tmp_path / "out"
     first, second, whole = [], [], []
 
@@ -122,11 +121,58 @@ def test_an_interrupted_run_keeps_its_finished_parts(tmp_path):
         first.append(detail)
 
     with pytest.raises(Cancelled):
-        quantize(source, out, report=interrupt)
-    resumed = quantize(source, out, report=second.append)
-    assert resumed == quantize(source, tmp_path / "whole", report=whole.append)
-    assert first
-    assert first + second == whole
+        quantize(source, out, profile, report=interrupt)
+    resumed = quantize(source, out, profile, report=second.append)
+    assert resumed == quantize(source, tmp_path / "whole", profile, report=whole.append)
+    written = [
+        [d for d in details if d.startswith("writing")] for details in (first, second, whole)
+    ]
+    assert written[0]
+    assert written[0] + written[1] == written[2]
+    for name in resumed.files:
+        assert (out / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+@pytest.mark.parametrize("profile", ["s0", "q4"])
+def test_parts_are_uploaded_while_later_shards_still_download(
+    tmp_path, small_parts, monkeypatch, profile
+):
+    source = save_model(tmp_path / "source", shard="100KB", num_hidden_layers=4)
+    last = sorted(source.glob("*.safetensors"))[-1].name
+    uploaded, fetch = threading.Event(), Hub.fetch
+
+    def slow_fetch(self, source, name, *args, **options):
+        assert name != last or uploaded.wait(60), "the last shard was needed first"
+        return fetch(self, source, name, *args, **options)
+
+    monkeypatch.setattr(Hub, "fetch", slow_fetch)
+    assert quantize(source, tmp_path / "out", profile, upload=lambda _: uploaded.set()).files
+
+
+@pytest.mark.parametrize(
+    ("sizes", "group", "left_alone"),
+    [
+        ({"hidden_size": 128, "intermediate_size": 256}, 128, 0),
+        ({"intermediate_size": 96}, 32, 0),
+        ({"intermediate_size": 70}, 64, 2),
+    ],
+)
+def test_q4_takes_a_group_that_divides_the_layers_or_leaves_them(
+    tmp_path, sizes, group, left_alone
+):
+    out = tmp_path / "out"
+    manifest = quantize(save_model(tmp_path / "source", **sizes), out, "q4")
+    scheme = json.loads((out / "config.json").read_text())["quantization_config"]
+    assert scheme["config_groups"]["group_0"]["weights"]["group_size"] == group
+    assert len(manifest.left_alone) == left_alone
+    assert_transformers_agrees_with_the_engine(out)
+
+
+def test_the_gate_measures_on_text_that_calibration_never_saw(tiny):
+    def phrases(rows):
+        return {tuple(row[at : at + 48]) for row in rows.tolist() for at in range(len(row) - 48)}
+
+    assert not phrases(held_out_tokens(tiny)) & phrases(calibration_tokens(tiny))
 
 
 def test_a_store_that_refuses_fails_the_build(tiny, tmp_path):
@@ -146,9 +192,20 @@ def test_weights_that_hold_nan_are_refused(tmp_path):
         quantize(path.parent, tmp_path / "out")
 
 
+def test_batched_and_cached_greedy_output_of_the_real_model_equals_unbatched(real_artifact):
+    params = GenerationParams(temperature=0, max_output_tokens=24)
+    rows = held_out_tokens(real_artifact[0]).tolist()
+    orders = [Order(row[: 70 + 31 * n], params, full_length=True) for n, row in enumerate(rows)]
+    with closing(Engine(real_artifact[0])) as engine:
+        cold = [engine.submit(order).result()[0].text for order in orders]
+        cached_and_batched = [engine.submit(order) for order in orders]
+        assert [future.result()[0].text for future in cached_and_batched] == cold
+    assert len(set(cold)) == 4
+
+
 @pytest.mark.cuda
 def test_cuda_agrees_with_the_cpu(real_artifact):
     artifact = real_artifact[0]
-    tokens = chat_tokens(artifact)[0, :48].tolist()
+    tokens = held_out_tokens(artifact)[0, :48].tolist()
     on_gpu = engine_logits(artifact, tokens, device=torch.device("cuda"))
     assert compare(engine_logits(artifact, tokens), on_gpu).mean_kl < 0.01

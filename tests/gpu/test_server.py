@@ -1,6 +1,13 @@
+import http.client
+import json
+import queue
+import socket
+import threading
+from concurrent.futures import Future
 from contextlib import closing
 
 import pytest
+import uvicorn
 from fastapi.testclient import TestClient
 
 from domain.params import GenerationParams
@@ -10,6 +17,7 @@ from gpu.replica import Replica
 from gpu.reward import RewardModel
 from gpu.server import create_app
 from tests.support.checkpoints import save_classifier, save_model
+from tests.support.platform import until
 
 CHAT = {"memory": "Kind.", "chat_history": [{"sender": "user", "message": "Hello {bot_name}"}]}
 PARAMS = {"best_of": 4, "max_output_tokens": 8, "max_input_tokens": 256, "stopping_words": []}
@@ -93,3 +101,35 @@ def test_a_bad_request_names_the_field(server):
     response = server.post("/v1/models/m:predict", json=body)
     assert response.status_code == 422
     assert "params.best_of" in response.json()["error"]
+
+
+def test_work_is_dropped_when_its_caller_leaves(engine, monkeypatch):
+    taken = queue.Queue()
+
+    def never_finish(order):
+        taken.put(future := Future())
+        return future
+
+    monkeypatch.setattr(engine, "submit", never_finish)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(create_app("m", Replica(engine)), log_level="error"))
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        serving.start()
+        caller = http.client.HTTPConnection(*listener.getsockname())
+        body = json.dumps({"instances": [{"conversation": CHAT}]})
+        caller.request("POST", "/v1/models/m:predict", body, {"Content-Type": "application/json"})
+        work = taken.get(timeout=60)
+        assert not work.cancelled()
+        caller.close()
+        until(work.cancelled, seconds=60)
+        server.should_exit = True
+        serving.join()
+
+
+def test_a_full_queue_answers_429(tiny):
+    long = {"conversation": CHAT, "params": {"max_output_tokens": 512}, "full_length": True}
+    with closing(Engine(tiny, max_waiting=1)) as engine:
+        server = TestClient(create_app("m", Replica(engine)))
+        assert (
+            server.post("/v1/models/m:predict", json={"instances": [long] * 40}).status_code == 429
+        )
