@@ -1,0 +1,102 @@
+"""What the benchmarks share: the peers' environment, interleaved rounds, and the report."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from blocks.hub import Hub
+from domain.source import Access
+from paddock import telemetry
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PADDOCK = Path(sys.executable).with_name("paddock")
+PEERS = Path(__file__).with_name("peers")
+
+Samples = dict[str, list[float]]
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+
+
+def arguments(description: str | None, parts: Sequence[str] = ()) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--json", action="store_true", help="put only JSON on stdout")
+    parser.add_argument("--rounds", type=int, default=3)
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+        default = PEERS.parents[1] / ".venv-peers"
+        parser.add_argument("--peers", type=Path, default=default, help="the peers' environment")
+    os.environ.update(telemetry.OFF)
+    return parser.parse_args()
+
+
+def peer_command(environment: Path, script: str, *args: object) -> list[str]:
+    """The command that runs one of the peers' scripts. Their environment is made if missing."""
+    python = environment / "bin" / "python"
+    if not any(environment.glob("lib/*/site-packages/llmcompressor")):
+        note(f"Installing the peers into {environment}")
+        run([sys.executable, "-m", "venv", environment])
+        run([python, "-m", "pip", "install", "-r", PEERS / "requirements.txt"])
+    return [str(part) for part in (python, PEERS / script, *args)]
+
+
+def download(repo: str) -> Path:
+    hub = Hub(cache=Path())
+    return hub.fetch_shared(repo, str(hub.pin(repo, None, Access())), lambda _: None)
+
+
+def run(command: Sequence[object]) -> Usage:
+    """Run a whole process, and show its output only if it fails."""
+    began, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        while process.poll() is None:
+            # Not ru_maxrss, into which Linux counts this process's own peak.
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if high_water := re.search(r"VmHWM:\s*(\d+)", status):
+                peak = int(high_water[1])
+            time.sleep(0.05)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(f"{output.read()[-3000:]}\nThis failed: {' '.join(map(str, command))}")
+    return Usage(time.perf_counter() - began, peak / 1024)
+
+
+def interleave(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> Samples:
+    """Each round runs every contender once, so that a slow minute hits them all."""
+    samples: Samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measure in contenders.items():
+            samples[name].append(measure())
+            note(f"{name}: {samples[name][-1]:.4g}")
+    return samples
+
+
+def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    return [one / other for one, other in zip(above, below, strict=True)]
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def report(samples: Samples, as_json: bool) -> None:
+    """Each key's median, with its lowest and highest round."""
+    if as_json:
+        spread = {key: [min(values), max(values)] for key, values in samples.items()}
+        medians = {key: median(values) for key, values in samples.items()}
+        print(json.dumps({**medians, "spread": spread}, indent=2))
+        return
+    for key, values in samples.items():
+        print(f"{key:40} {median(values):9.4g}   ({min(values):.4g} to {max(values):.4g})")

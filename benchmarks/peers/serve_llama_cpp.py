@@ -1,0 +1,96 @@
+"""Answers requests on stdin with llama.cpp: Q8_0 weights, the prompt read once and shared."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gguf
+import llama_cpp as llama
+from safetensors.torch import load_file
+
+
+def convert(folder: Path, out: Path) -> None:
+    """A Llama checkpoint as Q8_0 GGUF. Requests are token ids, so it needs no vocabulary."""
+    config = json.loads((folder / "config.json").read_text())
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer = gguf.GGUFWriter(out, "llama")
+    writer.add_tokenizer_model("no_vocab")
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, not halves.
+            tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
+        kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
+        data = gguf.quants.quantize(tensor.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def decode(context: Any, batch: Any, rows: list[tuple[int, int, int]], outputs: int) -> None:
+    """Each row is a token, its position and its sequence. The last `outputs` get logits."""
+    batch.n_tokens = len(rows)
+    for index, (token, position, sequence) in enumerate(rows):
+        batch.token[index], batch.pos[index] = token, position
+        batch.n_seq_id[index], batch.seq_id[index][0] = 1, sequence
+        batch.logits[index] = index >= len(rows) - outputs
+    if llama.llama_decode(context, batch):
+        sys.exit("llama_decode failed")
+
+
+def answer(model: Any, threads: int, request: dict[str, Any]) -> dict[str, Any]:
+    prompt, count, steps = request["prompt"], request["candidates"], request["steps"]
+    params = llama.llama_context_default_params()
+    params.n_ctx = params.n_batch = len(prompt) + count * steps
+    params.n_seq_max, params.kv_unified = count, True
+    params.n_threads = params.n_threads_batch = threads
+    params.flash_attn_type, params.n_ubatch = request["flash_attention"], request["micro_batch"]
+    context = llama.llama_init_from_model(model, params)
+    batch = llama.llama_batch_init(len(prompt), 0, 1)
+    sampler = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+    llama.llama_sampler_chain_add(sampler, llama.llama_sampler_init_top_k(request["top_k"]))
+    llama.llama_sampler_chain_add(sampler, llama.llama_sampler_init_dist(0))
+
+    began = time.perf_counter()  # Its set-up is not counted.
+    decode(context, batch, [(token, at, 0) for at, token in enumerate(prompt)], outputs=1)
+    for sequence in range(1, count):
+        llama.llama_memory_seq_cp(llama.llama_get_memory(context), 0, sequence, -1, -1)
+    tokens = [llama.llama_sampler_sample(sampler, context, -1) for _ in range(count)]
+    reply = tokens[:1]
+    for at in range(len(prompt), len(prompt) + steps - 1):
+        decode(context, batch, [(token, at, s) for s, token in enumerate(tokens)], outputs=count)
+        tokens = [llama.llama_sampler_sample(sampler, context, row) for row in range(count)]
+        reply.append(tokens[0])
+    seconds = time.perf_counter() - began
+
+    llama.llama_sampler_free(sampler)
+    llama.llama_batch_free(batch)
+    llama.llama_free(context)
+    return {"seconds": seconds, "reply": reply}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "model.gguf"
+        convert(Path(sys.argv[1]), file)
+        llama.llama_backend_init()
+        model = llama.llama_model_load_from_file(bytes(file), llama.llama_model_default_params())
+        for line in sys.stdin:
+            print(json.dumps(answer(model, int(sys.argv[2]), json.loads(line))), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Quantization against llm-compressor, and its memory. docs/speed.md has the method."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from harness import (
+    PADDOCK,
+    SMALL,
+    Samples,
+    Usage,
+    arguments,
+    download,
+    interleave,
+    note,
+    peer_command,
+    ratios,
+    report,
+    run,
+)
+from safetensors.torch import save_file
+
+from domain.source import CONFIG, SHARD_INDEX, SMALL_FILES
+from gpu.architecture import skeleton
+from gpu.chat_text import calibration_tokens, held_out_tokens
+from gpu.fidelity import compare, streamed_logits
+
+LAYERS_A_SHARD = 4
+
+
+def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
+    """A sharded bf16 Llama with random weights and a real tokenizer."""
+    out.mkdir()
+    real = download(SMALL)
+    for name in SMALL_FILES:
+        if (real / name).exists():
+            shutil.copyfile(real / name, out / name)
+    config = json.loads((out / CONFIG).read_text()) | {
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_attention_heads": width // 128,
+        "num_key_value_heads": 8,
+        "tie_word_embeddings": False,
+    }
+    (out / CONFIG).write_text(json.dumps(config))
+
+    shapes = {name: tensor.shape for name, tensor in skeleton(out).state_dict().items()}
+    noise = {shape: (0.02 * torch.randn(shape)).bfloat16() for shape in set(shapes.values())}
+    weight_map = {}
+    for name in shapes:
+        layer = int(name.split(".")[2]) if ".layers." in name else layers * ("embed" not in name)
+        weight_map[name] = f"model-{layer // LAYERS_A_SHARD:05}.safetensors"
+    for shard in set(weight_map.values()):
+        tensors = {
+            name: noise[shapes[name]].clone() for name in shapes if weight_map[name] == shard
+        }
+        save_file(tensors, out / shard, {"format": "pt"})
+    (out / SHARD_INDEX).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+    note(f"{out.name}: {sum(shape.numel() for shape in shapes.values()):,} parameters")
+    return out
+
+
+def fresh(out: Path, command: Sequence[object]) -> Usage:
+    """Run a command that writes `out`, with no earlier run's writes still on their way to disk."""
+    shutil.rmtree(out, ignore_errors=True)
+    os.sync()
+    return run(command)
+
+
+def speed(scratch: Path, peers: Path, rounds: int) -> Samples:
+    source, out = synthesize(scratch / "large", 28, 3072, 8192), scratch / "out"
+    ours = [PADDOCK, "quantize", source, out]
+
+    def theirs(workers: int) -> float:
+        return fresh(out, peer_command(peers, "compress.py", "s0", source, out, workers)).seconds
+
+    trials = {workers: theirs(workers) for workers in {1, os.cpu_count() or 1}}
+    note(f"llm-compressor, by its number of workers: {trials}")
+    best = min(trials, key=trials.__getitem__)
+    times = interleave(
+        rounds,
+        {
+            "paddock_seconds": lambda: fresh(out, [*ours, "--no-gate"]).seconds,
+            "llm_compressor_seconds": lambda: theirs(best),
+        },
+    )
+    gate = fresh(out, ours).seconds - min(times["paddock_seconds"])
+    shutil.rmtree(source)
+    gain = ratios(times["llm_compressor_seconds"], times["paddock_seconds"])
+    return {"vs_llm_compressor": gain, **times, "gate_seconds": [gate]}
+
+
+def memory(scratch: Path, rounds: int) -> Samples:
+    out = scratch / "out"
+    shallow, deep = (synthesize(scratch / f"{n} layers", n, 1024, 2816) for n in (4, 40))
+    peaks = interleave(
+        rounds,
+        {
+            "megabytes_4_layers": lambda: (
+                fresh(out, [PADDOCK, "quantize", shallow, out]).peak_megabytes
+            ),
+            "megabytes_40_layers": lambda: (
+                fresh(out, [PADDOCK, "quantize", deep, out]).peak_megabytes
+            ),
+        },
+    )
+    return {
+        "memory_growth": ratios(peaks["megabytes_40_layers"], peaks["megabytes_4_layers"]),
+        **peaks,
+    }
+
+
+def q4(scratch: Path, peers: Path) -> Samples:
+    """Both calibrate on the same rows. Neither draws random weights, so one round is enough."""
+    source, ours, theirs = download(SMALL), scratch / "ours", scratch / "theirs"
+    our_time = run([PADDOCK, "quantize", source, ours, "--profile", "q4", "--no-gate"]).seconds
+    groups = json.loads((ours / CONFIG).read_text())["quantization_config"]["config_groups"]
+    size, rows = groups["group_0"]["weights"]["group_size"], scratch / "calibration.json"
+    rows.write_text(json.dumps(calibration_tokens(source).tolist()))
+    their_time = run(peer_command(peers, "compress.py", "gptq", source, theirs, size, rows)).seconds
+
+    tokens = held_out_tokens(source, 8)
+    expected, *actual = (streamed_logits(f, tokens, lambda _: None) for f in (source, ours, theirs))
+    our_kl, their_kl = (compare(expected, logits).mean_kl for logits in actual)
+    return {
+        "q4_kl_vs_gptq": [our_kl / their_kl],
+        "q4_kl": [our_kl],
+        "gptq_kl": [their_kl],
+        "q4_seconds": [our_time],
+        "gptq_seconds": [their_time],
+    }
+
+
+def main() -> None:
+    args = arguments(__doc__, ["speed", "memory", "q4"])
+    results: Samples = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        if "memory" in args.only:
+            results |= memory(Path(scratch), args.rounds)
+        if "speed" in args.only:
+            results |= speed(Path(scratch), args.peers, args.rounds)
+        if "q4" in args.only:
+            results |= q4(Path(scratch), args.peers)
+    report(results, args.json)
+
+
+if __name__ == "__main__":
+    main()
