@@ -11,7 +11,7 @@ deployments:
 
   - name: default
     entrypoint: flows.deploy.deploy
-    concurrency_limit: 6
+    concurrency_limit: 16
     triggers:
       - name: deploy each new submission
         expect: [paddock.submission.created]

@@ -66,6 +66,11 @@ class Hub(Block):
         with self._asking(repo, revision, access) as api:
             return api.model_info(repo, revision=revision, timeout=5).sha
 
+    def check_unchanged(self, source: Source) -> None:
+        """A commit cannot change, but a folder can, while a training run writes to it."""
+        if is_folder(source.repo) and _resolve_folder(source.repo, Access(admin=True)) != source:
+            raise UnusableModel(f"{source.repo} changed after it was inspected.", "Resubmit it.")
+
     def folder(self, source: Source) -> Path:
         return Path(source.repo) if is_folder(source.repo) else self.cache / source.key
 

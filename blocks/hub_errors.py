@@ -20,6 +20,8 @@ def explaining(repo: str, revision: str | None, access: Access) -> Iterator[None
         raise UnusableModel(
             f"A safetensors file of {repo} is damaged.", "Upload it again."
         ) from None
+    except errors.HFValidationError as error:
+        raise UnusableModel(first_line(error), "Check the spelling.") from None
     except errors.OfflineModeIsEnabled:
         raise UnusableModel(f"{repo} cannot be read offline.", "Unset HF_HUB_OFFLINE.") from None
     except (HTTPError, errors.LocalEntryNotFoundError, errors.XetDownloadError) as error:

@@ -31,6 +31,8 @@ from domain.values import Input, invalid, suggest
 
 FILE_NAME = "paddock.toml"
 DEFAULT_HOME = Path("~/.paddock")
+# Tells a child that its variables are complete, so that an edited file waits for the next start.
+_RESOLVED = "PADDOCK_SETTINGS_RESOLVED"
 
 
 class GpuClass(Input):
@@ -120,14 +122,14 @@ class Settings(BaseSettings):
     def as_environment(self) -> dict[str, str]:
         """What hands these very settings to a child process, wherever it runs."""
         fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
-        return {
+        return {_RESOLVED: "1"} | {
             f"PADDOCK_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
             for name, value in fields.items()
         }
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+    if _RESOLVED in os.environ or not path.is_file():
         return {}
     try:
         fields = tomllib.loads(decode(path.read_bytes(), str(path)))

@@ -11,6 +11,8 @@ from domain.values import Value
 QUANTIZER_VERSION = 1
 ENGINE_VERSION = 1
 
+REPLICA_LOADED = "Loaded in"  # how a replica's output says that its start succeeded
+
 Quantization = Literal["s0", "q4", "none"]
 
 

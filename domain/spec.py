@@ -40,6 +40,7 @@ def _repo(text: str) -> str:
     text = text.strip()
     if is_folder(text):
         return text.rstrip("/") or "/"
+    text = text.removesuffix(".git")
     if url := _HUB_URL.fullmatch(text):
         text = url["repo"]
         if text.partition("/")[0] in ("datasets", "spaces"):

@@ -1,16 +1,17 @@
 """What a developer can do to submissions. The API and the `submit` flow both come here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from blocks.settings import Settings
 from domain.conversation import Conversation, Reply
-from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, Unavailable
+from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, ReplicaError, Unavailable
 from domain.lifecycle import STARTS, Status
+from domain.resources import REPLICA_LOADED
 from domain.source import Access
 from domain.spec import Spec, is_folder
-from domain.submission import Developer, Submission
+from domain.submission import Developer, Outcome, Submission
 from domain.values import suggest
 from flows import dispatch
 from flows.world import World
@@ -24,8 +25,6 @@ def validate(settings: Settings, spec: Spec, developer: Developer) -> Spec:
     if spec.gpu and spec.gpu not in settings.gpu_classes:
         hint = suggest(spec.gpu, settings.gpu_classes)
         raise InvalidInput(f"gpu: unknown GPU class {spec.gpu!r} ({hint}).")
-    if spec.quantization == "q4":
-        raise InvalidInput("quantization: q4 is not available.", "Use s0 or none.")
     return spec
 
 
@@ -59,8 +58,11 @@ def resubmit(
 
 
 def change_status(world: World, old: Submission, status: Status, actor: str) -> Submission:
-    """Deactivate, redeploy or tear down. Asking again for the same status changes nothing."""
+    """Deactivate, redeploy or tear down. Asking again restarts work that was lost or failed."""
     if old.status is status:
+        runs = {run.flow: run.outcome for run in world.ledger.journal.runs(old.id)}
+        stalled = (Outcome.QUEUED, Outcome.FAILED)
+        _start(world, old, [flow for flow in STARTS[status] if runs.get(flow) in stalled])
         return old
     submission = world.ledger.submissions.transition(old.id, status, actor, "on request")
     with deferring(world, submission):
@@ -71,27 +73,18 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
 def evaluate(world: World, submission: Submission) -> None:
     """Profile again if there is no sound profile, and add samples to the score."""
     _require_deployed(submission)
-    with deferring(world, submission):
-        for flow in STARTS[Status.DEPLOYED]:
-            world.ledger.journal.queue_run(submission.id, flow)
-        for flow in STARTS[Status.DEPLOYED]:
-            dispatch.start(flow, submission.id)
+    _start(world, submission, STARTS[Status.DEPLOYED])
 
 
 def chat(
     world: World, submission: Submission, conversation: Conversation, seed: int | None
 ) -> Reply:
     _require_deployed(submission)
-    key = submission.planned.replica
-    replica = world.replica(key)
+    replica = world.replica(submission.planned.replica)
     if replica and replica.health():
         return replica.predict(submission.request(conversation, seed))
     if replica is None:
-        with world.ledger.locks.hold(key, "the replica to start"):
-            _require_deployed(world.ledger.submissions.get(submission.id))
-            if world.runtime.start(world.replica_spec(submission.planned)):
-                entry = "The replica was not running, and has been started for a chat."
-                world.ledger.journal.write([submission.id], "INFO", entry)
+        _restart_replica(world, submission)
     raise Unavailable(f"The replica of {submission.id} is starting.", "Try again in a moment.")
 
 
@@ -103,6 +96,26 @@ def deferring(world: World, submission: Submission) -> Iterator[None]:
     except Unavailable as error:
         entry = f"{error.cause} The work will be taken up when the platform next starts."
         world.ledger.journal.write([submission.id], "WARNING", entry)
+
+
+def _start(world: World, submission: Submission, flows: Sequence[str]) -> None:
+    for flow in flows:
+        world.ledger.journal.queue_run(submission.id, flow)
+        with deferring(world, submission):
+            dispatch.start(flow, submission.id)
+
+
+def _restart_replica(world: World, submission: Submission) -> None:
+    key, runtime = submission.planned.replica, world.runtime
+    with world.ledger.locks.hold(key, "the replica to start"):
+        _require_deployed(world.ledger.submissions.get(submission.id))
+        said = runtime.output(key)
+        if said and not runtime.address(key) and not any(REPLICA_LOADED in line for line in said):
+            runtime.stop(key)  # The next chat tries once more.
+            raise ReplicaError(f"The replica ended while it was starting: {said[-1]}")
+        if runtime.start(world.replica_spec(submission.planned)):
+            entry = "The replica was not running, and has been started for a chat."
+            world.ledger.journal.write([submission.id], "INFO", entry)
 
 
 def _require_deployed(submission: Submission) -> None:

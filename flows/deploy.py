@@ -139,6 +139,6 @@ def mark_deployed(check: StressCheck) -> Submission:
     return job.submission
 
 
-@stage("start profile and score")
+@stage("start profile and score", always=True)  # They are queued, and only a run can drop them.
 def start_evaluations(submission: Submission) -> None:
     dispatch.start_due(submission)

@@ -66,6 +66,7 @@ def fidelity_gate(draft: Manifest) -> Manifest:
 def write_manifest(manifest: Manifest) -> None:
     job = current()
     key = job.submission.planned.model.artifact
+    job.world.hub.check_unchanged(_part(job).source)
     job.world.store.commit(key, manifest)
     job.ledger.claims.mark_ready(key)
     shutil.rmtree(job.world.workshop(key))

@@ -14,6 +14,7 @@ from prefect.states import Cancelled as CancelledState
 from prefect.states import Completed, Failed
 from pydantic import Field
 
+from blocks.settings import Settings
 from domain.errors import Cancelled, PaddockError, Unavailable, explain
 from domain.lifecycle import Failure, Status
 from domain.submission import Outcome
@@ -93,21 +94,25 @@ def submission_flow(
                 job = Job(world, submission, name, flow_run.id, get_run_logger())
                 return _perform(job, lambda: work(*args, **kwargs), on_failure)
 
-        def ended_from_outside(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-            world = World.load()
-            submission = world.ledger.submissions.get(flow_run.parameters["submission_id"])
-            journal, run_id = world.ledger.journal, str(flow_run.id)
-            runs = journal.runs(submission.id)
-            if any(run.prefect_run_id == run_id and run.outcome.open for run in runs):
-                failure = Failure.of(KILLED, name)
-                on_failure(Job(world, submission, name, run_id, logging.getLogger()), failure)
-                journal.end_run(run_id, Outcome.FAILED, failure)
+        def ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+            """The run was killed, or failed before its job began. Nobody may wait for it."""
+            world, run_id = World.configured(Settings.load()), str(flow_run.id)
+            journal, submission_id = world.ledger.journal, flow_run.parameters["submission_id"]
+            for run in journal.runs(submission_id):
+                if run.flow == name and run.outcome.open and run.prefect_run_id in (run_id, None):
+                    submission = world.ledger.submissions.get(submission_id)
+                    job = Job(world, submission, name, run_id, logging.getLogger())
+                    cause = PaddockError(str(state.message)) if state.is_failed() else KILLED
+                    job.begin()
+                    on_failure(job, Failure.of(cause, name))
+                    journal.end_run(run_id, Outcome.FAILED, Failure.of(cause, name))
 
         return flow(
             name=name,
             flow_run_name=name + " {submission_id}",
-            on_crashed=[ended_from_outside],
-            on_cancellation=[ended_from_outside],
+            on_failure=[ended_unrecorded],
+            on_crashed=[ended_unrecorded],
+            on_cancellation=[ended_unrecorded],
         )(run)
 
     return decorate

@@ -14,13 +14,12 @@ os.environ.update(telemetry.OFF, PREFECT_HOME=_prefect_home.name)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the slow and browser tests")
+    parser.addoption("--all", action="store_true", help="also run the slow tests")
 
 
 def pytest_runtest_setup(item):
-    for marker in ("slow", "browser"):
-        if item.get_closest_marker(marker) and not item.config.getoption("--all"):
-            pytest.skip(f"{marker}: runs with --all")
+    if item.get_closest_marker("slow") and not item.config.getoption("--all"):
+        pytest.skip("slow: runs with --all")
     if item.get_closest_marker("cuda"):
         import torch
 

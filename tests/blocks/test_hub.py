@@ -102,3 +102,12 @@ def test_a_download_can_be_interrupted_and_is_made_once(hub, hub_server, tiny):
         path = hub.fetch(source, "model.safetensors", ANYONE, print)
     assert path.read_bytes() == (tiny / "model.safetensors").read_bytes()
     assert len(repo.downloads) == 2
+
+
+def test_a_folder_that_changes_after_inspection_is_noticed(hub, tiny, tmp_path):
+    folder = shutil.copytree(tiny, tmp_path / "training")
+    source = hub.resolve(str(folder), None, Access(admin=True))
+    hub.check_unchanged(source)
+    (folder / "model.safetensors").write_bytes(b"the next epoch")
+    with pytest.raises(UnusableModel, match="changed after it was inspected"):
+        hub.check_unchanged(source)

@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
+from tests.support.decoding import assert_transformers_agrees_with_the_engine
 from tests.support.platform import SMALL, Platform, until
 
 
@@ -112,3 +113,18 @@ def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(t
         assert strict.replicas() == []
     finally:
         strict.stop()
+
+
+@pytest.mark.slow
+def test_a_real_q4_submission_passes_its_gate_deploys_and_chats(platform, smollm):
+    name = platform.submit(smollm, quantization="q4", params={"temperature": 0})
+    until(lambda: platform.info(name)["status"] != "pending", seconds=800)
+    info = platform.info(name)
+    assert (info["status"], info["quantization"]) == ("deployed", "q4")
+    assert 0.02 < info["fidelity"]["mean_kl"] < 0.15  # Plain rounding gives 0.27.
+    question = [{"sender": "user", "message": "What is the capital of France?"}]
+    assert "Paris" in platform.chat(name, chat_history=question).json()["model_output"]
+
+    [artifact] = platform.home.glob("artifacts/*")
+    assert_transformers_agrees_with_the_engine(artifact)
+    platform.tear_down(name)
