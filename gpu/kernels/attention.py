@@ -7,6 +7,7 @@ panel of 16 slots keys lie transposed, so that both products run along rows of 1
 import numpy as np
 from numba import prange
 from numba.np.numpy_support import carray
+from numpy.typing import NDArray
 
 from gpu.kernels import Floats, Integers, kernel
 from gpu.kernels.rows import exp
@@ -137,7 +138,9 @@ def _attend(
 
 
 @kernel()
-def _weigh(scores: Floats, owners: Integers, positions: Integers, slot: int, window: int) -> float:
+def _weigh(
+    scores: Floats, owners: NDArray[np.int32], positions: NDArray[np.int32], slot: int, window: int
+) -> float:
     """Turn the scores that `slot` may see into softmax weights, less the sum, which it gives."""
     owner, newest, oldest = owners[slot], positions[slot], np.int32(positions[slot] - window)
     for k in range(len(owners)):
