@@ -1,5 +1,6 @@
 """The hardware that this process computes on."""
 
+import ctypes
 import platform
 import re
 from contextlib import suppress
@@ -21,6 +22,12 @@ def total_memory(where: torch.device) -> int:
     if where.type == "cuda":
         return int(torch.cuda.get_device_properties(where).total_memory)
     return psutil.virtual_memory().total
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a layer's tensors leave behind, which would add up with a model's depth."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def hardware() -> str:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gpu.architecture import decoder_layers, locate_tensors, skeleton
 from gpu.checkpoint import Arriving, Checkpoint
-from gpu.device import compute_dtype
+from gpu.device import compute_dtype, release_freed_memory
 from gpu.packing import Quantized
 
 
@@ -58,6 +58,7 @@ class HollowModel:
         for name in names:
             module, _, attribute = name.rpartition(".")
             self._put(name, getattr(self.model.get_submodule(module), attribute).to("meta"))
+        release_freed_memory()
 
     def stream(self) -> None:
         """Hold each module's weights only while it runs, so that a model of any depth fits."""
