@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -151,13 +151,11 @@ def main() -> None:
     args = arguments(__doc__, ["usual", "batching", "long", "360m"])
     results: Samples = {}
     source = download(SMALL)
-    with (
-        serving(source) as (engine, artifact),
-        peer(args.peers, "serve_llama_cpp.py", source, engine) as llama_cpp,
-    ):
+    with serving(source) as (engine, artifact), ExitStack() as stack:
         if "batching" in args.only:
             results |= batching(engine, 2 * args.rounds + 1)
         if {"usual", "long", "360m"} & set(args.only):
+            llama_cpp = stack.enter_context(peer(args.peers, "serve_llama_cpp.py", source, engine))
             llama_cpp.tune(USUAL)
         if "usual" in args.only:
             with peer(args.peers, "serve_transformers.py", source, engine) as transformers:

@@ -12,7 +12,7 @@ from torch import Tensor
 from domain.conversation import Candidate
 from domain.params import GenerationParams
 from domain.replies import cut_at_stop
-from gpu.sampler import GREEDY_BELOW, sample
+from gpu.sampler import GREEDY_BELOW, log_probabilities, sample
 from gpu.tokenizer import Tokenizer
 
 
@@ -63,7 +63,7 @@ class Generation:
         """Give each live candidate its next token. Returns the rows that go on."""
         logits = logits.float()
         tokens = self._choose(logits)
-        chosen = logits.gather(1, tokens.to(logits.device)[:, None])[:, 0] - logits.logsumexp(1)
+        chosen = log_probabilities(logits, tokens)
         for draft, token, score in zip(self._live, tokens.tolist(), chosen.tolist(), strict=True):
             draft.tokens.append(token)
             draft.log_probability += score

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from domain.params import GenerationParams
+from gpu.kernels.logits import log_sum_exp, top_tokens
 
 GREEDY_BELOW = 1e-5
+_FEW = 128  # Past this many top tokens, torch finds them faster than our kernel.
 
 
 def sample(
@@ -35,10 +37,25 @@ def distribution(
     if params.temperature < GREEDY_BELOW:
         return logits.new_ones(len(logits), 1), logits.argmax(1, keepdim=True)
 
-    top, tokens = logits.topk(min(params.top_k, logits.shape[1]))
+    tokens = _top(logits, min(params.top_k, logits.shape[1]))
+    top = logits.gather(1, tokens)
     relative = ((top - top[:, :1]) / params.temperature).exp()
     relative = relative * (relative >= params.min_p)
     chances = relative / relative.sum(1, keepdim=True)
     if params.top_p < 1:
         chances[:, 1:] *= chances.cumsum(1)[:, :-1] < params.top_p
     return chances / chances.sum(1, keepdim=True), tokens
+
+
+def log_probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Of one token a row, as the model itself sees it."""
+    chosen = logits.gather(1, tokens.to(logits.device)[:, None])[:, 0]
+    if logits.is_cpu:
+        return chosen - torch.from_numpy(log_sum_exp(logits.contiguous().numpy()))
+    return chosen - logits.logsumexp(1)
+
+
+def _top(logits: Tensor, count: int) -> Tensor:
+    if logits.is_cpu and count <= _FEW:
+        return torch.from_numpy(top_tokens(logits.contiguous().numpy(), count))
+    return logits.topk(count).indices

@@ -10,7 +10,7 @@ from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
 from gpu.kernels import Floats, Integers, kernel
-from gpu.kernels.rows import exp
+from gpu.kernels.rows import exp, peak
 from gpu.kernels.tiles import COLUMNS, ROWS, float_tile, half_bits, pointer
 
 # A span is up to SPAN consecutive tokens of one request, as a row of these numbers:
@@ -147,17 +147,8 @@ def _weigh(
         mine = (owners[k] < 0) | (owners[k] == owner)
         visible = mine & (positions[k] <= newest) & (positions[k] > oldest)
         scores[k] += _F(0) if visible else _F(-1e30)
-    bits, peak = scores.view(np.int32), np.int32(-(2**31))
-    for k in range(len(owners)):
-        peak = max(peak, _ordered(bits[k]))
-    top, total = np.int32(_ordered(peak)).view(np.float32), _F(0)
+    top, total = peak(scores[: len(owners)]), _F(0)
     for k in range(len(owners)):
         scores[k] = exp(scores[k] - top)
         total += scores[k]
     return float(total)
-
-
-@kernel()
-def _ordered(bits: np.int32) -> np.int32:
-    """A float's bits, changed to order as the floats do, and back. Their maximum vectorizes."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))

@@ -20,6 +20,20 @@ def exp(x: np.float32) -> np.float32:
 
 
 @kernel()
+def peak(row: Floats) -> np.float32:
+    bits, highest = row.view(np.int32), np.int32(-(2**31))
+    for k in range(len(bits)):
+        highest = max(highest, _ordered(bits[k]))
+    return _F(np.int32(_ordered(highest)).view(np.float32))
+
+
+@kernel()
+def _ordered(bits: np.int32) -> np.int32:
+    """A float's bits, changed to order as the floats do, and back. Their maximum vectorizes."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@kernel()
 def rms_norm(x: Floats, weight: Floats, epsilon: float) -> Floats:
     out = np.empty(x.shape, np.float32)
     for row in range(len(x)):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from domain.params import GenerationParams
-from gpu.sampler import distribution, sample
+from gpu.sampler import distribution, log_probabilities, sample
 
 LOGITS = torch.tensor([[0.1, 0.4, 0.2, 0.3]]).log()
 HALVE = math.log(2)
@@ -41,3 +41,12 @@ def test_samples_follow_the_distribution():
     rows, nothing = LOGITS.expand(20_000, -1), torch.empty(20_000, 0, dtype=torch.long)
     drawn = sample(rows, nothing, GenerationParams(), torch.Generator().manual_seed(0))
     assert (drawn.bincount() / 20_000).tolist() == pytest.approx([0.1, 0.4, 0.2, 0.3], abs=0.01)
+
+
+@pytest.mark.parametrize("top_k", [1, 40, 128, 129])
+def test_a_whole_vocabulary_gives_what_torch_gives(top_k):
+    logits = 8 * torch.randn(3, 49_153, generator=torch.Generator().manual_seed(0)) - 20
+    _, tokens = distribution(logits, torch.empty(3, 0), GenerationParams(top_k=top_k))
+    assert tokens.equal(logits.topk(top_k).indices)
+    expected = logits.log_softmax(1).gather(1, tokens)[:, -1]
+    assert log_probabilities(logits, tokens[:, -1]).allclose(expected, atol=1e-4)
