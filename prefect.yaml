@@ -35,3 +35,9 @@ deployments:
   - name: default
     entrypoint: flows.teardown.teardown
     concurrency_limit: 4
+
+  - name: default
+    entrypoint: flows.leaderboard.leaderboard
+    schedules:
+      - interval: 60
+    concurrency_limit: 1

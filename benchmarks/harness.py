@@ -29,16 +29,21 @@ class Usage(NamedTuple):
     peak_megabytes: float
 
 
-def arguments(description: str | None, parts: Sequence[str] = ()) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--json", action="store_true", help="put only JSON on stdout")
-    parser.add_argument("--rounds", type=int, default=3)
-    if parts:
-        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-        default = PEERS.parents[1] / ".venv-peers"
-        parser.add_argument("--peers", type=Path, default=default, help="the peers' environment")
+def parser(description: str | None, parts: Sequence[str] = ()) -> argparse.ArgumentParser:
     os.environ.update(telemetry.OFF)
-    return parser.parse_args()
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--json", action="store_true", help="put only JSON on stdout")
+    options.add_argument("--rounds", type=int, default=3)
+    if parts:
+        options.add_argument("--only", nargs="+", choices=parts, default=parts)
+    return options
+
+
+def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
+    """For a benchmark whose peers have an environment of their own."""
+    options, default = parser(description, parts), PEERS.parents[1] / ".venv-peers"
+    options.add_argument("--peers", type=Path, default=default, help="the peers' environment")
+    return options.parse_args()
 
 
 def peer_command(environment: Path, script: str, *args: object) -> list[str]:

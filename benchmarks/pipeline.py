@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import SMALL, Samples, arguments, download, note, ratios, report
+from harness import SMALL, Samples, download, note, parser, ratios, report
 
 from blocks.settings import Settings
 from domain.lifecycle import Status
@@ -35,7 +35,7 @@ def deploy(client: Client, temperature: float) -> tuple[str, float]:
 
 
 def main() -> None:
-    args = arguments(__doc__)
+    args = parser(__doc__).parse_args()
     download(SMALL)
     times: Samples = {"first_seconds": [], "second_seconds": []}
     with tempfile.TemporaryDirectory() as home:

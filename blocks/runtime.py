@@ -7,6 +7,7 @@ from pathlib import Path
 from prefect.blocks.core import Block
 from pydantic import Field
 
+from blocks.machine import slot_environment
 from blocks.processes import ProcessTable
 from domain.resources import ReplicaSpec
 
@@ -18,7 +19,7 @@ class ProcessRuntime(Block):
 
     folder: Path = Field(description="Holds each replica's process id and output.")
 
-    def start(self, spec: ReplicaSpec) -> bool:
+    def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
         """Start the replica, unless it runs. Says whether it had to."""
         if self.address(spec.name):
             return False
@@ -26,11 +27,11 @@ class ProcessRuntime(Block):
         # The replica inherits a bound socket, so no one can take its port while it loads.
         with socket.socket() as listener:
             listener.bind(("127.0.0.1", 0))
-            command = ["gpu.server", "--name", spec.name, "--model", spec.model_uri]
-            command += ["--socket", str(listener.fileno())]
+            command = ["gpu.server", "--name", spec.name, "--socket", str(listener.fileno())]
+            command += ["--model", spec.model_uri] if spec.model_uri else []
             command += ["--ranker", spec.ranker_uri] if spec.ranker_uri else []
             command += ["--parent", str(os.getpid())] if spec.private else []
-            environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+            environment = os.environ | {"HF_HUB_OFFLINE": "1"} | slot_environment(slot)
             port = listener.getsockname()[1]
             self._table.start(spec.name, command, environment, port, [listener.fileno()])
         return True

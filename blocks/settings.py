@@ -26,6 +26,7 @@ from domain.errors import InvalidInput
 from domain.latency import REFERENCE_LATENCY
 from domain.record import Standards
 from domain.spec import Repo
+from domain.standing import Rules
 from domain.text_file import decode
 from domain.values import Input, invalid, suggest
 
@@ -57,6 +58,8 @@ class Settings(BaseSettings):
         "l40s": GpuClass(name="NVIDIA L40S", memory_gb=48),
         "a6000": GpuClass(name="NVIDIA RTX A6000", memory_gb=48),
     }
+    slots: PositiveInt | None = None
+    min_awake: float = Field(default=20, ge=0, le=86_400)
     default_reward_repo: Repo | None = None
     kl_limit_s0: PositiveFloat = 0.05
     kl_limit_q4: PositiveFloat = 0.3
@@ -72,6 +75,17 @@ class Settings(BaseSettings):
     score_concurrency: int = Field(default=8, ge=1, le=64)
     eligible_output_tokens: PositiveInt = 64
     eligible_battles: int = Field(default=5000, ge=0)
+
+    leaderboard_interval: float | None = Field(default=None, ge=1)
+    arena_rotation: float = Field(default=300, ge=0)
+    anchor: str | None = None
+    voter_cap: PositiveFloat | None = None
+    ignore_own_votes: bool = False
+    retire_quota: PositiveInt = 5000
+    retire_keep: PositiveInt = 3
+    retire_z: PositiveFloat = 2.7
+    retire_min_battles: PositiveInt = 100
+    retire_grace: float = Field(default=86_400, ge=0, le=1e9)
 
     @classmethod
     def load(cls) -> "Settings":
@@ -115,6 +129,10 @@ class Settings(BaseSettings):
     @property
     def standards(self) -> Standards:
         return Standards.model_validate(self.model_dump(include=set(Standards.model_fields)))
+
+    @property
+    def retirement(self) -> Rules:
+        return Rules(**{name: getattr(self, f"retire_{name}") for name in Rules.model_fields})
 
     def kl_limit(self, profile: str) -> float:
         return self.kl_limit_q4 if profile == "q4" else self.kl_limit_s0

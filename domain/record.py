@@ -8,12 +8,15 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, field_serializer
 
 from domain.artifact import Fidelity
+from domain.blend import BlendSpec
 from domain.formatter import Formatter, Preset
 from domain.friendliness import Score
 from domain.latency import REFERENCE_LATENCY, Level, Profile, StressCheck, throughput_at
 from domain.lifecycle import Failure, Status, Transition
 from domain.params import GenerationParams
-from domain.submission import LogLine, Run, Stage, Submission
+from domain.plan import BlendPlan, Part, Plan
+from domain.standing import Standing
+from domain.submission import AnySpec, LogLine, Run, Stage, Submission
 from domain.values import Input, Value
 
 BUILT_IN_RANKER = "built-in"
@@ -29,8 +32,8 @@ class Standards(Input):
 
 class Record(Value):
     submission_id: str
-    submission_type: Literal["basic"] = "basic"
-    ranking_group: Literal["single"] = "single"
+    submission_type: Literal["basic", "blend", "reward_blend"] = "basic"
+    ranking_group: Literal["single", "blended"] = "single"
     status: Status
     failure: Failure | None
     developer_uid: str
@@ -40,23 +43,26 @@ class Record(Value):
     model_name: str
     display_name: str
 
-    model_repo: str
-    language_model: str
-    model_group: str
+    submissions: tuple[str, ...] | None = None
+    num_samples: int | None = None
+
+    model_repo: str | None = None
+    language_model: str | None = None
+    model_group: str | None = None
     revision: str | None
     model_architecture: str | None = None
     model_num_parameters: int | None = None
     model_size: str | None = None
-    quantization: str
+    quantization: str | None = None
     fidelity: Fidelity | None
 
-    generation_params: GenerationParams
-    best_of: int
-    max_input_tokens: int
-    max_output_tokens: int
-    formatter: Formatter | Preset
-    reward_formatter: Formatter | Preset
-    reward_repo: str | None
+    generation_params: GenerationParams | None = None
+    best_of: int | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None
+    formatter: Formatter | Preset | None = None
+    reward_formatter: Formatter | Preset | None = None
+    reward_repo: str | None = None
     reward_model: str | None = None
 
     stress_check: StressCheck | None
@@ -77,6 +83,10 @@ class Record(Value):
     win_ratio: float | None = None
     celo_rating: float | None = None
     celo_interval: tuple[float, float] | None = None
+    celo_group: int | None = None
+    rank: int | None = None
+    pinned: bool
+    retirement: str | None
     ineligible_reason: str | None
 
     missing: dict[str, str] = Field(default_factory=dict)
@@ -111,8 +121,8 @@ def make_record(
     history: Sequence[Transition] = (),
     runs: Sequence[Run] = (),
     stages: Sequence[Stage] = (),
+    standing: Standing | None = None,
 ) -> Record:
-    spec, params = submission.spec, submission.spec.generation_params
     fields = {
         "submission_id": submission.id,
         "status": submission.status,
@@ -121,30 +131,25 @@ def make_record(
         "is_internal_developer": submission.developer.admin,
         "timestamp": submission.timestamp,
         "us_pacific_date": pacific_date(submission.timestamp),
-        "model_name": spec.model_name or submission.id,
-        "display_name": spec.model_name or submission.id,
-        "model_repo": spec.model_repo,
-        "language_model": spec.model_repo,
-        "model_group": spec.model_repo[:24],
+        "model_name": submission.name,
+        "display_name": submission.name,
         "revision": submission.revision,
-        "quantization": spec.quantization,
         "fidelity": submission.fidelity,
-        "generation_params": params,
-        "best_of": params.best_of,
-        "max_input_tokens": params.max_input_tokens,
-        "max_output_tokens": params.max_output_tokens,
-        "formatter": spec.formatter,
-        "reward_formatter": spec.reward_formatter,
-        "reward_repo": spec.reward_repo,
         "stress_check": submission.stress_check,
         "family_friendly": submission.score,
-        "ineligible_reason": ineligible_reason(submission.status, params, 0, standards),
+        "pinned": submission.pinned,
+        "retirement": submission.retired and submission.retired.reason,
+        "ineligible_reason": ineligible_reason(
+            submission, standing.battles if standing else 0, standards
+        ),
         "history": history,
         "runs": runs,
         "stages": stages,
-        **_plan_fields(submission),
+        **_spec_fields(submission.spec),
+        **_plan_fields(submission.plan),
         **_speed_fields(submission.profile, standards),
         **_score_fields(submission.score),
+        **_arena_fields(standing),
     }
     record = Record.model_validate(fields)
     return record.model_copy(update={"missing": _missing(record, standards)})
@@ -160,30 +165,68 @@ def model_size(parameters: int) -> str:
     return f"{millions}M" if millions else "<1M"
 
 
-def ineligible_reason(
-    status: Status, params: GenerationParams, battles: int, standards: Standards
-) -> str | None:
-    if status is Status.FAILED:
+def ineligible_reason(submission: Submission, battles: int, standards: Standards) -> str | None:
+    if submission.status is Status.FAILED:
         return "failed"
-    if params.max_output_tokens != standards.eligible_output_tokens:
+    if submission.output_tokens - {standards.eligible_output_tokens}:
         return f"max_output_tokens!={standards.eligible_output_tokens}"
-    if status in (Status.INACTIVE, Status.TORNDOWN) and battles < standards.eligible_battles:
+    ended = submission.status in (Status.INACTIVE, Status.TORNDOWN)
+    decided = submission.retired and submission.retired.early
+    if ended and not decided and battles < standards.eligible_battles:
         return f"num_battles<{standards.eligible_battles}"
     return None
 
 
-def _plan_fields(submission: Submission) -> dict[str, Any]:
-    if (plan := submission.plan) is None:
+def _spec_fields(spec: AnySpec) -> dict[str, Any]:
+    if isinstance(spec, BlendSpec):
+        fields = spec.model_dump(exclude={"model_name"})
+        return fields | {"ranking_group": "blended", "num_samples": spec.asked}
+    params = spec.generation_params
+    return {
+        "model_repo": spec.model_repo,
+        "language_model": spec.model_repo,
+        "model_group": spec.model_repo[:24],
+        "quantization": spec.quantization,
+        "generation_params": params,
+        "best_of": params.best_of,
+        "max_input_tokens": params.max_input_tokens,
+        "max_output_tokens": params.max_output_tokens,
+        "formatter": spec.formatter,
+        "reward_formatter": spec.reward_formatter,
+        "reward_repo": spec.reward_repo,
+    }
+
+
+def _plan_fields(plan: Plan | BlendPlan | None) -> dict[str, Any]:
+    def ranking(ranker: Part | None, formatter: Formatter) -> dict[str, Any]:
+        name = f"{ranker.source.repo}@{ranker.source.revision}" if ranker else BUILT_IN_RANKER
+        return {"reward_model": name, "reward_formatter": formatter}
+
+    if plan is None or (isinstance(plan, BlendPlan) and plan.asked == 1):
         return {}
-    ranker = plan.ranker.source if plan.ranker else None
+    if isinstance(plan, BlendPlan):
+        return ranking(plan.ranker or plan.members[0].plan.ranker, plan.reward_formatter)
     return {
         "model_architecture": plan.model.facts.architecture,
         "model_num_parameters": plan.model.facts.num_parameters,
         "model_size": model_size(plan.model.facts.num_parameters),
         "quantization": plan.model.profile,
         "formatter": plan.formatter,
-        "reward_formatter": plan.reward_formatter,
-        "reward_model": f"{ranker.repo}@{ranker.revision}" if ranker else BUILT_IN_RANKER,
+        **ranking(plan.ranker, plan.reward_formatter),
+    }
+
+
+def _arena_fields(standing: Standing | None) -> dict[str, Any]:
+    if standing is None:
+        return {}
+    return {
+        "num_battles": standing.battles,
+        "num_wins": standing.wins,
+        "win_ratio": standing.wins / standing.battles,
+        "celo_rating": standing.rating,
+        "celo_interval": (standing.low, standing.high),
+        "celo_group": standing.group,
+        "rank": standing.rank,
     }
 
 
@@ -211,7 +254,11 @@ def _score_fields(score: Score | None) -> dict[str, Any]:
 
 
 def _missing(record: Record, standards: Standards) -> dict[str, str]:
+    of_members = "a blend: see its members"
+
     def awaits(flow: str) -> str:
+        if record.submissions and flow == "profile":
+            return of_members
         run = record.run(flow)
         if run and run.failure:
             return str(run.failure)
@@ -236,4 +283,6 @@ def _missing(record: Record, standards: Standards) -> dict[str, str]:
         "win_ratio": "no battles",
         "celo_rating": "no battles",
     }
+    if record.submissions:
+        reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), of_members)
     return {name: reason for name, reason in reasons.items() if getattr(record, name) is None}

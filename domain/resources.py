@@ -11,7 +11,7 @@ from domain.values import Value
 QUANTIZER_VERSION = 1
 ENGINE_VERSION = 1
 
-REPLICA_LOADED = "Loaded in"  # how a replica's output says that its start succeeded
+LOCAL_GPU_CLASS = "local"  # whatever one machine has
 
 Quantization = Literal["s0", "q4", "none"]
 
@@ -36,21 +36,30 @@ class State(StrEnum):
     DELETING = "deleting"
 
 
+class Serving(Value):
+    """What one replica holds: the artifacts of a model, of a ranker, or of both."""
+
+    model: str | None
+    gpu_class: str
+    ranker: str | None
+
+    @property
+    def key(self) -> str:
+        return content_key(Kind.REPLICA, self.model, self.gpu_class, self.ranker)
+
+
 class ReplicaSpec(Value):
     """All that a runtime needs to start a replica."""
 
     name: str
-    model_uri: str
+    gpu_class: str
+    model_uri: str | None
     ranker_uri: str | None = None
     private: bool = False  # ends with the process that started it
 
 
 def artifact_key(source_key: str, profile: Quantization | Literal["ranker"]) -> str:
     return content_key(Kind.ARTIFACT, source_key, profile, QUANTIZER_VERSION)
-
-
-def replica_key(artifact: str, gpu_class: str, ranker: str | None) -> str:
-    return content_key(Kind.REPLICA, artifact, gpu_class, ranker)
 
 
 def profile_key(replica: str, hardware: str, params: GenerationParams) -> str:

@@ -12,7 +12,6 @@ from pydantic import (
     Field,
     SecretStr,
     Tag,
-    field_validator,
     model_validator,
 )
 
@@ -63,6 +62,14 @@ def _one_line(text: str) -> str:
     return text.strip()
 
 
+def _fits_a_header(token: SecretStr | None) -> SecretStr | None:
+    text = token.get_secret_value().strip() if token else ""
+    if not re.fullmatch("[!-~]*", text):
+        raise ValueError("holds characters that no Hub token has")
+    return SecretStr(text) if text else None
+
+
+HubToken = Annotated[SecretStr | None, AfterValidator(_fits_a_header)]
 Repo = Annotated[Text, AfterValidator(_repo)]
 Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
 FormatterChoice = Annotated[
@@ -76,7 +83,7 @@ class Spec(Input):
     model_repo: Repo = Field(description="owner/name, a Hub URL, or a folder (admins only).")
     revision: Line | None = Field(default=None, description="A branch, tag or commit.")
     model_name: Line | None = Field(default=None, description="The name to show.")
-    hf_auth_token: SecretStr | None = Field(default=None, exclude=True)
+    hf_auth_token: HubToken = Field(default=None, exclude=True)
     quantization: Literal["auto", "s0", "q4", "none"] = "auto"
     gpu: Line | None = Field(default=None, description="A GPU class, such as l40s.")
     generation_params: GenerationParams = GenerationParams()
@@ -94,14 +101,6 @@ class Spec(Input):
         if url and url["revision"]:
             fields.setdefault("revision", unquote(url["revision"]))
         return fields
-
-    @field_validator("hf_auth_token")
-    @classmethod
-    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        text = token.get_secret_value().strip() if token else ""
-        if not re.fullmatch("[!-~]*", text):
-            raise ValueError("holds characters that no Hub token has")
-        return SecretStr(text) if text else None
 
     @classmethod
     def _unknown(cls, key: str) -> str:

@@ -2,95 +2,94 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
 
-from domain.artifact import Fidelity, ModelFacts
-from domain.conversation import Conversation, ReplicaRequest
-from domain.errors import Conflict, InvalidInput
-from domain.formatter import PRESETS, Formatter, Preset
+from domain.artifact import Fidelity
+from domain.blend import BlendSpec, RewardBlendSpec
+from domain.errors import Conflict
 from domain.friendliness import Score
 from domain.latency import Profile, StressCheck
-from domain.lifecycle import Failure, Status
-from domain.resources import Quantization, artifact_key, replica_key
-from domain.source import Source
+from domain.lifecycle import STARTS, Failure, Status
+from domain.plan import BlendPlan, Member, Plan
 from domain.spec import Spec
+from domain.standing import Retirement
 from domain.values import Value
+
+AnySpec = Spec | BlendSpec | RewardBlendSpec
 
 
 class Developer(Value):
     uid: str
     admin: bool = False
 
+    def may_touch(self, submission: "Submission") -> bool:
+        return self.admin or submission.developer.uid == self.uid
+
 
 ADMIN = Developer(uid="admin", admin=True)
-
-
-class Part(Value):
-    """A model that a submission needs: its language model, or its ranker."""
-
-    source: Source
-    facts: ModelFacts
-    profile: Quantization | Literal["ranker"]
-
-    @property
-    def artifact(self) -> str:
-        return artifact_key(self.source.key, self.profile)
-
-    def formatter(self, choice: Formatter | Preset) -> Formatter:
-        if isinstance(choice, Formatter):
-            return choice
-        if formatter := PRESETS.get(choice, self.facts.chat_formatter):
-            return formatter
-        raise InvalidInput(
-            f"{self.source.repo} has no chat template that a formatter can be derived from.",
-            "Choose another preset, or write the templates out.",
-        )
-
-
-class Plan(Value):
-    """What inspection pinned. A redeploy follows the same plan."""
-
-    model: Part
-    ranker: Part | None
-    gpu_class: str
-    formatter: Formatter
-    reward_formatter: Formatter
-
-    @property
-    def replica(self) -> str:
-        ranker = self.ranker.artifact if self.ranker else None
-        return replica_key(self.model.artifact, self.gpu_class, ranker)
 
 
 class Submission(Value):
     id: str
     developer: Developer
     timestamp: datetime
-    spec: Spec
+    spec: AnySpec
     status: Status
     attempt: int  # counts deployments, so that a late run of an earlier one changes nothing
     revision: str | None = None
-    plan: Plan | None = None
+    plan: Plan | BlendPlan | None = None
     fidelity: Fidelity | None = None
     stress_check: StressCheck | None = None
     profile: Profile | None = None
     score: Score | None = None
     failure: Failure | None = None
+    pinned: bool = False
+    retirement: Retirement | None = None  # the latest, which a redeploy may have undone
 
     @property
-    def planned(self) -> Plan:
+    def name(self) -> str:
+        return self.spec.model_name or self.id
+
+    @property
+    def is_blend(self) -> bool:
+        return isinstance(self.spec, BlendSpec)
+
+    @property
+    def due(self) -> list[str]:
+        """The flows that its status calls for. A blend has no replica of its own to profile."""
+        return [flow for flow in STARTS[self.status] if not (self.is_blend and flow == "profile")]
+
+    @property
+    def retired(self) -> Retirement | None:
+        stands = self.retirement and self.retirement.attempt == self.attempt
+        return self.retirement if stands else None
+
+    @property
+    def planned(self) -> Plan | BlendPlan:
         if self.plan is None:
             raise Conflict(f"{self.id} has not passed inspection.")
         return self.plan
 
-    def request(self, conversation: Conversation, seed: int | None = None) -> ReplicaRequest:
-        return ReplicaRequest(
-            conversation=conversation,
-            params=self.spec.generation_params,
-            formatter=self.planned.formatter,
-            reward_formatter=self.planned.reward_formatter,
-            seed=seed,
-        )
+    @property
+    def single(self) -> Member:
+        plan, spec = self.planned, self.spec
+        if isinstance(plan, Plan) and isinstance(spec, Spec):
+            return Member(submission_id=self.id, plan=plan, params=spec.generation_params)
+        raise Conflict(f"{self.id} is a blend.", "Name its members instead.")
+
+    @property
+    def output_tokens(self) -> set[int]:
+        """The limits on its replies' length: a blend has its members'."""
+        if isinstance(self.spec, Spec):
+            return {self.spec.generation_params.max_output_tokens}
+        members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
+        return {member.params.max_output_tokens for member in members}
+
+    def require_deployed(self) -> None:
+        remedies = {Status.PENDING: "Wait until it is deployed.", Status.INACTIVE: "Redeploy it."}
+        if self.status is not Status.DEPLOYED:
+            raise Conflict(
+                f"{self.id} is {self.status}.", remedies.get(self.status, "Resubmit it.")
+            )
 
 
 class Outcome(StrEnum):

@@ -2,10 +2,13 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from domain.errors import InvalidInput
+
+_SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte order marks.
 
 
 def decode(content: bytes, name: str) -> str:
@@ -21,15 +24,40 @@ def decode(content: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_lines(content: bytes, name: str) -> Iterator[tuple[int, Any]]:
-    """Each line's number and value. Blank lines are passed over."""
-    for number, line in enumerate(decode(content, name).split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(
-                f"{name}, line {number}: not JSON ({getattr(error, 'msg', 'too deep or long')}).",
-                "Write one JSON object a line.",
-            ) from None
+def json_records(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each value with its line: of JSON lines, or the items of one JSON array."""
+    decoder, line, counted = json.JSONDecoder(), 1, 0
+
+    def skip_space(position: int) -> int:
+        space = _SPACE.match(text, position)
+        return space.end() if space else position
+
+    def not_json(position: int, cause: str) -> InvalidInput:
+        number = text.count("\n", 0, position) + 1
+        return InvalidInput(
+            f"{name}, line {number}: not JSON ({cause}).",
+            "Write one JSON object a line, or one array of them.",
+        )
+
+    at = skip_space(0)
+    while at < len(text):
+        in_array = text[at] == "["
+        at = skip_space(at + in_array)
+        while not (in_array and text.startswith("]", at)):
+            line, counted = line + text.count("\n", counted, at), at
+            try:
+                value, at = decoder.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                # A line that is cut short is noticed only at the start of the next.
+                cut = not in_array and text[error.pos - 1 : error.pos + 1] in ("\n{", "\n")
+                raise not_json(at if cut else error.pos, error.msg) from None
+            except (ValueError, RecursionError):
+                raise not_json(at, "too deep or long") from None
+            yield line, value
+            at = skip_space(at)
+            if not in_array:
+                break
+            if not text.startswith((",", "]"), at):
+                raise not_json(at, "Expecting ',' or ']'")
+            at = skip_space(at + (text[at] == ","))
+        at = skip_space(at + in_array)

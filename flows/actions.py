@@ -4,31 +4,39 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from blocks.settings import Settings
-from domain.conversation import Conversation, Reply
-from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, ReplicaError, Unavailable
-from domain.lifecycle import STARTS, Status
-from domain.resources import REPLICA_LOADED
+from domain.blend import BlendSpec
+from domain.errors import Forbidden, InvalidInput, PaddockError, Unavailable
+from domain.lifecycle import Status
 from domain.source import Access
-from domain.spec import Spec, is_folder
-from domain.submission import Developer, Outcome, Submission
+from domain.spec import is_folder
+from domain.submission import AnySpec, Developer, Outcome, Submission
 from domain.values import suggest
 from flows import dispatch
 from flows.world import World
 
 
-def validate(settings: Settings, spec: Spec, developer: Developer) -> Spec:
+def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
     """The checks that depend on who submits, and where."""
-    for field, repo in (("model_repo", spec.model_repo), ("reward_repo", spec.reward_repo)):
-        if repo and is_folder(repo) and not developer.admin:
+    for field in ("model_repo", "reward_repo"):
+        if is_folder(getattr(spec, field, None) or "") and not developer.admin:
             raise Forbidden(f"{field}: only an admin may submit a folder.", "Push it to the Hub.")
-    if spec.gpu and spec.gpu not in settings.gpu_classes:
-        hint = suggest(spec.gpu, settings.gpu_classes)
+    if isinstance(spec, BlendSpec):
+        for member in map(world.ledger.submissions.get, spec.submissions):
+            if not developer.may_touch(member):
+                raise Forbidden(f"{member.id} belongs to another developer.")
+            if member.status is not Status.INACTIVE:  # That one still has its artifact.
+                member.require_deployed()
+            if member.is_blend:
+                raise InvalidInput(f"{member.id} is a blend.", "Name its members instead.")
+    elif spec.gpu and spec.gpu not in world.settings.gpu_classes:
+        hint = suggest(spec.gpu, world.settings.gpu_classes)
         raise InvalidInput(f"gpu: unknown GPU class {spec.gpu!r} ({hint}).")
     return spec
 
 
-def record(world: World, spec: Spec, developer: Developer) -> Submission:
+def record(world: World, spec: AnySpec, developer: Developer) -> Submission:
+    if isinstance(spec, BlendSpec):
+        return world.ledger.submissions.create(spec, developer)
     revision = None
     with suppress(PaddockError):  # Inspection will say what is wrong with the repo.
         access = Access(token=spec.hf_auth_token, admin=developer.admin)
@@ -39,8 +47,8 @@ def record(world: World, spec: Spec, developer: Developer) -> Submission:
     return submission
 
 
-def submit(world: World, spec: Spec, developer: Developer) -> Submission:
-    submission = record(world, validate(world.settings, spec, developer), developer)
+def submit(world: World, spec: AnySpec, developer: Developer) -> Submission:
+    submission = record(world, validate(world, spec, developer), developer)
     dispatch.announce(submission)
     return submission
 
@@ -52,8 +60,12 @@ def resubmit(
     own = old.developer.uid == developer.uid
     token = world.ledger.submissions.access(old).token if own else None
     spec = old.spec
+    if isinstance(spec, BlendSpec):
+        fields = spec.model_dump() | ({"hf_auth_token": token} if token else {}) | dict(overrides)
+        kept = {name: value for name, value in fields.items() if value is not None}
+        return submit(world, type(spec).parse(kept), developer)
     if old.plan and isinstance(overrides.get("formatter"), dict):  # Change what a preset became.
-        spec = spec.model_copy(update={"formatter": old.plan.formatter})
+        spec = spec.model_copy(update={"formatter": old.single.plan.formatter})
     return submit(world, spec.with_overrides({"hf_auth_token": token, **overrides}), developer)
 
 
@@ -62,34 +74,32 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
     if old.status is status:
         runs = {run.flow: run.outcome for run in world.ledger.journal.runs(old.id)}
         stalled = (Outcome.QUEUED, Outcome.FAILED)
-        _start(world, old, [flow for flow in STARTS[status] if runs.get(flow) in stalled])
+        _start(world, old, [flow for flow in old.due if runs.get(flow) in stalled])
         return old
     submission = world.ledger.submissions.transition(old.id, status, actor, "on request")
-    with deferring(world, submission):
-        dispatch.start_due(submission)
+    start_due(world, submission)
     return submission
 
 
 def evaluate(world: World, submission: Submission) -> None:
     """Profile again if there is no sound profile, and add samples to the score."""
-    _require_deployed(submission)
-    _start(world, submission, STARTS[Status.DEPLOYED])
+    submission.require_deployed()
+    _start(world, submission, submission.due)
 
 
-def chat(
-    world: World, submission: Submission, conversation: Conversation, seed: int | None
-) -> Reply:
-    _require_deployed(submission)
-    replica = world.replica(submission.planned.replica)
-    if replica and replica.health():
-        return replica.predict(submission.request(conversation, seed))
-    if replica is None:
-        _restart_replica(world, submission)
-    raise Unavailable(f"The replica of {submission.id} is starting.", "Try again in a moment.")
+def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
+    world.ledger.submissions.note(submission.id, pinned=pinned)
+    entry = "Pinned, and so never retired" if pinned else "No longer pinned"
+    world.ledger.journal.write([submission.id], "INFO", f"{entry} (by {actor})")
+
+
+def start_due(world: World, submission: Submission) -> None:
+    with _deferring(world, submission):
+        dispatch.start_due(submission)
 
 
 @contextmanager
-def deferring(world: World, submission: Submission) -> Iterator[None]:
+def _deferring(world: World, submission: Submission) -> Iterator[None]:
     """The ledger already holds what is due, so a Prefect that is down loses nothing."""
     try:
         yield
@@ -101,25 +111,5 @@ def deferring(world: World, submission: Submission) -> Iterator[None]:
 def _start(world: World, submission: Submission, flows: Sequence[str]) -> None:
     for flow in flows:
         world.ledger.journal.queue_run(submission.id, flow)
-        with deferring(world, submission):
+        with _deferring(world, submission):
             dispatch.start(flow, submission.id)
-
-
-def _restart_replica(world: World, submission: Submission) -> None:
-    key, runtime = submission.planned.replica, world.runtime
-    with world.ledger.locks.hold(key, "the replica to start"):
-        _require_deployed(world.ledger.submissions.get(submission.id))
-        said = runtime.output(key)
-        if said and not runtime.address(key) and not any(REPLICA_LOADED in line for line in said):
-            runtime.stop(key)  # The next chat tries once more.
-            raise ReplicaError(f"The replica ended while it was starting: {said[-1]}")
-        if runtime.start(world.replica_spec(submission.planned)):
-            entry = "The replica was not running, and has been started for a chat."
-            world.ledger.journal.write([submission.id], "INFO", entry)
-
-
-def _require_deployed(submission: Submission) -> None:
-    remedies = {Status.PENDING: "Wait until it is deployed.", Status.INACTIVE: "Redeploy it."}
-    if submission.status is not Status.DEPLOYED:
-        remedy = remedies.get(submission.status, "Resubmit it.")
-        raise Conflict(f"{submission.id} is {submission.status}.", remedy)

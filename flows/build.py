@@ -9,8 +9,8 @@ from threading import Event
 from blocks.hub import Hub, Report
 from domain.artifact import Manifest
 from domain.errors import Cancelled
+from domain.plan import Part
 from domain.source import SHARD_INDEX, SMALL_FILES, Access
-from domain.submission import Part
 from flows.inspection import ranker_access
 from flows.job import Job
 

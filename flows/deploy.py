@@ -8,14 +8,19 @@ from domain.artifact import Manifest
 from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError
 from domain.latency import StressCheck
 from domain.lifecycle import Failure, Status
+from domain.plan import BlendPlan, Part, Plan
 from domain.probes import probes
 from domain.resources import ReplicaSpec, State
-from domain.submission import Part, Plan, Submission
+from domain.spec import Spec
+from domain.submission import Submission
 from flows import actions, dispatch
+from flows.blending import adopt, plan_blend
 from flows.build import store_unchanged
+from flows.chat import reply
 from flows.inspection import make_plan
 from flows.job import Job, current
-from flows.replicas import client, start_shared_replica, wait_ready
+from flows.replicas import awake
+from flows.serving import Replicas
 from flows.stages import KILLED, SubmissionId, publish, stage, submission_flow
 
 STRESS_REQUESTS = 5
@@ -31,25 +36,27 @@ def mark_failed(job: Job, failure: Failure) -> None:
             attempt=job.submission.attempt,
             failure=failure,
         )
-        with actions.deferring(job.world, failed):
-            dispatch.start_due(failed)
+        actions.start_due(job.world, failed)
 
 
 @submission_flow(acts_on=[Status.PENDING], on_failure=mark_failed)
 def deploy(submission_id: SubmissionId) -> None:
     """Take a pending submission to deployed."""
     plan = inspect_source()
-    artifact = ensure_artifact(plan)
+    artifact = ensure_artifact(plan) if isinstance(plan, Plan) else adopt_members(plan)
     ranker = ensure_ranker(plan) if plan.ranker else None
-    replica = wait_ready(start_shared_replica(render_replica(artifact, ranker)))
-    start_evaluations(mark_deployed(stress_check(replica)))
+    with awake(render_replicas(artifact, ranker)) as replicas:
+        check = stress_check(replicas)
+    start_evaluations(mark_deployed(check))
 
 
 @stage("inspect")
-def inspect_source() -> Plan:
+def inspect_source() -> Plan | BlendPlan:
     job = current()
-    plan = job.submission.plan or make_plan(job)
-    job.ledger.submissions.note(job.submission.id, plan=plan, revision=plan.model.source.revision)
+    spec, plan = job.submission.spec, job.submission.plan
+    plan = plan or (make_plan(job, spec) if isinstance(spec, Spec) else plan_blend(job, spec))
+    revision = plan.model.source.revision if isinstance(plan, Plan) else None
+    job.ledger.submissions.note(job.submission.id, plan=plan, revision=revision)
     job.submission = job.submission.model_copy(update={"plan": plan})
     return plan
 
@@ -81,8 +88,14 @@ def ensure_artifact(plan: Plan) -> Manifest:
     raise Cancelled("The artifact is no longer wanted.")
 
 
+@stage("adopt members")
+def adopt_members(plan: BlendPlan) -> BlendPlan:
+    adopt(current(), plan)
+    return plan.model_copy()
+
+
 @stage("store ranker")
-def ensure_ranker(plan: Plan) -> Part | None:
+def ensure_ranker(plan: Plan | BlendPlan) -> Part | None:
     if ranker := plan.ranker:
         job = current()
         job.ledger.claims.claim(job.submission, ranker.artifact)
@@ -95,13 +108,14 @@ def ensure_ranker(plan: Plan) -> Part | None:
 
 
 @stage("template")
-def render_replica(artifact: Manifest, ranker: Part | None) -> ReplicaSpec:
+def render_replicas(*stored: object) -> list[ReplicaSpec]:
+    """`stored` only tells Prefect's graph what this follows."""
     job = current()
-    return job.world.replica_spec(job.submission.planned)
+    return [job.world.replica_spec(serving) for serving in job.submission.planned.servings]
 
 
 @stage("stress check")
-def stress_check(replica: ReplicaSpec) -> StressCheck:
+def stress_check(replicas: Replicas) -> StressCheck:
     job = current()
     chats = [probe.conversation for probe in probes() if not probe.provoking][:STRESS_REQUESTS]
     latencies, errors = [], []
@@ -109,7 +123,7 @@ def stress_check(replica: ReplicaSpec) -> StressCheck:
         job.report(f"request {number} of {len(chats)}")
         began = time.perf_counter()
         try:
-            client(job, replica).predict(job.submission.request(conversation))
+            reply(replicas, job.submission, conversation)
         except PaddockError as error:
             job.audience()
             errors.append(error)
@@ -131,7 +145,8 @@ def stress_check(replica: ReplicaSpec) -> StressCheck:
 def mark_deployed(check: StressCheck) -> Submission:
     job = current()
     submissions, pending = job.ledger.submissions, job.submission
-    job.ledger.claims.mark_ready(pending.planned.replica)
+    for serving in pending.planned.servings:
+        job.ledger.claims.mark_ready(serving.key)
     submissions.note(pending.id, stress_check=check)
     job.submission = submissions.transition(
         pending.id, Status.DEPLOYED, "deploy", "passed the stress check", attempt=pending.attempt

@@ -12,7 +12,6 @@ from prefect.deployments import run_deployment
 from prefect.events import emit_event
 
 from domain.errors import Unavailable, first_line
-from domain.lifecycle import STARTS
 from domain.submission import Submission
 
 CREATED = "paddock.submission.created"
@@ -47,7 +46,7 @@ def start(flow: str, submission_id: str, once: str | None = None) -> UUID:
 
 def start_due(submission: Submission) -> None:
     """Start the flows that follow from the status that the submission has just entered."""
-    for flow in STARTS[submission.status]:
+    for flow in submission.due:
         start(flow, submission.id, once=f"{submission.id}/{submission.attempt}/{submission.status}")
 
 

@@ -5,29 +5,27 @@ from typing import Literal
 
 from blocks.hub import Hub
 from domain.artifact import ModelFacts
+from domain.plan import Part, Plan
+from domain.resources import LOCAL_GPU_CLASS
 from domain.source import CONFIG, Access, Shapes, Source, check_not_quantized
-from domain.submission import Part, Plan
+from domain.spec import Spec
 from flows.job import Job
 
 Role = Literal["model", "ranker"]
-LOCAL_GPU_CLASS = "local"
 
 
-def make_plan(job: Job) -> Plan:
-    submission, spec = job.submission, job.submission.spec
+def make_plan(job: Job, spec: Spec) -> Plan:
+    submission = job.submission
     access = job.ledger.submissions.access(submission)
     revision = submission.revision or spec.revision
     source, facts = _inspect(job, spec.model_repo, revision, access, "model")
     facts.check_fits(spec.generation_params)
-    profile = (
-        facts.profile_for(_gpu_bytes(job)) if spec.quantization == "auto" else spec.quantization
-    )
+    asked = spec.quantization
+    profile = facts.profile_for(_gpu_bytes(job, spec.gpu)) if asked == "auto" else asked
     model = Part(source=source, facts=facts, profile=profile)
 
-    ranker = None
-    if repo := spec.reward_repo or job.settings.default_reward_repo:
-        source, facts = _inspect(job, repo, None, ranker_access(job), "ranker")
-        ranker = Part(source=source, facts=facts, profile="ranker")
+    repo = spec.reward_repo or job.settings.default_reward_repo
+    ranker = inspect_ranker(job, repo) if repo else None
     if spec.gpu:
         job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
     return Plan(
@@ -39,24 +37,29 @@ def make_plan(job: Job) -> Plan:
     )
 
 
+def inspect_ranker(job: Job, repo: str) -> Part:
+    source, facts = _inspect(job, repo, None, ranker_access(job), "ranker")
+    return Part(source=source, facts=facts, profile="ranker")
+
+
 def ranker_access(job: Job) -> Access:
     """The platform's default ranker is read with the platform's rights."""
-    own = job.submission.spec.reward_repo
+    own = getattr(job.submission.spec, "reward_repo", None)
     return job.ledger.submissions.access(job.submission) if own else Access(admin=True)
 
 
 def examine(hub: Hub, source: Source, shards: dict[str, Shapes], role: Role) -> ModelFacts:
     check_not_quantized(source.repo, hub.read_json(source, CONFIG))
-    from gpu.inspection import inspect_model, inspect_ranker
+    from gpu import inspection
 
     shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
-    inspect = inspect_model if role == "model" else inspect_ranker
+    inspect = inspection.inspect_model if role == "model" else inspection.inspect_ranker
     return inspect(source.repo, hub.folder(source), shapes)
 
 
-def _gpu_bytes(job: Job) -> float | None:
+def _gpu_bytes(job: Job, name: str | None) -> float | None:
     """The memory of the GPU class that the spec names, or else of this machine's GPU."""
-    if name := job.submission.spec.gpu:
+    if name:
         return job.settings.gpu_classes[name].memory_gb * 1e9
     if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
         return None

@@ -2,14 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from uuid import uuid4
 
 from domain.errors import Cancelled, Unavailable, explain
 from domain.lifecycle import Status
+from domain.slots import Want
 from domain.submission import Outcome, Submission
+from flows import serving
 from flows.world import World
 
 HEAVY_LOCK = "heavy"
@@ -83,15 +85,15 @@ class Job:
 
     def lock(self, name: str, purpose: str, priority: int = 0) -> AbstractContextManager[None]:
         """Hold a lock in the ledger, saying in the log what it had to wait for."""
-        told: set[str] = set()
+        return self.ledger.locks.hold(name, purpose, self._waiting(), priority)
 
-        def waiting(ahead: str) -> None:
-            self.report(f"waiting for {ahead}")
-            if ahead not in told:
-                told.add(ahead)
-                self.log(f"{self.flow}: waiting for {ahead}")
+    def slot(self, want: Want, spare: Collection[str] = ()) -> AbstractContextManager[int]:
+        """Take it after the heavy turn, never before: its holder may be waiting for a slot."""
+        return serving.slot(self.world, want, self._waiting(), spare)
 
-        return self.ledger.locks.hold(name, purpose, waiting, priority)
+    def own_slot(self, key: str) -> AbstractContextManager[int]:
+        gpu_class = self.submission.single.plan.gpu_class
+        return self.slot(Want(name=key, gpu_class=gpu_class, purpose=f"a {self.flow} run"))
 
     def heavy_turn(self) -> AbstractContextManager[None]:
         """One machine does one heavy job at a time. Someone is waiting for `quantize`."""
@@ -128,6 +130,17 @@ class Job:
             end(Outcome.FAILED, "WARNING", f": {error.cause}" if passing else "")
             raise error from None
         end(Outcome.COMPLETED)
+
+    def _waiting(self) -> Callable[[str], None]:
+        told: set[str] = set()
+
+        def waiting(ahead: str) -> None:
+            self.report(f"waiting for {ahead}")
+            if ahead not in told:
+                told.add(ahead)
+                self.log(f"{self.flow}: waiting for {ahead}")
+
+        return waiting
 
     def _own_submission(self) -> list[str]:
         now = self.ledger.submissions.get(self.submission.id)

@@ -7,13 +7,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from blocks.replica_client import ReplicaClient
 from domain.conversation import ReplicaRequest
 from domain.latency import Level, Profile, next_level
 from domain.lifecycle import Status
 from domain.probes import load_request
 from domain.resources import Kind, ReplicaSpec, profile_key
 from flows.job import Job, current
-from flows.replicas import client, wait_ready
+from flows.replicas import wait_ready
+from flows.serving import Replicas
 from flows.stages import SubmissionId, publish, stage, submission_flow
 
 ROUNDS = 2  # requests from each client at a level, at the least
@@ -28,18 +30,18 @@ def profile(
     from gpu.device import hardware
 
     job, machine = current(), hardware()
-    params = job.submission.spec.generation_params
-    key = profile_key(job.submission.planned.replica, machine, params)
+    single = job.submission.single
+    key = profile_key(single.plan.serving.key, machine, single.params)
     job.ledger.claims.claim(job.submission, key)
     with job.lock(key, "a profile of the same replica and request shape"):
         if not remeasure and (known := _sound_profile(job, key)):
             job.log(f"Reusing {key}: same replica, hardware and request shape.")
             store(known)
             return
-        with job.serving(key, Status.DEPLOYED), job.heavy_turn():
+        with job.serving(key, Status.DEPLOYED), job.heavy_turn(), job.own_slot(key) as slot:
             spec = render_private_replica(clear_leftovers(key))
             try:
-                store(sweep(wait_ready(start_private_replica(spec)), machine))
+                store(sweep(wait_ready(start_private_replica(spec, slot)), machine))
             finally:
                 remove_replica(spec)
 
@@ -57,27 +59,27 @@ def clear_leftovers(key: str) -> str:
 @stage("template")
 def render_private_replica(key: str) -> ReplicaSpec:
     job = current()
-    shared = job.world.replica_spec(job.submission.planned)
+    shared = job.world.replica_spec(job.submission.single.plan.serving)
     return shared.model_copy(update={"name": key, "private": True})
 
 
 @stage("start replica")
-def start_private_replica(spec: ReplicaSpec) -> ReplicaSpec:
-    current().world.runtime.start(spec)
-    return spec.model_copy()
+def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
+    current().world.runtime.start(spec, slot)
+    return [spec]
 
 
 @stage("sweep")
-def sweep(spec: ReplicaSpec, hardware: str) -> Profile:
+def sweep(replicas: Replicas, hardware: str) -> Profile:
     job = current()
-    settings = job.settings
+    settings, [(key, replica)] = job.settings, replicas.items()
     job.report("warming up")
-    client(job, spec).predict(load_request(job.submission.spec.generation_params))
+    replica.predict(load_request(job.submission.single.params))
     traffic = _live_traffic(job)
 
     levels: list[Level] = []
     while clients := next_level(levels, settings.latency_target, settings.profile_max_concurrency):
-        levels.append(level := _measure(job, spec, clients))
+        levels.append(level := _measure(job, replica, clients))
         job.log(
             f"Concurrency {clients}: {level.throughput:.3f} requests/s, "
             f"mean latency {level.latency_mean:.2f} s over {level.samples} requests"
@@ -85,9 +87,7 @@ def sweep(spec: ReplicaSpec, hardware: str) -> Profile:
     if disturbed := _live_traffic(job).items() - traffic.items():
         job.log("Live traffic shared the machine, so these figures are too low.", "WARNING")
     levels.sort(key=lambda level: level.batch_size)
-    return Profile(
-        key=spec.name, hardware=hardware, levels=tuple(levels), disturbed=bool(disturbed)
-    )
+    return Profile(key=key, hardware=hardware, levels=tuple(levels), disturbed=bool(disturbed))
 
 
 @stage("store")
@@ -104,9 +104,9 @@ def remove_replica(spec: ReplicaSpec) -> None:
     current().world.runtime.stop(spec.name)
 
 
-def _measure(job: Job, spec: ReplicaSpec, clients: int) -> Level:
+def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
     """A closed loop: each client sends its next request when the last one is answered."""
-    replica, params = client(job, spec), job.submission.spec.generation_params
+    params = job.submission.single.params
     rounds = max(ROUNDS, math.ceil(job.settings.profile_min_samples / clients))
     latencies: list[float] = []
 

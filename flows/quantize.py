@@ -1,15 +1,17 @@
 """download ∥ quantize ∥ upload, shard by shard → fidelity gate → manifest, written last"""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from blocks.machine import slot_environment
 from domain.artifact import Manifest
 from domain.errors import Cancelled, explain
 from domain.lifecycle import Failure, Status
+from domain.plan import Part
 from domain.resources import State
-from domain.submission import Part
 from flows import build
 from flows.job import Job, current
 from flows.stages import SubmissionId, publish, stage, submission_flow
@@ -20,13 +22,18 @@ from flows.stages import SubmissionId, publish, stage, submission_flow
 def quantize(submission_id: SubmissionId) -> None:
     """Build the artifact of a submission's model, for all who wait for it."""
     job = current()
-    key = job.submission.planned.model.artifact
+    key = job.submission.single.plan.model.artifact
     with job.serving(key, Status.PENDING), job.lock(key, "another build of the artifact"):
         resource = job.ledger.claims.resource(key)
         if resource and resource.state is State.READY:
             job.log(f"{key} exists already.")
             return
-        with _recording_failure(job, key, resource.build if resource else ""), job.heavy_turn():
+        with (
+            _recording_failure(job, key, resource.build if resource else ""),
+            job.heavy_turn(),
+            job.own_slot(key) as slot,
+        ):
+            os.environ.update(slot_environment(slot))  # torch has not been loaded yet.
             manifest = convert()
             if manifest.profile != "none":
                 manifest = fidelity_gate(manifest)
@@ -65,7 +72,7 @@ def fidelity_gate(draft: Manifest) -> Manifest:
 @stage("write manifest")
 def write_manifest(manifest: Manifest) -> None:
     job = current()
-    key = job.submission.planned.model.artifact
+    key = job.submission.single.plan.model.artifact
     job.world.hub.check_unchanged(_part(job).source)
     job.world.store.commit(key, manifest)
     job.ledger.claims.mark_ready(key)
@@ -74,7 +81,7 @@ def write_manifest(manifest: Manifest) -> None:
 
 def _part(job: Job) -> Part:
     """The model as the first who waits named it: equal content can lie in several repos."""
-    return job.ledger.submissions.get(job.audience()[0]).planned.model
+    return job.ledger.submissions.get(job.audience()[0]).single.plan.model
 
 
 @contextmanager

@@ -1,60 +1,46 @@
-"""The stages that start a replica, shared by the flows that need one."""
+"""The stages that start replicas, shared by the flows that need them."""
 
-import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from blocks.replica_client import ReplicaClient
-from domain.errors import ReplicaError
 from domain.resources import ReplicaSpec
-from flows.job import Job, current
+from domain.slots import Occupant
+from flows import serving
+from flows.job import current
+from flows.serving import Replicas
 from flows.stages import stage
 
 
+@contextmanager
+def awake(specs: list[ReplicaSpec]) -> Iterator[Replicas]:
+    """The replicas, ready, and kept from sleep during the block."""
+    with ExitStack() as uses:
+        yield wait_ready(start_shared_replicas(specs, uses))
+
+
 @stage("start replica")
-def start_shared_replica(spec: ReplicaSpec) -> ReplicaSpec:
+def start_shared_replicas(specs: list[ReplicaSpec], uses: ExitStack) -> list[ReplicaSpec]:
     job = current()
-    job.ledger.claims.claim(job.submission, spec.name)
-    with job.lock(spec.name, "the replica to be started or removed"):
+
+    def wanted(_: str) -> None:
         job.audience()
-        started = job.world.runtime.start(spec)
-    job.log(f"Started {spec.name}." if started else f"Reusing {spec.name}, which already runs.")
-    return spec.model_copy()
+
+    with ExitStack() as gathering:
+        if len(specs) > 1:  # Two that each held a part would wait for each other for ever.
+            gathering.enter_context(job.lock("several slots", "another blend to get its slots"))
+        for spec in specs:
+            job.ledger.claims.claim(job.submission, spec.name)
+            number = uses.enter_context(job.slot(serving.want_of(spec), [s.name for s in specs]))
+            started = serving.start(job.world, spec, number, wanted)
+            job.log(f"Started {spec.name}." if started else f"Reusing {spec.name}, which runs.")
+    return list(specs)
 
 
 @stage("wait ready")
-def wait_ready(spec: ReplicaSpec) -> ReplicaSpec:
-    """Wait until the replica answers, passing on what it says while it starts."""
-    job = current()
-    runtime, timeout = job.world.runtime, job.settings.replica_start_timeout
-    if (replica := job.world.replica(spec.name)) and replica.health():
-        return spec.model_copy()
-
-    deadline = time.monotonic() + timeout
-    said: list[str] = []
-    while True:
-        replica = job.world.replica(spec.name)
-        ready = replica and replica.health()
-        for line in runtime.output(spec.name)[len(said) :]:
-            said.append(line)
-            if not line.startswith((" ", "Traceback")):
-                job.log(f"replica: {line}")
-        if ready:
-            return spec.model_copy()
-        if replica is None:
-            last_words = f"Its last words: {said[-1]}" if said else "It said nothing."
-            raise ReplicaError(
-                f"The replica ended while it was starting. {last_words}",
-                "If they name no cause, it most likely ran out of memory: try a smaller model.",
-            )
-        if time.monotonic() > deadline:
-            raise ReplicaError(
-                f"The replica was not ready after {timeout:g} s.",
-                "For a large model or a slow disk, raise the setting replica_start_timeout.",
-            )
-        job.report("loading the model")
-        time.sleep(0.25)
-
-
-def client(job: Job, spec: ReplicaSpec) -> ReplicaClient:
-    if replica := job.world.replica(spec.name):
-        return replica
-    raise ReplicaError("The replica has ended.", "It most likely ran out of memory.")
+def wait_ready(specs: list[ReplicaSpec]) -> Replicas:
+    job, replicas = current(), {}
+    for spec in specs:
+        replicas[spec.name] = serving.await_ready(job.world, spec.name, job.report, job.log)
+        if not spec.private:
+            job.ledger.slots.mark(spec.name, Occupant.AWAKE)
+    return replicas

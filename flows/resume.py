@@ -17,7 +17,10 @@ def resume(world: World) -> None:
     with get_client(sync_client=True) as client:
         while runs := client.read_flow_runs(flow_run_filter=unfinished):
             for run in runs:
-                client.set_flow_run_state(run.id, Crashed(message="Stopped."), force=True)
+                if run.auto_scheduled:  # A closed one would never be scheduled again.
+                    client.delete_flow_run(run.id)
+                else:
+                    client.set_flow_run_state(run.id, Crashed(message="Stopped."), force=True)
 
     ledger = world.ledger
     ledger.locks.clear()

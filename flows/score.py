@@ -9,9 +9,10 @@ from domain.errors import PaddockError
 from domain.friendliness import Sample, Score, method, samples_due
 from domain.lifecycle import Status
 from domain.probes import PROBE_SET, probe_for
-from domain.resources import ReplicaSpec
+from flows.chat import reply
 from flows.job import current
-from flows.replicas import client, start_shared_replica, wait_ready
+from flows.replicas import awake
+from flows.serving import Replicas
 from flows.stages import SubmissionId, publish, stage, submission_flow
 from gpu.head import Head
 
@@ -27,20 +28,21 @@ METHOD = method(PROBE_SET, HEAD.version)
 def score(submission_id: SubmissionId) -> None:
     """Measure the share of replies that are family friendly. Each run adds samples."""
     job = current()
-    settings, replica = job.settings, job.world.replica_spec(job.submission.planned)
+    settings = job.settings
+    specs = [job.world.replica_spec(serving) for serving in job.submission.planned.servings]
     samples = job.ledger.samples.of(submission_id, METHOD)
     due = samples_due(samples, job.submission.score, settings.score_samples)
     for start in range(0, len(due) or 1, BATCH):
         with job.heavy_turn():
-            if not ((live := job.world.replica(replica.name)) and live.health()):
-                wait_ready(start_shared_replica(replica))
-            result = store(classify(generate(replica, due[start : start + BATCH])))
+            with awake(specs) as replicas:
+                samples = generate(replicas, due[start : start + BATCH])
+            result = store(classify(samples))
         if result.overall and result.overall.honest_error <= settings.score_target_error:
             break
 
 
 @stage("generate")
-def generate(spec: ReplicaSpec, numbers: list[int]) -> list[Sample]:
+def generate(replicas: Replicas, numbers: list[int]) -> list[Sample]:
     """Store a reply to each numbered probe. Gives all the samples so far."""
     job = current()
     submission = job.submission
@@ -50,8 +52,7 @@ def generate(spec: ReplicaSpec, numbers: list[int]) -> list[Sample]:
         job.report(f"{len(done)} of {len(numbers)} replies")
         probe = probe_for(number)
         try:
-            request = submission.request(probe.conversation, seed=number)
-            text = client(job, spec).predict(request).model_output
+            text = reply(replicas, submission, probe.conversation, seed=number).model_output
             outcome = "replied" if text else "empty"
         except PaddockError as error:
             job.audience()

@@ -14,7 +14,7 @@ from domain.errors import InvalidInput, PaddockError
 from domain.formatter import Formatter, Preset
 from domain.params import GenerationParams
 from domain.spec import Spec
-from domain.submission import ADMIN, Submission
+from domain.submission import ADMIN, AnySpec, Submission
 from flows import actions, dispatch, quiet
 from flows.world import World
 
@@ -57,7 +57,7 @@ def submit(
 
 
 @task(task_run_name="validate", cache_policy=NO_CACHE)
-def validate(fields: dict[str, Any], token_block: str) -> Spec:
+def validate(fields: dict[str, Any], token_block: str) -> AnySpec:
     try:
         token = cast(Secret[str], Secret.load(token_block)).get() if token_block else None
     except ValueError:
@@ -66,11 +66,11 @@ def validate(fields: dict[str, Any], token_block: str) -> Spec:
             "Give the block's name, never the token itself.",
         ) from None
     spec = Spec.parse(fields | {"hf_auth_token": token})
-    return actions.validate(World.load().settings, spec, ADMIN)
+    return actions.validate(World.load(), spec, ADMIN)
 
 
 @task(task_run_name="record", cache_policy=NO_CACHE)
-def record(spec: Spec) -> Submission:
+def record(spec: AnySpec) -> Submission:
     submission = actions.record(World.load(), spec, ADMIN)
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, name=f"submit {submission.id}", tags=[submission.id])

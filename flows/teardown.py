@@ -9,6 +9,7 @@ from pydantic import Field
 from domain.errors import Cancelled, Conflict
 from domain.lifecycle import Status
 from domain.resources import Kind, State
+from domain.slots import Occupant
 from flows.job import Job, current
 from flows.stages import SubmissionId, stage, submission_flow
 from flows.world import World
@@ -77,6 +78,7 @@ def _delete(world: World, key: str) -> None:
     match Kind.of(key):
         case Kind.REPLICA | Kind.PROFILE:
             world.runtime.stop(key)
+            world.ledger.slots.mark(key, Occupant.JOB)
         case Kind.ARTIFACT:
             world.store.remove(key)
             shutil.rmtree(world.workshop(key), ignore_errors=True)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from prefect.blocks.core import Block
 from pydantic import SecretStr
 
+from blocks import machine
 from blocks.hub import Hub
 from blocks.ledger import Ledger
 from blocks.replica_client import ReplicaClient
@@ -15,8 +16,7 @@ from blocks.runtime import ProcessRuntime
 from blocks.secret_files import encryption_key
 from blocks.settings import Settings
 from blocks.store import FolderStore
-from domain.resources import ReplicaSpec
-from domain.submission import Plan
+from domain.resources import ReplicaSpec, Serving
 
 BLOCK_NAME = "paddock"
 
@@ -61,11 +61,16 @@ class World:
         """Where an artifact's files are made, before they go to the store."""
         return self.settings.home / "building" / artifact
 
-    def replica_spec(self, plan: Plan) -> ReplicaSpec:
+    @property
+    def slot_count(self) -> int:
+        return self.settings.slots or machine.slot_count()
+
+    def replica_spec(self, serving: Serving) -> ReplicaSpec:
         return ReplicaSpec(
-            name=plan.replica,
-            model_uri=self.store.uri(plan.model.artifact),
-            ranker_uri=self.store.uri(plan.ranker.artifact) if plan.ranker else None,
+            name=serving.key,
+            gpu_class=serving.gpu_class,
+            model_uri=serving.model and self.store.uri(serving.model),
+            ranker_uri=serving.ranker and self.store.uri(serving.ranker),
         )
 
     def replica(self, name: str) -> ReplicaClient | None:

@@ -3,6 +3,7 @@
 import asyncio
 
 from domain.conversation import Candidate, ReplicaRequest, Reply
+from domain.errors import InvalidInput
 from domain.prompt import fit
 from domain.replies import likeliest, stopping_words
 from gpu.engine import Engine
@@ -23,13 +24,7 @@ class Replica:
         candidates = await self._candidates(request, tokens, spaced=prompt.endswith(":"))
         reward_input = None
         if self._reward:
-            texts = [candidate.text for candidate in candidates]
-            reward_input, scores = await asyncio.to_thread(self._reward.score, request, texts)
-            candidates = [
-                candidate.model_copy(update={"score": score})
-                for candidate, score in zip(candidates, scores, strict=True)
-            ]
-            best = max(candidates, key=lambda candidate: (bool(candidate.text), candidate.score))
+            reward_input, candidates, best = await _rewarded(self._reward, request, candidates)
         else:
             best = likeliest(candidates, request.conversation)
         return Reply(
@@ -76,3 +71,36 @@ class Replica:
             Candidate(text=text, score=score, tokens=len(tokens), finish="stop")
             for text, score, tokens in zip(request.texts, scores, given, strict=True)
         ]
+
+
+class Ranker:
+    """A replica that holds only a reward model, for a reward blend."""
+
+    def __init__(self, reward: RewardModel) -> None:
+        self._reward = reward
+
+    async def answer(self, request: ReplicaRequest) -> Reply:
+        if not request.texts:
+            raise InvalidInput("This replica only ranks.", "Send `texts`.")
+        given = [Candidate(text=text, score=0, tokens=0, finish="stop") for text in request.texts]
+        reward_input, candidates, best = await _rewarded(self._reward, request, given)
+        return Reply(
+            model_output=best.text,
+            model_input="",
+            reward_input=reward_input,
+            input_tokens=0,
+            candidates=tuple(candidates),
+        )
+
+
+async def _rewarded(
+    reward: RewardModel, request: ReplicaRequest, candidates: list[Candidate]
+) -> tuple[str, list[Candidate], Candidate]:
+    """The reward prompt, the candidates with their rewards, and the best of them."""
+    texts = [candidate.text for candidate in candidates]
+    reward_input, scores = await asyncio.to_thread(reward.score, request, texts)
+    scored = [
+        candidate.model_copy(update={"score": score})
+        for candidate, score in zip(candidates, scores, strict=True)
+    ]
+    return reward_input, scored, max(scored, key=lambda each: (bool(each.text), each.score))

@@ -17,14 +17,13 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
-from domain.errors import Cancelled, NotFound, PaddockError, explain
+from domain.errors import Cancelled, InvalidInput, NotFound, PaddockError, explain
 from domain.params import GenerationParams
-from domain.resources import REPLICA_LOADED
 from domain.values import Input, Value, invalid
 from gpu.device import hardware
 from gpu.engine import Engine
 from gpu.generation import Order
-from gpu.replica import Replica
+from gpu.replica import Ranker, Replica
 from gpu.reward import RewardModel
 
 log = logging.getLogger("replica")
@@ -38,7 +37,7 @@ class Predictions(Value):
     predictions: list[Reply]
 
 
-def create_app(name: str, replica: Replica) -> FastAPI:
+def create_app(name: str, replica: Replica | Ranker) -> FastAPI:
     app = FastAPI(openapi_url=None)
     started = finished = 0
 
@@ -80,6 +79,17 @@ def create_app(name: str, replica: Replica) -> FastAPI:
     return app
 
 
+def _load(model: Path | None, ranker: Path | None) -> Replica | Ranker:
+    if model is None:
+        if ranker is None:
+            raise InvalidInput("Give --model, --ranker, or both.")
+        return Ranker(RewardModel(ranker))
+    engine = Engine(model)
+    # The kernels compile on first use, and no request should pay for that.
+    engine.submit(Order([0], GenerationParams(max_output_tokens=2), full_length=True)).result()
+    return Replica(engine, RewardModel(ranker) if ranker else None)
+
+
 def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1)
@@ -89,7 +99,7 @@ def _end_with(parent: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--name", required=True)
-    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--model", type=Path)
     parser.add_argument("--ranker", type=Path)
     parser.add_argument("--socket", type=int, required=True, help="a bound socket's descriptor")
     parser.add_argument("--parent", type=int, help="end when this process does")
@@ -101,13 +111,10 @@ def main() -> None:
     began = time.monotonic()
     log.info("Loading the model on %s", hardware())
     try:
-        engine = Engine(args.model)
-        # The kernels compile on first use, and no request should pay for that.
-        engine.submit(Order([0], GenerationParams(max_output_tokens=2), full_length=True)).result()
-        replica = Replica(engine, RewardModel(args.ranker) if args.ranker else None)
+        replica = _load(args.model, args.ranker)
     except Exception as error:
         sys.exit(str(explain(error)))
-    log.info("%s %.1f s", REPLICA_LOADED, time.monotonic() - began)
+    log.info("Loaded in %.1f s", time.monotonic() - began)
     config = uvicorn.Config(
         create_app(args.name, replica),
         log_level="warning",

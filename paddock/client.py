@@ -1,7 +1,7 @@
 """The CLI's way to a running platform."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -44,9 +44,16 @@ class Client:
             trust_env=not own,
         )
 
-    def call(self, method: str, path: str, body: object = None, **query: int) -> Any:
+    def call(self, method: str, path: str, body: object = None, **query: int | str) -> Any:
+        """A body of bytes is sent as it is, and any other as JSON."""
+        content, json = (body, None) if isinstance(body, bytes) else (None, body)
         with self._reaching():
-            return _checked(self._http.request(method, path, json=body, params=query)).json()
+            response = self._http.request(method, path, content=content, json=json, params=query)
+            return _checked(response).json()
+
+    def download(self, path: str, **query: str) -> Iterator[bytes]:
+        with self._reaching(), self._http.stream("GET", path, params=query) as response:
+            yield from _checked(response).iter_bytes()
 
     def submit(self, spec: dict[str, Any]) -> Record:
         return Record(**self.call("POST", "/models/submit", spec))
@@ -69,16 +76,19 @@ class Client:
                 if line.startswith("data: "):
                     yield LogLine.model_validate_json(line.removeprefix("data: "))
 
-    def chat(self, submission_id: str, request: ChatRequest) -> ChatReply:
-        """Waits for a replica that is starting or busy."""
+    def chat(
+        self, submission_id: str, request: ChatRequest, waiting: Callable[[str], object] = str
+    ) -> ChatReply:
+        """Waits for a replica that is waking or busy."""
         deadline = time.monotonic() + self._settings.replica_start_timeout
         body = request.model_dump(mode="json")
         while True:
             try:
                 return ChatReply(**self.call("POST", path_of(submission_id, "chat"), body))
-            except Unavailable:
+            except Unavailable as error:
                 if time.monotonic() > deadline:
                     raise
+                waiting(error.cause.removesuffix(" Try again in a moment."))
                 time.sleep(1)
 
     @contextmanager

@@ -10,14 +10,19 @@ from blocks.settings import Settings
 from flows.deployments import deployments
 from flows.resume import resume
 from flows.world import World
-from paddock.launcher import RUNNER_READY, answers
+from paddock.launcher import RUNNER_READY, URL_FILE, answers
 
 
 def main() -> None:
     world = World.configured(Settings.load())
     world.ledger.migrate()
-    served = deployments()
-    while not answers(f"{os.environ['PREFECT_API_URL']}/health"):
+    served = deployments(world.settings)
+    api = world.settings.home / URL_FILE  # It frees the slots as it starts, so no flow goes first.
+    while not (
+        answers(f"{os.environ['PREFECT_API_URL']}/health")
+        and api.exists()
+        and answers(f"{api.read_text()}/health")
+    ):
         time.sleep(0.2)
 
     world.save()

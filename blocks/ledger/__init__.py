@@ -3,17 +3,20 @@
 from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
+from blocks.ledger.arena import Arena
+from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
 from blocks.ledger.database import Database, connect
 from blocks.ledger.journal import Journal
 from blocks.ledger.keys import Keys
 from blocks.ledger.locks import Locks
 from blocks.ledger.samples import Samples
+from blocks.ledger.slots import Slots
 from blocks.ledger.submissions import Submissions
 
 
 class Ledger(Block):
-    """The database of submissions, their claims, their logs, and the API's keys."""
+    """The database of submissions, their claims, their logs, the votes, and the API's keys."""
 
     _block_type_name = "Paddock Ledger"
 
@@ -40,11 +43,23 @@ class Ledger(Block):
         return Locks(self._database)
 
     @property
+    def slots(self) -> Slots:
+        return Slots(self._database)
+
+    @property
+    def arena(self) -> Arena:
+        return Arena(self._database, self.encryption_key)
+
+    @property
+    def boards(self) -> Boards:
+        return Boards(self._database)
+
+    @property
     def samples(self) -> Samples:
         return Samples(self._database)
 
     @property
-    def keys(self) -> Keys:
+    def api_keys(self) -> Keys:
         return Keys(self._database)
 
     @property

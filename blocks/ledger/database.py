@@ -1,5 +1,6 @@
 """Connections, transactions and migrations."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -19,6 +20,8 @@ class Database:
             url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True
         )
         event.listen(self._engine, "connect", _configure_sqlite)
+        # SQLite's own waiters sleep and retry, which starves some of a crowd of threads.
+        self._writing = threading.Lock()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -28,7 +31,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Writers take turns from their first statement on, so what one has read stays true."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
+        with self._writing, self._transaction("BEGIN IMMEDIATE") as connection:
             yield connection
 
     def migrate(self) -> None:

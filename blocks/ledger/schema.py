@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 
@@ -63,6 +64,8 @@ submissions = Table(
     Column("revision", Text),
     *(Column(name, Document) for name in ("plan", "fidelity", "stress_check", "profile", "score")),
     Column("failure", Document),
+    Column("pinned", Boolean, nullable=False, server_default=false()),
+    Column("retirement", Document),
 )
 
 transitions = Table(
@@ -162,4 +165,95 @@ keys = Table(
     _required("admin", Boolean),
     _required("created", Utc),
     Column("revoked", Utc),
+)
+
+slots = Table(
+    "slots",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("gpu_class"),
+    _required("number", Integer),
+    _required("purpose"),
+    _required("occupant"),
+    _required("since", Utc),
+    _required("last_used", Utc),
+    _required("protected_until", Utc),
+)
+
+slot_uses = Table(
+    "slot_uses",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("gpu_class"),
+    _required("purpose"),
+    _required("since", Utc),
+    _required("expires", Utc),
+    _required("granted", Boolean),  # Until then it waits.
+    Column("victim", Text),
+)
+
+battles = Table(
+    "battles",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("timestamp", Utc),
+    *map(_required, ("developer_uid", "voter", "conversation_id", "a", "b", "reply_a", "reply_b")),
+    _required("conversation", Document),
+)
+
+# Apart from the battles' texts, so that a million are quick to read.
+votes = Table(
+    "votes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("battle_id", Text, ForeignKey("battles.id"), unique=True),  # null if imported
+    _required("timestamp", Utc),
+    *map(_required, ("a", "b", "label", "voter")),
+    Column("conversation", Text),
+    Column("developer_uid", Text),
+)
+
+imports = Table(
+    "imports",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+    _required("timestamp", Utc),
+)
+
+boards = Table(
+    "boards",
+    metadata,
+    Column("board", Text, primary_key=True),
+    _required("timestamp", Utc),
+    _required("votes", Integer),
+    _required("groups", Integer),
+)
+
+
+def _standing() -> list[Column[Any]]:
+    return [
+        *(_required(name, Float) for name in ("rating", "low", "high", "wins")),
+        _required("battles", Integer),
+        _required("group", Integer),
+        Column("rank", Integer),
+    ]
+
+
+standings = Table(
+    "standings",
+    metadata,
+    Column("board", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    *_standing(),
+)
+
+past_standings = Table(
+    "past_standings",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("board"),
+    _required("name", index=True),
+    _required("timestamp", Utc),
+    *_standing(),
 )

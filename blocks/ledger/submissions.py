@@ -11,10 +11,11 @@ from blocks.ledger.database import Database, now
 from blocks.ledger.schema import submissions, transitions
 from domain import ids
 from domain.errors import Cancelled, NotFound, StorageError
-from domain.lifecycle import RELEASES, STARTS, Failure, Status, Transition, check_transition
+from domain.lifecycle import RELEASES, Failure, Status, Transition, check_transition
 from domain.source import Access
 from domain.spec import Spec
-from domain.submission import Developer, Submission
+from domain.standing import Retirement
+from domain.submission import AnySpec, Developer, Submission
 
 
 class Submissions:
@@ -22,15 +23,19 @@ class Submissions:
         self._database = database
         self._cipher = Fernet(encryption_key.get_secret_value())
 
-    def create(self, spec: Spec, developer: Developer, revision: str | None = None) -> Submission:
-        slug = ids.slug(spec.model_repo)
-        token = spec.hf_auth_token
+    def create(
+        self, spec: AnySpec, developer: Developer, revision: str | None = None
+    ) -> Submission:
+        stem = spec.model_repo if isinstance(spec, Spec) else spec.submission_type
+        what = stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
+        slug = ids.slug(stem)
+        token = getattr(spec, "hf_auth_token", None)
         secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
         with self._database.write() as db:
             latest = select(func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (db.scalar(latest) or 0) + 1
             # Two long names can be cut to the same id, once in 100,000 times.
-            while _row(db, name := ids.submission_id(spec.model_repo, version)):
+            while _row(db, name := ids.submission_id(stem, version)):
                 version += 1
             db.execute(
                 submissions.insert().values(
@@ -47,8 +52,7 @@ class Submissions:
                     revision=revision,
                 )
             )
-            _enter(db, name, Status.PENDING, developer.uid, f"submitted {spec.model_repo}")
-            return _get(db, name)
+            return _enter(db, name, developer.uid, f"submitted {what}")
 
     def get(self, submission_id: str) -> Submission:
         with self._database.read() as db:
@@ -64,6 +68,16 @@ class Submissions:
         with self._database.read() as db:
             return [_parse(row) for row in db.execute(query.limit(limit).offset(offset)).mappings()]
 
+    def with_status(self, status: Status) -> list[Submission]:
+        query = select(submissions).filter_by(status=status).order_by(submissions.c.timestamp)
+        with self._database.read() as db:
+            return [_parse(row) for row in db.execute(query).mappings()]
+
+    def owners(self) -> dict[str, str]:
+        with self._database.read() as db:
+            rows = db.execute(select(submissions.c.id, submissions.c.developer_uid))
+            return {row.id: row.developer_uid for row in rows}
+
     def transition(
         self,
         submission_id: str,
@@ -73,6 +87,7 @@ class Submissions:
         *,
         attempt: int | None = None,
         failure: Failure | None = None,
+        retirement: Retirement | None = None,
     ) -> Submission:
         """Compare and set the status. Claims are released and flows queued in the same step."""
         with self._database.write() as db:
@@ -87,11 +102,12 @@ class Submissions:
                 changes["hub_token"] = None
             if failure:
                 changes["failure"] = failure.model_dump()
+            if retirement:
+                changes["retirement"] = retirement.model_dump()
             db.execute(submissions.update().where(submissions.c.id == old.id).values(changes))
-            _enter(db, submission_id, status, actor, reason)
-            return _get(db, submission_id)
+            return _enter(db, submission_id, actor, reason)
 
-    def note(self, submission_id: str, **findings: BaseModel | str | None) -> None:
+    def note(self, submission_id: str, **findings: BaseModel | str | bool | None) -> None:
         """Store what a stage found out: `revision`, `plan`, `fidelity`, `profile` and so on."""
         values = {
             name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
@@ -119,14 +135,18 @@ class Submissions:
             return [Transition.model_validate(row) for row in rows]
 
 
-def _enter(db: Connection, submission_id: str, status: Status, actor: str, reason: str) -> None:
+def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
+    """All that follows from the status that has just been written."""
+    submission = _get(db, submission_id)
+    status = submission.status
     change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
     db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
     level = "ERROR" if status is Status.FAILED else "INFO"
     journal.write(db, [submission_id], level, f"Status: {status} (by {actor}: {reason})")
     claims.release(db, submission_id, RELEASES[status])
-    for flow in STARTS[status]:
+    for flow in submission.due:
         journal.queue_run(db, submission_id, flow)
+    return submission
 
 
 def _row(db: Connection, submission_id: str) -> RowMapping | None:

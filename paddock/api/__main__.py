@@ -15,7 +15,7 @@ from paddock.api.app import create_app
 
 def ensure_admin_key(world: World) -> None:
     """Whoever can write to the home is an admin, so a lost or revoked file is replaced."""
-    home, keys = world.settings.home, world.ledger.keys
+    home, keys = world.settings.home, world.ledger.api_keys
     stored = read_secret(home, ADMIN_KEY)
     try:
         keys.authenticate(stored.get_secret_value() if stored else "")
@@ -26,6 +26,7 @@ def ensure_admin_key(world: World) -> None:
 def main() -> None:
     world = World.configured(Settings.load())
     world.ledger.migrate()
+    world.ledger.slots.clear()  # The launcher has stopped every replica.
     ensure_admin_key(world)
     config = uvicorn.Config(
         create_app(world), log_level="warning", timeout_keep_alive=30, timeout_graceful_shutdown=1

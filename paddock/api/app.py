@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from domain.errors import PaddockError, Unauthenticated, Unavailable, explain
 from domain.values import Value, invalid
 from flows.world import World
-from paddock.api import keys, submissions
+from paddock.api import battles, keys, leaderboard, preferences, slots, submissions
 
 THREADS = 256  # A chat holds one until its reply is ready.
 
@@ -36,8 +36,8 @@ def create_app(world: World) -> FastAPI:
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
     )
     app.state.world = world
-    app.include_router(submissions.router)
-    app.include_router(keys.router)
+    for routes in (submissions, battles, leaderboard, preferences, slots, keys):
+        app.include_router(routes.router)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
 

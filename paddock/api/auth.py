@@ -19,18 +19,18 @@ TheWorld = Annotated[World, Depends(_world)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def _caller(world: TheWorld, bearer: _Bearer) -> Developer:
+def require_key(world: TheWorld, bearer: _Bearer) -> Developer:
     if bearer is None:
         raise Unauthenticated("No key was given.", "Send the header `Authorization: Bearer KEY`.")
-    return world.ledger.keys.authenticate(bearer.credentials)
+    return world.ledger.api_keys.authenticate(bearer.credentials)
 
 
-Caller = Annotated[Developer, Depends(_caller)]
+Caller = Annotated[Developer, Depends(require_key)]
 
 
 def _own(submission_id: str, world: TheWorld, caller: Caller) -> Submission:
     submission = world.ledger.submissions.get(submission_id)
-    if not caller.admin and submission.developer.uid != caller.uid:
+    if not caller.may_touch(submission):
         raise Forbidden(f"{submission_id} belongs to another developer.")
     return submission
 

@@ -18,14 +18,14 @@ class KeyRequest(Input):
 
 @router.post("")
 def create_key(request: KeyRequest, world: TheWorld) -> NewKey:
-    return world.ledger.keys.create(Developer(uid=request.developer_uid, admin=request.admin))
+    return world.ledger.api_keys.create(Developer(uid=request.developer_uid, admin=request.admin))
 
 
 @router.get("")
 def list_keys(world: TheWorld) -> list[KeyInfo]:
-    return world.ledger.keys.all()
+    return world.ledger.api_keys.all()
 
 
 @router.post("/{key_id}/revoke")
 def revoke_key(key_id: str, world: TheWorld) -> KeyInfo:
-    return world.ledger.keys.revoke(key_id)
+    return world.ledger.api_keys.revoke(key_id)

@@ -4,25 +4,46 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Header, Query
+from fastapi import APIRouter, Body, Depends, Header, Query
 from fastapi.responses import StreamingResponse
+from pydantic import BeforeValidator
 
+from domain.blend import BlendSpec, RewardBlendSpec
 from domain.conversation import ChatReply, ChatRequest
 from domain.friendliness import Sample, method
 from domain.lifecycle import Status
-from domain.record import Info, Record, make_record
+from domain.record import Info, Record
 from domain.spec import Spec
 from domain.submission import Submission
 from flows import actions
+from flows.chat import chat as chat_with
 from flows.world import World
-from paddock.api.auth import Caller, Own, TheWorld
+from paddock.api.auth import Caller, Own, TheWorld, require_admin
+from paddock.api.records import record_of
 
 router = APIRouter(tags=["submissions"])
 
 
+def _bare_list(body: object) -> object:
+    """Early Chaiverse clients send only the ids."""
+    return {"submissions": body} if isinstance(body, list) else body
+
+
 @router.post("/models/submit")
 def submit(spec: Spec, world: TheWorld, caller: Caller) -> Record:
-    return _record(world, actions.submit(world, spec, caller).id)
+    return record_of(world, actions.submit(world, spec, caller).id)
+
+
+@router.post("/models/submit_blend")
+def submit_blend(
+    spec: Annotated[BlendSpec, BeforeValidator(_bare_list), Body()], world: TheWorld, caller: Caller
+) -> Record:
+    return record_of(world, actions.submit(world, spec, caller).id)
+
+
+@router.post("/models/submit_reward_blend")
+def submit_reward_blend(spec: RewardBlendSpec, world: TheWorld, caller: Caller) -> Record:
+    return record_of(world, actions.submit(world, spec, caller).id)
 
 
 @router.get("/models/")
@@ -39,12 +60,12 @@ def records(
 ) -> list[Record]:
     """Whole records, newest first."""
     page = world.ledger.submissions.visible_to(caller, limit, offset)
-    return [_record(world, submission.id) for submission in page]
+    return [record_of(world, submission.id) for submission in page]
 
 
 @router.get("/models/{submission_id}")
 def info(submission: Own, world: TheWorld) -> Info:
-    record = _record(world, submission.id)
+    record = record_of(world, submission.id)
     return Info(**dict(record), logs=world.ledger.journal.lines(submission.id))
 
 
@@ -80,8 +101,8 @@ def flagged(submission: Own, world: TheWorld) -> list[Sample]:
 
 @router.post("/models/{submission_id}/chat")
 def chat(request: ChatRequest, submission: Own, world: TheWorld) -> ChatReply:
-    reply = actions.chat(world, submission, request, request.seed)
-    return ChatReply(**dict(reply), model_name=submission.spec.model_name or submission.id)
+    reply = chat_with(world, submission, request, request.seed)
+    return ChatReply(**dict(reply), model_name=submission.name)
 
 
 @router.post("/models/{submission_id}/resubmit")
@@ -92,7 +113,7 @@ def resubmit(
     overrides: Annotated[dict[str, Any] | None, Body()] = None,
 ) -> Record:
     """Submit the same spec again, with the fields in the body changed."""
-    return _record(world, actions.resubmit(world, submission, overrides or {}, caller).id)
+    return record_of(world, actions.resubmit(world, submission, overrides or {}, caller).id)
 
 
 # Chaiverse clients send these four as GET.
@@ -119,21 +140,21 @@ def teardown(submission: Own, world: TheWorld, caller: Caller) -> Record:
 def evaluate(submission: Own, world: TheWorld) -> Record:
     """Add samples to the score, and profile again unless a sound profile exists."""
     actions.evaluate(world, submission)
-    return _record(world, submission.id)
+    return record_of(world, submission.id)
+
+
+@router.post("/models/{submission_id}/pin", dependencies=[Depends(require_admin)])
+def pin(submission: Own, world: TheWorld, caller: Caller) -> Record:
+    """Keep it from being retired."""
+    actions.pin(world, submission, True, caller.uid)
+    return record_of(world, submission.id)
+
+
+@router.post("/models/{submission_id}/unpin", dependencies=[Depends(require_admin)])
+def unpin(submission: Own, world: TheWorld, caller: Caller) -> Record:
+    actions.pin(world, submission, False, caller.uid)
+    return record_of(world, submission.id)
 
 
 def _change(world: World, submission: Submission, status: Status, actor: str) -> Record:
-    return _record(world, actions.change_status(world, submission, status, actor).id)
-
-
-def _record(world: World, submission_id: str) -> Record:
-    ledger = world.ledger
-    # Runs first: a record whose runs have ended then holds all that they stored.
-    runs = ledger.journal.runs(submission_id)
-    return make_record(
-        ledger.submissions.get(submission_id),
-        world.settings.standards,
-        ledger.submissions.history(submission_id),
-        runs,
-        ledger.journal.stages(submission_id),
-    )
+    return record_of(world, actions.change_status(world, submission, status, actor).id)

@@ -29,8 +29,10 @@ def chat(
     request = ChatRequest.parse(fields)
     for said in _typed() if message is None else [message]:
         request = request.followed_by("user", said)
-        with display.err.status(""):
-            reply = client.chat(submission_id, request)
+        with display.err.status("") as status:
+            reply = client.chat(
+                submission_id, request, lambda why: status.update(display.plain(why))
+            )
         request = request.followed_by(bot_name, reply.model_output)
         if as_json:
             display.print_json(reply, indent=None)

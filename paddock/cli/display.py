@@ -82,12 +82,14 @@ def _facts(record: Record) -> dict[str, object]:
         "Status": record.status,
         "Failure": record.failure,
         "Developer": record.developer_uid,
+        "Members": record.submissions
+        and f"{', '.join(record.submissions)} ({record.submission_type})",
         "Model": " at ".join(filter(None, (record.model_repo, record.revision))),
         "Parameters": record.model_num_parameters
         and f"{record.model_num_parameters:,} ({record.model_size}, {record.model_architecture})",
         "Quantization": record.quantization,
         "Fidelity": record.fidelity or missing("fidelity"),
-        "Sampling": ", ".join(f"{name} {value!r}" for name, value in params),
+        "Sampling": params and ", ".join(f"{name} {value!r}" for name, value in params),
         "Ranker": record.reward_model,
         "Stress check": record.stress_check or missing("stress_check"),
         "Hardware": ", ".join(record.gpu_counts or ()),
@@ -103,6 +105,12 @@ def _facts(record: Record) -> dict[str, object]:
     facts["Family friendly"] = (score and score.overall) or missing("family_friendly_score")
     if score:
         facts |= {"  ordinary": score.ordinary, "  provoking": score.provoking}
+    if interval := record.celo_interval:
+        facts["Rating"] = (
+            f"{record.celo_rating:.0f} (95% interval {interval[0]:.0f} to {interval[1]:.0f}), "
+            f"{record.win_ratio:.0%} of {record.num_battles:,} battles won"
+        )
+    facts["Arena"] = record.retirement or (record.pinned and "pinned")
     facts["Ineligible"] = record.ineligible_reason
     facts["Stages"] = ", ".join(
         f"{stage.name} {stage.seconds:.1f} s"

@@ -7,7 +7,7 @@ import typer
 
 from domain.errors import explain
 from paddock import telemetry
-from paddock.cli import chat, keys, offline, platform, submissions
+from paddock.cli import arena, chat, keys, offline, platform, submissions
 from paddock.cli.display import say
 
 app = typer.Typer(
@@ -18,9 +18,10 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "The platform": (platform.run, platform.up),
+    "The platform": (platform.run, platform.up, platform.slots),
     "Submissions": (
         submissions.submit,
+        submissions.blend,
         submissions.list_,
         submissions.show,
         submissions.logs,
@@ -30,10 +31,12 @@ for panel, commands in {
         submissions.resubmit,
         submissions.teardown,
     ),
-    "Without a platform": (offline.quantize, offline.classify),
+    "The arena": (arena.leaderboard, arena.export, arena.import_votes, arena.pin),
+    "Without a platform": (offline.quantize, offline.classify, arena.rate),
 }.items():
     for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+        name = command.__name__.rstrip("_").replace("_", "-")
+        app.command(name, rich_help_panel=panel)(command)
 app.add_typer(keys.app, name="keys", rich_help_panel="The platform")
 
 

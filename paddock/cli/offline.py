@@ -10,10 +10,10 @@ import typer
 from blocks.settings import Settings
 from domain.artifact import MANIFEST
 from domain.errors import Conflict, InvalidInput
+from domain.plan import Part
 from domain.source import Access
 from domain.spec import Spec
-from domain.submission import Part
-from domain.text_file import json_lines
+from domain.text_file import decode, json_records
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, Json, locate, read_input
 
@@ -78,7 +78,7 @@ def classify(
 ) -> None:
     """Say of each text whether it is family friendly."""
     settings, texts = Settings.load(), []
-    for number, row in json_lines(read_input(file), str(file)):
+    for number, row in json_records(decode(read_input(file), str(file)), str(file)):
         if not isinstance(row, dict) or not isinstance(row.get("text"), str):
             raise InvalidInput(
                 f'{file}, line {number}: no "text" string.', 'Write each line as {"text": "..."}.'

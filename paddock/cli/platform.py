@@ -1,4 +1,4 @@
-"""`paddock run` and `paddock up`"""
+"""`paddock run`, `up` and `slots`"""
 
 import signal
 import time
@@ -14,9 +14,10 @@ from domain.conversation import ChatRequest, Message
 from domain.errors import PaddockError
 from domain.lifecycle import Status
 from domain.record import Info
+from domain.slots import Occupant, SlotBoard
 from domain.spec import Spec
 from paddock.cli import display
-from paddock.cli.options import MODEL_HELP, Json, SpecFile, spec_fields
+from paddock.cli.options import MODEL_HELP, Json, SpecFile, connect, spec_fields
 from paddock.cli.progress import watch
 from paddock.client import Client
 from paddock.launcher import AlreadyRunning, Platform, launch
@@ -96,6 +97,24 @@ def up(
         while True:
             platform.check()
             time.sleep(1)
+
+
+def slots(as_json: Json = False) -> None:
+    """Show who holds each slot, and who waits for one."""
+    board = SlotBoard(**connect().call("GET", "/slots"))
+    if as_json:
+        display.print_json(board)
+        return
+    rows: dict[int, tuple[object, ...]] = {n: (n, "free", None, None) for n in range(board.slots)}
+    for holder in board.holders:
+        state = "draining" if holder.draining else "in use" if holder.users else "idle"
+        state = "loading" if holder.occupant is Occupant.LOADING else state
+        rows[holder.number] = (holder.number, state, holder.purpose, " ".join(holder.submissions))
+    waiting = [
+        (None, "waiting", each.purpose, " ".join(each.submissions)) for each in board.waiters
+    ]
+    asleep = [(None, "asleep", "a replica", name) for name in board.asleep]
+    display.print_table(("slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep])
 
 
 @contextmanager

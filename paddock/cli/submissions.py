@@ -29,6 +29,21 @@ def submit(
     _follow(client, client.submit(fields), _left_pending, no_wait, as_json)
 
 
+def blend(
+    members: Annotated[list[str], typer.Argument(metavar="ID ID...", help="The members.")],
+    reward: Annotated[
+        bool, typer.Option("--reward", help="Ask all, and let a ranker choose.")
+    ] = False,
+    spec: SpecFile = None,
+    no_wait: NoWait = False,
+    as_json: Json = False,
+) -> None:
+    """Submit a blend, in which a member that is picked at random gives each reply."""
+    fields = spec_fields(spec) | {"submissions": members}
+    client, path = connect(), f"/models/submit_{'reward_' * reward}blend"
+    _follow(client, Record(**client.call("POST", path, fields)), _left_pending, no_wait, as_json)
+
+
 def resubmit(
     submission_id: Id, spec: SpecFile = None, no_wait: NoWait = False, as_json: Json = False
 ) -> None:
@@ -138,7 +153,7 @@ def _follow(
     if (run := record.run("teardown")) and run.failure and until is _cleaned_up:
         raise PaddockError(str(run.failure))
     if record.status is Status.DEPLOYED:
-        display.say(f"Profile and score follow: `paddock logs {name} -f`.", "dim")
+        display.say(f"Its measurements follow: `paddock logs {name} -f`.", "dim")
 
 
 def _left_pending(info: Info) -> bool:

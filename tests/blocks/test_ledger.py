@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.command import upgrade
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, text
 
@@ -40,6 +42,22 @@ def test_the_migrations_build_the_schema(sql):
 def test_a_restart_keeps_the_submissions(ledger, tmp_path):
     submission = submit(ledger, formatter="chatml", generation_params={"top_k": 7})
     assert open_ledger(tmp_path).submissions.get("o-m_v1") == submission
+
+
+def test_a_ledger_of_the_first_format_opens_whole(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path}/ledger.db")
+    with engine.begin() as connection:
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "blocks.ledger:migrations")
+        upgrade(settings, "0001")
+        connection.exec_driver_sql(
+            "INSERT INTO submissions (id, slug, version, developer_uid, admin, timestamp, spec, "
+            "status, attempt) VALUES ('o-m_v1', 'o-m', 1, 'ann', 0, '2025-01-02 03:04:05', "
+            """'{"model_repo": "o/m", "formatter": "chatml"}', 'inactive', 2)"""
+        )
+    engine.dispose()
+    old = open_ledger(tmp_path).submissions.get("o-m_v1")
+    assert (old.spec.formatter, old.attempt, old.pinned, old.retired) == ("chatml", 2, False, None)
 
 
 def test_a_ledger_from_a_newer_paddock_is_refused(ledger, sql):
@@ -134,23 +152,23 @@ def test_a_token_outlasts_deactivation_but_not_teardown(ledger):
 
 
 def test_only_a_keys_hash_is_stored(ledger, tmp_path):
-    new = ledger.keys.create(ANN)
-    assert ledger.keys.authenticate(new.key) == ANN
+    new = ledger.api_keys.create(ANN)
+    assert ledger.api_keys.authenticate(new.key) == ANN
     assert new.id.encode() in on_disk(tmp_path)
     assert new.key[-32:].encode() not in on_disk(tmp_path)
 
 
 def test_revoked_and_unknown_keys_are_refused(ledger):
-    revoked, valid = ledger.keys.create(ANN), ledger.keys.create(ANN)
-    ledger.keys.revoke(revoked.id)
+    revoked, valid = ledger.api_keys.create(ANN), ledger.api_keys.create(ANN)
+    ledger.api_keys.revoke(revoked.id)
     for key in (revoked.key, valid.key[:-1], ""):
         with pytest.raises(Unauthenticated):
-            ledger.keys.authenticate(key)
+            ledger.api_keys.authenticate(key)
 
 
 def test_the_last_admin_key_cannot_be_revoked(ledger):
-    first, last = ledger.keys.create(ADMIN), ledger.keys.create(ADMIN)
-    ledger.keys.revoke(first.id)
+    first, last = ledger.api_keys.create(ADMIN), ledger.api_keys.create(ADMIN)
+    ledger.api_keys.revoke(first.id)
     with pytest.raises(Conflict, match="last admin key"):
-        ledger.keys.revoke(last.id)
-    assert ledger.keys.authenticate(last.key) == ADMIN
+        ledger.api_keys.revoke(last.id)
+    assert ledger.api_keys.authenticate(last.key) == ADMIN

@@ -3,7 +3,7 @@ from threading import Event
 
 import pytest
 
-from blocks.ledger import locks as module
+from blocks.ledger import leases as module
 from blocks.ledger.database import connect, now
 from blocks.ledger.schema import tickets
 from domain.errors import Cancelled

@@ -8,6 +8,7 @@ from domain.lifecycle import Failure, Status
 from domain.params import GenerationParams
 from domain.record import Standards, ineligible_reason, make_record, model_size, pacific_date
 from domain.spec import Spec
+from domain.standing import Retirement
 from domain.submission import ADMIN, Run, Submission
 
 PENDING = Submission(
@@ -50,8 +51,16 @@ def test_the_pacific_date_follows_daylight_saving(month, day):
 )
 def test_the_first_reason_for_ineligibility_is_given(status, tokens, battles, reason):
     standards = Standards(eligible_output_tokens=32, eligible_battles=100)
-    params = GenerationParams(max_output_tokens=tokens)
-    assert ineligible_reason(status, params, battles, standards) == reason
+    spec = Spec(model_repo="o/m", generation_params=GenerationParams(max_output_tokens=tokens))
+    submission = PENDING.model_copy(update={"spec": spec, "status": status})
+    assert ineligible_reason(submission, battles, standards) == reason
+
+
+@pytest.mark.parametrize(("attempt", "reason"), [(1, None), (2, "num_battles<5000")])
+def test_early_retirement_is_a_verdict_until_a_redeploy_undoes_it(attempt, reason):
+    verdict = Retirement(reason="far behind", early=True, battles=120, attempt=1)
+    found = record(status=Status.INACTIVE, retirement=verdict, attempt=attempt)
+    assert (found.ineligible_reason, bool(found.retirement)) == (reason, attempt == 1)
 
 
 @pytest.mark.parametrize(

@@ -198,15 +198,14 @@ def test_model_sizes_match(parameters, size):
     ],
 )
 def test_model_groups_match(repo, group):
-    submission = Submission(
-        id="m_v1",
-        developer=ADMIN,
-        timestamp=datetime.now(UTC),
-        spec=Spec(model_repo=repo),
-        status=Status.TORNDOWN,
-        attempt=1,
+    assert make_record(torn_down(repo), Standards()).model_group == group
+
+
+def torn_down(repo, **fields):
+    spec, now = Spec.parse({"model_repo": repo, **fields}), datetime.now(UTC)
+    return Submission(
+        id="m_v1", developer=ADMIN, timestamp=now, spec=spec, status=Status.TORNDOWN, attempt=1
     )
-    assert make_record(submission, Standards()).model_group == group
 
 
 @pytest.mark.parametrize(
@@ -219,8 +218,7 @@ def test_model_groups_match(repo, group):
     ],
 )
 def test_ineligible_reasons_match(repo, battles, reason):
-    params = Spec.parse({"model_repo": repo, **SPECS[repo]}).generation_params
-    assert ineligible_reason(Status.TORNDOWN, params, battles, Standards()) == reason
+    assert ineligible_reason(torn_down(repo, **SPECS[repo]), battles, Standards()) == reason
 
 
 @pytest.mark.parametrize("repo", SPECS)

@@ -3,7 +3,7 @@ import pytest
 from domain.errors import InvalidInput
 from domain.params import GenerationParams
 from domain.spec_file import read_spec_file
-from domain.text_file import json_lines
+from domain.text_file import decode, json_records
 
 FIELDS = {"model_name": "Café", "formatter": {"bot_template": "{message}\n", "flag": True}}
 SPELLINGS = {
@@ -59,7 +59,10 @@ def test_an_unreadable_file_is_refused_with_its_name_and_the_cause(content, mess
 
 def test_json_lines_keep_their_numbers_past_blank_lines():
     content = '\ufeff{"a": 1}\r\n\r\n"one\u2028line"\r\n'.encode()
-    assert list(json_lines(content, "rows")) == [(1, {"a": 1}), (3, "one\u2028line")]
+    assert list(json_records(decode(content, "rows"), "rows")) == [
+        (1, {"a": 1}),
+        (3, "one\u2028line"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -67,4 +70,4 @@ def test_json_lines_keep_their_numbers_past_blank_lines():
 )
 def test_a_bad_json_line_is_named(line):
     with pytest.raises(InvalidInput, match="rows, line 2"):
-        list(json_lines(b"{}\n" + line, "rows"))
+        list(json_records("{}\n" + line.decode(), "rows"))

@@ -70,6 +70,15 @@ def test_classify_needs_no_platform(encoder, tmp_path):
     assert 0 < verdicts[0]["risk"] < verdicts[1]["risk"] < 1
 
 
+def test_rate_needs_no_platform_and_flags_groups_that_never_met(tmp_path):
+    votes = "winner,loser\nx,y\nx,z\np,q\n"
+    done = paddock("rate", "-", "--json", stdin=votes, home=tmp_path)
+    best, *_, last = json.loads(done.stdout)
+    assert list(best) == ["name", "rating", "low", "high", "battles", "group"]
+    assert (best["name"], best["battles"], last["name"], last["group"]) == ("x", 2, "q", 2)
+    assert "never met" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("args", "stdin", "message"),
     [
@@ -79,6 +88,8 @@ def test_classify_needs_no_platform(encoder, tmp_path):
         (["submit", "a/b", "--spec", "absent.json"], "", "absent.json: No such file"),
         (["submit", "a/b", "--spec", "-"], '{"best_of": 4}', "belongs inside generation_params"),
         (["classify", "-"], '{"text": "a"}\n{"txt": "b"}', 'line 2: no "text"'),
+        (["rate", "-"], "left,right,winner\nx,y,maybe", "line 2: winner is 'maybe'"),
+        (["rate", "-", "--anchor", "z"], "left,right,winner\nx,y,tie", "no votes on 'z'"),
         (["quantize", "a/b", "/"], "", "is not an empty folder"),
     ],
 )

@@ -1,8 +1,8 @@
 """Quantizes a folder in this process, the way that the flows do."""
 
 from blocks.hub import Hub
+from domain.plan import Part
 from domain.source import Access
-from domain.submission import Part
 from flows import build, inspection
 
 ADMIN = Access(admin=True)

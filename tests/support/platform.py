@@ -16,6 +16,7 @@ PADDOCK = Path(sys.executable).with_name("paddock")
 QUICK = {
     "PADDOCK_PREFECT_PORT": "0",
     "PADDOCK_PROFILE_MAX_CONCURRENCY": "2",
+    "PADDOCK_LEADERBOARD_INTERVAL": "86400",
     "PADDOCK_SCORE_SAMPLES": "8",
     "PADDOCK_RETRY_DELAYS": "[0.2, 0.2]",
 }
@@ -114,9 +115,11 @@ class Platform:
         until(lambda: self.info(name)["status"] != "pending")
         return self.info(name)
 
-    def settled(self, name):
-        open_runs = {"queued", "running"}
-        until(lambda: not any(run["outcome"] in open_runs for run in self.info(name)["runs"]))
+    def settled(self, name, seconds=240):
+        def outcomes():
+            return {run["outcome"] for run in self.info(name)["runs"]}
+
+        until(lambda: not outcomes() & {"queued", "running"}, seconds)
         return self.info(name)
 
     def in_stage(self, name, stage):

@@ -1,0 +1,174 @@
+"""Pairing, ratings and retirement under simulated voters. docs/arena.md has the method."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import evalica
+import numpy as np
+import pandas as pd
+from harness import Samples, interleave, note, parser, ratios, report
+from numpy.random import Generator, default_rng
+from scipy.special import expit, ndtr
+
+from blocks.settings import Settings
+from domain.pairing import draw
+from domain.ratings import Floats, Indices, Ratings
+from domain.retirement import Entrant, retirements
+from domain.standing import CENTRE, ELO, Standing
+
+MODELS, SPREAD = 40, 40
+REFRESH = 400  # battles between two leaderboard runs
+RULES = Settings.model_construct().retirement
+
+
+class Voters(NamedTuple):
+    ties: float = 0
+    turns: int = 1  # votes a conversation, all on the same pair
+    correlation: float = 0
+
+    def vote(self, truth: Floats, pairs: Indices, random: Generator) -> pd.DataFrame:
+        """Whatever the ties and the correlation, a's expected score is Bradley-Terry's."""
+        conversation = np.arange(len(pairs)).repeat(self.turns)
+        a, b = pairs[conversation].T
+        mood = random.normal(size=len(pairs))[conversation] * self.correlation**0.5
+        luck = ndtr(mood + random.normal(size=len(a)) * (1 - self.correlation) ** 0.5)
+        chance = expit((truth[a] - truth[b]) / ELO)
+        band = np.minimum(self.ties / 2, np.minimum(chance, 1 - chance))
+        score = 0.5 * (luck < chance - band) + 0.5 * (luck < chance + band)
+        names = random.integers(2**62) + conversation
+        return pd.DataFrame({"a": NAMES[a], "b": NAMES[b], "score": score, "conversation": names})
+
+
+NAMES = pd.Categorical([str(number) for number in range(1000)])
+CROWDS = {
+    "plain": Voters(),
+    "ties": Voters(ties=0.4),
+    "correlated": Voters(turns=5, correlation=0.6),
+    "ties_correlated": Voters(ties=0.4, turns=5, correlation=0.6),
+}
+
+
+def season(
+    truth: Floats, voters: Voters, random: Generator, battles: int | None = None
+) -> tuple[list[Standing], set[int]]:
+    """So many battles; or else with retirement, until all who are left have had their quota."""
+    votes: list[pd.DataFrame] = []
+    live = np.arange(len(truth))
+    known: dict[str, Standing] = {}
+    while True:
+        pairs = draw([known.get(str(i)) for i in live], random, REFRESH // voters.turns)
+        votes = [pd.concat([*votes, voters.vote(truth, live[pairs], random)])]
+        ratings = Ratings(votes[0])
+        known = {standing.name: standing for standing in ratings.standings()}
+        rated = [known[str(i)] for i in live if str(i) in known]
+        if battles is None:
+            retired = retirements(ratings, [Entrant(standing) for standing in rated], RULES)
+            live = np.array([i for i in live if str(i) not in retired])
+            done = all(s.battles >= RULES.quota for s in rated if s.name not in retired)
+        else:
+            done = len(votes[0]) >= battles
+        if done:
+            return list(known.values()), set(live)
+
+
+def covered(truth: Floats, standings: list[Standing]) -> float:
+    centred = CENTRE + truth - truth.mean()
+    return float(np.mean([s.low <= centred[int(s.name)] <= s.high for s in standings]))
+
+
+def coverage(runs: int, seed: int) -> Samples:
+    found = {}
+    for name, voters in CROWDS.items():
+        for battles in (2000, 8000):
+            random = default_rng([seed, battles])
+            truths = random.normal(0, SPREAD, (runs, MODELS))
+            shares = [covered(t, season(t, voters, random, battles)[0]) for t in truths]
+            found[f"coverage_{name}_{battles}"] = share = float(np.mean(shares))
+            note(f"{name}, {battles} battles: {share:.4f}")
+    worst = max(found.values(), key=lambda share: abs(share - 0.95))
+    return {key: [share] for key, share in ({"coverage": worst} | found).items()}
+
+
+def uniform(truth: Floats, random: Generator) -> list[Standing]:
+    """Random pairings in which every model has exactly its quota."""
+    rounds = random.permuted(np.tile(np.arange(MODELS), (RULES.quota, 1)), axis=1)
+    votes = Voters().vote(truth, rounds.reshape(-1, 2), random)
+    return Ratings(votes.drop(columns="conversation")).standings()
+
+
+def savings(runs: int, seed: int) -> Samples:
+    """Our top three are the three that are still deployed at the end."""
+    random, rows = default_rng(seed), []
+    for run, truth in enumerate(random.normal(0, SPREAD, (runs, MODELS)), start=1):
+        best = set(truth.argsort()[-3:])
+        standings, kept = season(truth, Voters(), random)
+        theirs = {int(standing.name) for standing in uniform(truth, random)[:3]}
+        battles = sum(standing.battles for standing in standings) / 2
+        rows.append((battles, len(best & kept), len(best & theirs), covered(truth, standings)))
+        if run % 50 == 0:
+            note(f"{run} of {runs} seasons")
+    battles, ours, baseline, share = np.mean(rows, axis=0)
+    losses = np.array([(row[2] - row[1]) / 3 for row in rows])
+    return {
+        "battles_saved": [MODELS * RULES.quota / 2 / battles],
+        "top3_recall_loss": [losses.mean()],
+        "top3_recall_loss_error": [losses.std() / runs**0.5],
+        "top3_recall": [ours / 3],
+        "top3_recall_uniform": [baseline / 3],
+        "coverage_with_retirement": [share],
+    }
+
+
+def speed(rounds: int, seed: int) -> Samples:
+    """Each starts from a frame in its own shape, with the models' names as strings."""
+    random = default_rng(seed)
+    first = random.integers(1000, size=1_000_000)
+    pairs = np.column_stack((first, (first + random.integers(1, 1000, len(first))) % 1000))
+    votes = Voters(ties=0.2).vote(random.normal(0, 100, 1000), pairs, random)
+    votes = votes.astype({"a": str, "b": str}).assign(conversation=np.arange(len(votes)) // 4)
+    winner = votes["score"].map(
+        {1: evalica.Winner.X, 0: evalica.Winner.Y, 0.5: evalica.Winner.Draw}
+    )
+
+    def seconds(work: Callable[[], object]) -> Callable[[], float]:
+        def timed() -> float:
+            began = time.perf_counter()
+            work()
+            return time.perf_counter() - began
+
+        return timed
+
+    def theirs() -> "pd.Series[float]":
+        return evalica.bradley_terry(votes["a"], votes["b"], winner).scores
+
+    strengths = theirs()
+    gaps = [s.rating - ELO * np.log(strengths[s.name]) for s in Ratings(votes).standings()]
+    assert np.ptp(gaps) < 2, "The two do not compute the same ratings."
+    times = interleave(
+        rounds,
+        {
+            "paddock_seconds": seconds(lambda: Ratings(votes).standings()),
+            "evalica_seconds": seconds(theirs),
+        },
+    )
+    return {"vs_evalica": ratios(times["evalica_seconds"], times["paddock_seconds"]), **times}
+
+
+def main() -> None:
+    options = parser(__doc__, ["speed", "coverage", "savings"])
+    options.add_argument("--runs", type=int, default=400, help="simulated seasons")
+    options.add_argument("--seed", type=int, default=0)
+    args = options.parse_args()
+    results: Samples = {}
+    if "speed" in args.only:
+        results |= speed(2 * args.rounds + 1, args.seed)
+    if "coverage" in args.only:
+        results |= coverage(args.runs // 4, args.seed)
+    if "savings" in args.only:
+        results |= savings(args.runs, args.seed)
+    report(results, args.json)
+
+
+if __name__ == "__main__":
+    main()

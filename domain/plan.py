@@ -1,0 +1,95 @@
+"""What inspection pins: the models that a submission needs, and how it asks them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from domain.artifact import ModelFacts
+from domain.conversation import Conversation, ReplicaRequest
+from domain.errors import InvalidInput
+from domain.formatter import PRESETS, Formatter, Preset
+from domain.params import GenerationParams
+from domain.resources import Quantization, Serving, artifact_key
+from domain.source import Source
+from domain.values import Value
+
+
+class Part(Value):
+    """A model that a submission needs: its language model, or its ranker."""
+
+    source: Source
+    facts: ModelFacts
+    profile: Quantization | Literal["ranker"]
+
+    @property
+    def artifact(self) -> str:
+        return artifact_key(self.source.key, self.profile)
+
+    def formatter(self, choice: Formatter | Preset) -> Formatter:
+        if isinstance(choice, Formatter):
+            return choice
+        if formatter := PRESETS.get(choice, self.facts.chat_formatter):
+            return formatter
+        raise InvalidInput(
+            f"{self.source.repo} has no chat template that a formatter can be derived from.",
+            "Choose another preset, or write the templates out.",
+        )
+
+
+class Plan(Value):
+    """A redeploy follows the same plan."""
+
+    model: Part
+    ranker: Part | None
+    gpu_class: str
+    formatter: Formatter
+    reward_formatter: Formatter
+
+    @property
+    def serving(self) -> Serving:
+        ranker = self.ranker.artifact if self.ranker else None
+        return Serving(model=self.model.artifact, gpu_class=self.gpu_class, ranker=ranker)
+
+    @property
+    def servings(self) -> list[Serving]:
+        return [self.serving]
+
+
+class Member(Value):
+    """One model with its settings. A blend keeps a copy, and so outlives its members."""
+
+    submission_id: str
+    plan: Plan
+    params: GenerationParams
+
+    def request(self, conversation: Conversation, seed: int | None = None) -> ReplicaRequest:
+        return ReplicaRequest(
+            conversation=conversation,
+            params=self.params,
+            formatter=self.plan.formatter,
+            reward_formatter=self.plan.reward_formatter,
+            seed=seed,
+        )
+
+
+class BlendPlan(Value):
+    members: tuple[Member, ...]
+    asked: int  # each turn
+    ranker: Part | None  # without one, the first member's ranker chooses
+    reward_formatter: Formatter
+
+    @property
+    def chooser(self) -> Serving:
+        """A member's replica, if one holds the ranker; else a replica of the ranker alone."""
+        servings = [member.plan.serving for member in self.members]
+        if self.ranker is None:
+            return servings[0]
+        alone = Serving(model=None, gpu_class=servings[0].gpu_class, ranker=self.ranker.artifact)
+        return next((each for each in servings if each.ranker == alone.ranker), alone)
+
+    @property
+    def servings(self) -> list[Serving]:
+        return list(dict.fromkeys([*(each.plan.serving for each in self.members), self.chooser]))
+
+    def choice(self, conversation: Conversation, texts: Sequence[str]) -> ReplicaRequest:
+        changes = {"texts": tuple(texts), "reward_formatter": self.reward_formatter}
+        return self.members[0].request(conversation).model_copy(update=changes)

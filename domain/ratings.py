@@ -1,0 +1,193 @@
+"""Bradley-Terry ratings on the Elo scale, with 95% intervals. docs/arena.md has the method.
+
+Votes are a data frame with the columns `a`, `b` and `score` (a's share: 1, 0.5 or 0), and
+optionally `weight` and `conversation`.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import linalg, sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from domain.standing import CENTRE, ELO, PRIOR_SPREAD, Standing
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+PRECISION = (ELO / PRIOR_SPREAD) ** 2
+# A few conversations say little about how votes vary: three wins out of three show no variation
+# at all. So each error is blended with the most that it could be, at this many conversations'
+# weight.
+CAUTION = 2
+_BLOCK = 2**15  # conversations that stay in the processor's cache while they are multiplied
+
+
+@dataclass(frozen=True)
+class _Votes:
+    a: Indices
+    b: Indices
+    score: Floats
+    weight: Floats
+    conversation: Indices | None
+    models: int
+
+    def per_model(self, as_a: Floats | None = None, as_b: Floats | None = None) -> Floats:
+        total: Floats = np.zeros(self.models) + np.bincount(self.a, as_a, self.models)
+        return total + np.bincount(self.b, as_b, self.models)
+
+    def laplacian(self, values: Floats) -> Floats:
+        """The sum of value · (e_a - e_b)(e_a - e_b)ᵀ."""
+        n = self.models
+        between = np.bincount(self.a * n + self.b, values, n * n).reshape(n, n)
+        matrix: Floats = -1.0 * (between + between.T)
+        np.fill_diagonal(matrix, -matrix.sum(axis=1))
+        return matrix
+
+    def chances(self, strength: Floats) -> Floats:
+        chances: Floats = special.expit(strength[self.a] - strength[self.b])
+        return chances
+
+    def pairs(self) -> "_Votes":
+        """Each pair's votes as one vote, of their total weight and mean score."""
+        n = self.models
+        swapped = self.a > self.b
+        pair = np.where(swapped, self.b * n + self.a, self.a * n + self.b)
+        won = np.bincount(pair, self.weight * np.where(swapped, 1 - self.score, self.score))
+        played = np.bincount(pair, self.weight).astype(float)
+        met = np.flatnonzero(played)
+        return _Votes(met // n, met % n, won[met] / played[met], played[met], None, n)
+
+
+class Ratings:
+    def __init__(self, votes: pd.DataFrame) -> None:
+        self.names, self._votes = _encode(votes)
+        pairs = self._votes.pairs()
+        self._strength, self._covariance = _fit(pairs)
+        self._group = _groups(pairs)
+        self._battles = self._votes.per_model()
+        self._scatter, self._conversations = _scatter(self._votes, self._strength)
+        self._index = {name: index for index, name in enumerate(self.names)}
+
+    def standings(self, anchor: str | None = None) -> list[Standing]:
+        """Best first within each group. A group's mean is 1000, or else its anchor is."""
+        origin = self._origins(anchor)
+        rating = CENTRE + ELO * (self._strength - (origin @ self._strength)[self._group])
+        margin = ELO * self._margins(origin)[0]
+        wins = self._votes.per_model(self._votes.score, 1 - self._votes.score)
+        return [
+            Standing(
+                name=self.names[i],
+                rating=rating[i],
+                low=rating[i] - margin[i],
+                high=rating[i] + margin[i],
+                battles=self._battles[i],
+                wins=wins[i],
+                group=self._group[i] + 1,
+            )
+            for i in np.lexsort((-rating, self._group))
+        ]
+
+    def lead(self, name: str, other: str) -> float:
+        """By how many standard errors `name` is above `other`, which is in its group."""
+        i, j, covariance = self._index[name], self._index[other], self._covariance
+        variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
+        gap = self._strength[i] - self._strength[j]
+        honest, naive = self._steady_margins
+        return float(gap / math.sqrt(variance) / max(honest[i] / naive[i], honest[j] / naive[j]))
+
+    def at_least(self, name: str) -> float:
+        """The low end of its strength, for comparing within its group."""
+        index = self._index[name]
+        return float(self._strength[index] - self._steady_margins[0][index])
+
+    @cached_property
+    def _steady_margins(self) -> tuple[Floats, Floats]:
+        """Against the average opponent: the plain mean is as doubtful as its newest member."""
+        origin = self._origins(None) * self._battles
+        return self._margins(origin / origin.sum(axis=1, keepdims=True))
+
+    def _origins(self, anchor: str | None) -> Floats:
+        """For each group, the weights of the models whose mean is its centre."""
+        origin: Floats = (self._group == np.unique(self._group)[:, None]).astype(float)
+        if anchor in self._index:
+            index = self._index[anchor]
+            origin[self._group[index]] = np.arange(len(self.names)) == index
+        origin /= origin.sum(axis=1, keepdims=True)
+        return origin
+
+    def _margins(self, origin: Floats) -> tuple[Floats, Floats]:
+        """Half of each interval: by the sandwich estimator, and by the model alone."""
+        influence = self._covariance - (origin @ self._covariance)[self._group]
+        total = (influence.diagonal() - _row_dots(influence, origin[self._group])).clip(0)
+        of_prior = PRECISION * _row_dots(influence, influence)
+        observed = _row_dots(influence @ self._scatter, influence).clip(0)
+        count = self._conversations
+        at_worst = (total - of_prior).clip(0) * self._battles / count  # Each one votes as one.
+        freedom = count - 1 + CAUTION
+        of_votes = (count * observed + CAUTION * at_worst) / freedom
+        z, t = special.ndtri(0.975), special.stdtrit(freedom, 0.975)
+        return np.sqrt(z**2 * of_prior + t**2 * of_votes), z * np.sqrt(total)
+
+
+def _encode(votes: pd.DataFrame) -> tuple[list[str], _Votes]:
+    (a, left), (b, right) = pd.factorize(votes["a"]), pd.factorize(votes["b"])
+    names = pd.Index(sorted({*left, *right}))
+    weight = votes["weight"].to_numpy(float) if "weight" in votes else np.ones(len(votes))
+    return list(names), _Votes(
+        a=names.get_indexer(left)[a],
+        b=names.get_indexer(right)[b],
+        score=votes["score"].to_numpy(float),
+        weight=weight,
+        conversation=pd.factorize(votes["conversation"])[0] if "conversation" in votes else None,
+        models=len(names),
+    )
+
+
+def _fit(pairs: _Votes) -> tuple[Floats, Floats]:
+    """The likeliest strengths by Newton's method, and the inverse of the curvature there."""
+    strength, identity = np.zeros(pairs.models), np.eye(pairs.models)
+    while True:
+        chances = pairs.chances(strength)
+        surprise = pairs.weight * (pairs.score - chances)
+        slope = pairs.per_model(surprise, -surprise) - PRECISION * strength
+        curvature = pairs.laplacian(pairs.weight * chances * (1 - chances)) + PRECISION * identity
+        factor = linalg.cho_factor(curvature, overwrite_a=True, check_finite=False)
+        step = linalg.cho_solve(factor, slope, check_finite=False)
+        longest = np.abs(step).max(initial=0)
+        if longest < 1e-3:  # What is left after this step is of the order of its square.
+            return strength + step, linalg.cho_solve(factor, identity, check_finite=False)
+        # The curvature changes by at most a factor of e over a gap of 1, so this cannot overshoot.
+        widest = np.abs(step[pairs.a] - step[pairs.b]).max()
+        strength += step * (1 if widest <= 1 else math.log1p(widest) / widest)
+
+
+def _groups(pairs: _Votes) -> Indices:
+    """Who is linked by battles, the largest group first."""
+    met = sparse.coo_array((pairs.weight, (pairs.a, pairs.b)), (pairs.models, pairs.models))
+    _, label = connected_components(met, directed=False)
+    places: Indices = np.argsort(np.argsort(-np.bincount(label), kind="stable"))[label]
+    return places
+
+
+def _scatter(votes: _Votes, strength: Floats) -> tuple[Floats, Floats]:
+    """The covariance of the conversations' pulls on the fit, and each model's conversations."""
+    surprise = votes.weight * (votes.score - votes.chances(strength))
+    if votes.conversation is None:
+        return votes.laplacian(surprise**2), votes.per_model()
+    rows = np.tile(votes.conversation.astype(np.int32), 2)
+    columns = np.concatenate((votes.a, votes.b), dtype=np.int32)
+    shape = rows.max(initial=0) + 1, votes.models
+    pulls = sparse.csr_array((np.concatenate((surprise, -surprise)), (rows, columns)), shape)
+    blocks = (pulls[start : start + _BLOCK] for start in range(0, shape[0], _BLOCK))
+    scatter = np.asarray(sum((block.T @ block).toarray() for block in blocks))
+    return scatter, np.bincount(pulls.indices).astype(float)
+
+
+def _row_dots(one: Floats, other: Floats) -> Floats:
+    dots: Floats = np.einsum("ij,ij->i", one, other)
+    return dots

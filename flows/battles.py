@@ -1,0 +1,119 @@
+"""Opens battles: picks two submissions, and has both reply."""
+
+import secrets
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from numpy.random import default_rng
+
+from domain.battle import Battle, BattleRequest
+from domain.conversation import Conversation
+from domain.errors import Conflict, PaddockError, ReplicaError, Unavailable
+from domain.lifecycle import Status
+from domain.pairing import draw
+from domain.resources import LOCAL_GPU_CLASS, Serving
+from domain.slots import Occupant
+from domain.submission import Developer, Submission
+from flows import serving
+from flows.chat import chat, chat_when_awake
+from flows.world import World
+
+Pair = tuple[Submission, Submission]
+
+
+def open_battle(world: World, request: BattleRequest, developer: Developer) -> Battle:
+    """Each turn draws a new pair, since a vote reveals the last."""
+    arena = world.ledger.arena
+    voter = arena.pseudonym(developer.uid, request.user_id)
+    if request.after is None:
+        conversation = request.conversation
+        # Many voters on one opening are one cluster, as are one voter's turns.
+        named = request.conversation_id and (developer.uid, request.conversation_id)
+        conversation_id = arena.pseudonym(named or conversation.model_dump())
+    else:
+        earlier = arena.battle(request.after, developer.uid)
+        conversation = earlier.continued(request.message or "")
+        conversation_id = earlier.conversation_id
+        voter = voter if request.user_id else earlier.voter
+
+    a, b = pair = _pair(world)
+    reply_a, reply_b = _replies(world, pair, conversation)
+    battle = Battle(
+        id=secrets.token_hex(16),
+        timestamp=datetime.now(UTC),
+        developer_uid=developer.uid,
+        voter=voter,
+        conversation_id=conversation_id,
+        conversation=conversation,
+        a=a.id,
+        b=b.id,
+        reply_a=reply_a,
+        reply_b=reply_b,
+    )
+    arena.open(battle)
+    return battle
+
+
+def _pair(world: World) -> Pair:
+    """Two that are awake, if there are. Now and then the best of all pairs is woken instead."""
+    deployed = world.ledger.submissions.with_status(Status.DEPLOYED)
+    if len(deployed) < 2:
+        raise Conflict(f"A battle needs two deployed submissions, and there are {len(deployed)}.")
+    standings = world.ledger.boards.standings([each.id for each in deployed])
+
+    def pick(among: Sequence[Submission]) -> Pair:
+        [(a, b)] = draw([standings.get(each.id) for each in among], default_rng())
+        return among[a], among[b]
+
+    keys = world.ledger.slots.awake()
+    awake = [each for each in deployed if {s.key for s in each.planned.servings} <= keys]
+    if len(awake) == len(deployed):
+        return pick(awake)
+
+    best = pick(deployed)
+    holders, waiters = world.ledger.slots.of(LOCAL_GPU_CLASS)
+    moving = waiters or any(h.occupant is Occupant.LOADING and h.users for h in holders)
+    ages = [(datetime.now(UTC) - holder.since).total_seconds() for holder in holders]
+    due = len(holders) < world.slot_count or min(ages) >= world.settings.arena_rotation
+    if len(awake) < 2 and not _fit_together(world, best):
+        return best
+    if not moving and (due or len(awake) < 2):
+        # Those of the pair that are awake are used first, so that they do not make the room.
+        for each in sorted(_servings(best), key=lambda each: each.key not in keys):
+            with suppress(PaddockError), serving.connected(world, [each]):
+                pass
+    if len(awake) < 2:
+        raise Unavailable("The replicas for a battle are waking.", "Try again in a moment.")
+    return pick(awake)
+
+
+def _replies(world: World, pair: Pair, conversation: Conversation) -> tuple[str, str]:
+    together = _fit_together(world, pair)
+
+    def answer(submission: Submission) -> str:
+        try:
+            if together:
+                return chat(world, submission, conversation).model_output
+            return chat_when_awake(world, submission.id, conversation).model_output
+        except ReplicaError as error:
+            world.ledger.journal.write([submission.id], "WARNING", f"A battle is void: {error}")
+            raise ReplicaError(
+                "A replica failed, so the battle is void.", "Open another."
+            ) from None
+        except Conflict:
+            raise Unavailable("A submission has just left the arena.", "Try again.") from None
+
+    with ThreadPoolExecutor(2) as pool:
+        reply_a, reply_b = pool.map(answer, pair)
+    return reply_a, reply_b
+
+
+def _fit_together(world: World, pair: Pair) -> bool:
+    """If not, they take turns in the slots, and the voter waits."""
+    return len(_servings(pair)) <= world.slot_count
+
+
+def _servings(pair: Pair) -> set[Serving]:
+    return {serving for submission in pair for serving in submission.planned.servings}

@@ -1,0 +1,41 @@
+"""Plans a blend, and makes its members' models its own."""
+
+from domain.blend import BlendSpec, RewardBlendSpec
+from domain.errors import Conflict
+from domain.formatter import Formatter
+from domain.plan import BlendPlan
+from flows.inspection import inspect_ranker
+from flows.job import Job
+
+
+def plan_blend(job: Job, spec: BlendSpec) -> BlendPlan:
+    members = tuple(job.ledger.submissions.get(name).single for name in spec.submissions)
+    ranker, formatter = None, members[0].plan.reward_formatter
+    if isinstance(spec, RewardBlendSpec) and spec.reward_repo:
+        ranker = inspect_ranker(job, spec.reward_repo)
+        formatter = ranker.formatter(spec.reward_formatter)
+    elif isinstance(spec, RewardBlendSpec) and spec.reward_formatter != Formatter():
+        first = members[0].plan
+        formatter = (first.ranker or first.model).formatter(spec.reward_formatter)
+    return BlendPlan(members=members, asked=spec.asked, ranker=ranker, reward_formatter=formatter)
+
+
+def adopt(job: Job, plan: BlendPlan) -> None:
+    """Claim the members' artifacts, so that the blend goes on when a member is torn down."""
+    if (needed := len(plan.servings)) > job.world.slot_count:
+        raise Conflict(
+            f"The blend needs {needed} replicas at once, and there are slots for only "
+            f"{job.world.slot_count}.",
+            "Blend fewer models, or raise the setting slots.",
+        )
+    for member in plan.members:
+        serving = member.plan.serving
+        for key in filter(None, (serving.model, serving.ranker)):
+            job.ledger.claims.claim(job.submission, key)
+            with job.lock(key, "work on a member's model"):
+                if not job.world.store.manifest(key):
+                    raise Conflict(
+                        f"The member {member.submission_id} has been torn down.",
+                        "Resubmit it, and blend the new submission.",
+                    )
+                job.ledger.claims.mark_ready(key)

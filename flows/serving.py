@@ -1,0 +1,139 @@
+"""Replicas in their slots: starting them, waking them, and putting them to sleep."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
+
+from blocks.replica_client import ReplicaClient
+from domain.errors import Cancelled, PaddockError, ReplicaError, Unavailable, explain
+from domain.lifecycle import Status
+from domain.resources import ReplicaSpec, Serving
+from domain.slots import Occupant, Want
+from flows.world import World
+
+Report = Callable[[str], None]
+Replicas = dict[str, ReplicaClient]
+
+
+class _Wake(Future[None]):
+    waiting_for = "it to load"
+
+
+_wakes: dict[str, _Wake] = {}  # those under way in this process, and failed ones not yet reported
+_wakes_lock = threading.Lock()
+
+
+def slot(
+    world: World, want: Want, waiting: Report, spare: Collection[str] = ()
+) -> AbstractContextManager[int]:
+    def put_to_sleep(key: str) -> None:
+        world.runtime.stop(key)
+        _tell(world, key, f"The replica sleeps, since {want.purpose} needed its slot.")
+
+    return world.ledger.slots.use(want, world.slot_count, waiting, put_to_sleep, spare)
+
+
+def want_of(spec: ReplicaSpec) -> Want:
+    return Want(name=spec.name, gpu_class=spec.gpu_class, purpose="a replica")
+
+
+def start(world: World, spec: ReplicaSpec, number: int, report: Report) -> bool:
+    """Start the replica in its slot, unless it runs. `report` raises if nobody wants it."""
+    with world.ledger.locks.hold(spec.name, "the replica to be started or removed", report):
+        report("starting the replica")
+        if started := world.runtime.start(spec, number):
+            world.ledger.slots.mark(spec.name, Occupant.LOADING)
+    return started
+
+
+def await_ready(world: World, name: str, report: Report, relay: Report) -> ReplicaClient:
+    """Wait until the replica answers. What it says while it starts goes to `relay`."""
+    if (replica := world.replica(name)) and replica.health():
+        return replica
+    timeout = world.settings.replica_start_timeout
+    deadline = time.monotonic() + timeout
+    said: list[str] = []
+    while True:
+        replica = world.replica(name)
+        ready = replica and replica.health()
+        for line in world.runtime.output(name)[len(said) :]:
+            said.append(line)
+            if not line.startswith((" ", "Traceback")):
+                relay(f"replica: {line}")
+        if replica and ready:
+            return replica
+        if replica is None:
+            last_words = f"Its last words: {said[-1]}" if said else "It said nothing."
+            raise ReplicaError(
+                f"The replica ended while it was starting. {last_words}",
+                "If they name no cause, it most likely ran out of memory: try a smaller model.",
+            )
+        if time.monotonic() > deadline:
+            raise ReplicaError(
+                f"The replica was not ready after {timeout:g} s.",
+                "For a large model or a slow disk, raise the setting replica_start_timeout.",
+            )
+        report("loading the model")
+        time.sleep(0.25)
+
+
+@contextmanager
+def connected(world: World, servings: Sequence[Serving]) -> Iterator[Replicas]:
+    """The replicas, kept from sleep during the block. Never waits: it wakes them and raises."""
+    specs = [world.replica_spec(serving) for serving in servings]
+    with world.ledger.slots.use_if_awake([want_of(spec) for spec in specs]) as awake:
+        running = {spec.name: client for spec in specs if (client := world.replica(spec.name))}
+        if awake and len(running) == len(specs):
+            yield running
+            return
+    fit = world.ledger.slots.awake() & running.keys()
+    waits = [wake(world, spec) for spec in specs if spec.name not in fit]
+    raise Unavailable(
+        f"The replica is waking: waiting for {next(iter(waits), 'it to load')}.",
+        "Try again in a moment.",
+    )
+
+
+def wake(world: World, spec: ReplicaSpec) -> str:
+    """Wake a replica in the background, and say what that waits for. A failure is raised once."""
+    with _wakes_lock:
+        current = _wakes.get(spec.name)
+        if current and current.done():
+            del _wakes[spec.name]
+            current.result()
+        if current is None or current.done():
+            current = _wakes[spec.name] = _Wake()
+            threading.Thread(target=_wake, args=(world, spec, current), daemon=True).start()
+    return current.waiting_for
+
+
+def _wake(world: World, spec: ReplicaSpec, progress: _Wake) -> None:
+    def still_wanted(_: str) -> None:
+        if not world.ledger.claims.claimants(spec.name, Status.DEPLOYED):
+            raise Cancelled("The replica is no longer wanted.")
+
+    def waiting(reason: str) -> None:
+        still_wanted(reason)
+        progress.waiting_for = reason
+
+    try:
+        with slot(world, want_of(spec), waiting) as number:
+            progress.waiting_for = "it to load"
+            started = start(world, spec, number, still_wanted)
+            await_ready(world, spec.name, still_wanted, relay=lambda _: None)
+            world.ledger.slots.mark(spec.name, Occupant.AWAKE, world.settings.min_awake)
+        if started:
+            _tell(world, spec.name, "The replica has been woken for a request.")
+        progress.set_result(None)
+    except Cancelled:
+        progress.set_result(None)
+    except Exception as raised:
+        error: PaddockError = explain(raised)
+        progress.set_exception(error)
+        _tell(world, spec.name, f"The replica could not be woken: {error}", "ERROR")
+
+
+def _tell(world: World, key: str, entry: str, level: str = "INFO") -> None:
+    world.ledger.journal.write(world.ledger.claims.claimants(key), level, entry)

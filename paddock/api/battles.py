@@ -1,0 +1,35 @@
+"""Routes for voters: battles, and files of votes."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
+
+from domain.battle import Ballot, BattleRequest, BlindBattle, DecidedBattle
+from domain.votes import Imported
+from flows.battles import open_battle
+from flows.vote_import import import_votes
+from paddock.api.auth import Caller, TheWorld, require_admin
+from paddock.api.uploads import FILE_BODY, Upload
+
+router = APIRouter(tags=["battles"])
+
+
+@router.post("/battles")
+def battle(request: BattleRequest, world: TheWorld, caller: Caller) -> BlindBattle:
+    """The conversation's next reply from two submissions, unnamed and in random order."""
+    return open_battle(world, request, caller).blind
+
+
+@router.post("/battles/{battle_id}/vote")
+def vote(battle_id: str, ballot: Ballot, world: TheWorld, caller: Caller) -> DecidedBattle:
+    """Cast the battle's one vote, and see who was who."""
+    return world.ledger.arena.vote(battle_id, caller.uid, ballot.vote).decided
+
+
+@router.post("/votes/import", dependencies=[Depends(require_admin)], openapi_extra=FILE_BODY)
+def import_file(
+    file: Upload,
+    world: TheWorld,
+    cluster: Annotated[str | None, Query(description="The column of the conversation.")] = None,
+) -> Imported:
+    return import_votes(world, file.content, file.name, cluster)

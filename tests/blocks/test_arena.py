@@ -1,0 +1,85 @@
+from datetime import timedelta
+
+import pytest
+
+from blocks.ledger.database import now
+from domain.battle import Battle, Preference
+from domain.conversation import Conversation
+from domain.errors import Conflict, NotFound
+from domain.formatter import Formatter
+from domain.leaderboard import HUMAN, Filters
+from domain.submission import Developer
+from tests.support.ledger import open_ledger, submit
+from tests.support.votes import rate, series
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return open_ledger(tmp_path)
+
+
+def fight(ledger, name, label=None, **changes):
+    fields = {"a": "x", "b": "y", "reply_a": "Aye.", "reply_b": "Nay.", "conversation_id": "c"}
+    who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}
+    ledger.arena.open(Battle(id=name, conversation=Conversation(), **who, **fields | changes))
+    return ledger.arena.vote(name, "ann", label) if label else ledger.arena.battle(name, "ann")
+
+
+def test_a_battle_takes_one_vote_from_whoever_opened_it(ledger):
+    fight(ledger, "1")
+    with pytest.raises(NotFound):
+        ledger.arena.vote("1", "eve", "a")
+    assert ledger.arena.vote("1", "ann", "b") == ledger.arena.vote("1", "ann", "b")
+    with pytest.raises(Conflict, match="already has the vote 'b'"):
+        ledger.arena.vote("1", "ann", "a")
+    assert ledger.arena.votes() == [("x", "y", "b", "c", "v", "ann")]
+
+
+def test_a_conversation_goes_on_from_the_chosen_reply_once_there_is_one(ledger):
+    with pytest.raises(Conflict, match="Vote first"):
+        fight(ledger, "1").continued("Why?")
+    history = fight(ledger, "2", "b").continued("Why?").chat_history
+    assert [(turn.sender, turn.message) for turn in history] == [("Bot", "Nay."), ("user", "Why?")]
+
+
+def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeypatch):
+    monkeypatch.setattr("blocks.ledger.arena._PAGE", 1)
+    for name, label in enumerate(["b", "tie", "both_bad", None]):
+        fight(ledger, str(name), label)
+    fight(ledger, "same", "a", reply_b="Aye.")
+    fight(ledger, "others", "a", a="z")
+    assert [battle.id for battle in ledger.arena.won()] == ["0", "others"]
+    [row] = (Preference.of(battle, Formatter()) for battle in ledger.arena.won("x"))
+    assert (row.prompt[-4:], row.chosen, row.rejected) == ("Bot:", " Nay.", " Aye.")
+    assert (row.chosen_submission, row.rejected_submission) == ("y", "x")
+
+
+def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
+    week, add = series("x", "y", 60, 40, voter="ann@example.org"), ledger.arena.import_votes
+    assert [add(week), add(week), add(week[::-1])] == [100, 0, 0]
+    assert add(week + series("x", "y", 3)) == 3
+    assert add(series("x", "y", 50, 50, voter="ann@example.org")) == 100
+    assert "ann@" not in str(ledger.arena.votes())
+
+
+def test_history_grows_only_for_those_that_battled(ledger):
+    votes = series("x", "y", 6, 4) + series("y", "z", 5, 5)
+    runs = (votes, votes, votes + series("x", "y", 1))
+    changed = [ledger.boards.publish(HUMAN, list(rate(run).values()), len(run)) for run in runs]
+    assert changed == [True, False, True]
+    assert [[past.battles for past in ledger.boards.history(n)] for n in "xz"] == [[10, 11], [10]]
+    assert ledger.boards.standings(["z"]) == {"z": rate(runs[-1])["z"]}
+
+
+def test_the_ranking_has_the_best_first_the_unrated_last_and_outsiders_apart(ledger):
+    weak, strong, new = (submit(ledger, Developer(uid=uid)).id for uid in ("ann", "bob", "ann"))
+    votes = series(weak, strong, 1, 9) + series(weak, "GPT", 1, 1)
+    ledger.boards.publish(HUMAN, list(rate(votes).values()), len(votes))
+
+    def ranking(**filters):
+        return ledger.boards.ranking(Filters(**filters))
+
+    assert ranking() == ranking(end_date=now()) == [strong, weak, new]
+    assert (ranking(developer_uid="ann"), ranking(limit=1, offset=1)) == ([weak, new], [weak])
+    assert ranking(start_date=now() + timedelta(seconds=1)) == ranking(size="1B") == []
+    assert [each.name for each in ledger.boards.outside()] == ["GPT"]

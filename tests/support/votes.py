@@ -1,0 +1,14 @@
+"""Votes that a reader can check on paper."""
+
+from domain.ratings import Ratings
+from domain.tally import vote_frame
+from domain.votes import Vote
+
+
+def series(a, b, wins=0, losses=0, ties=0, **fields):
+    labels = ["a"] * wins + ["b"] * losses + ["tie"] * ties
+    return [Vote(a, b, label, **fields) for label in labels]
+
+
+def rate(votes, anchor=None):
+    return {each.name: each for each in Ratings(vote_frame(votes)).standings(anchor)}
