@@ -41,3 +41,7 @@ deployments:
     schedules:
       - interval: 60
     concurrency_limit: 1
+
+  - name: default
+    entrypoint: flows.judge.judge
+    concurrency_limit: 1

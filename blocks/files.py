@@ -16,6 +16,12 @@ def link_or_copy(source: Path, target: Path) -> None:
     partial.unlink(missing_ok=True)  # Renaming a link onto its own file does nothing.
 
 
+def symlink(source: Path, target: Path) -> None:
+    partial = _beside(target)
+    partial.symlink_to(source.absolute())
+    partial.replace(target)
+
+
 def write_whole(path: Path, text: str, mode: int = 0o644) -> None:
     partial = _beside(path)
     with open(partial, "w", encoding="utf-8", opener=lambda p, f: os.open(p, f, mode)) as file:

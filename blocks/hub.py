@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,18 +15,19 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
-from blocks.files import link_or_copy
+from blocks.files import link_or_copy, symlink, write_whole
 from blocks.hub_errors import explaining
 from domain.errors import Forbidden, UnusableModel
 from domain.ids import content_key
 from domain.resources import Kind
 from domain.source import (
-    CONFIG,
+    ADAPTER_WEIGHTS,
     SHARD_INDEX,
     SINGLE_SHARD,
     Access,
     Shapes,
     Source,
+    merged_files,
     model_files,
     shards_in_index,
 )
@@ -52,7 +53,7 @@ class Hub(Block):
             listed = {file.rfilename: file for file in info.siblings or ()}
             names = model_files(repo, listed)
             # Anyone may list a gated repo. Only a request for a file proves access.
-            url = hf_hub_url(repo, CONFIG, revision=info.sha, endpoint=api.endpoint)
+            url = hf_hub_url(repo, names[0], revision=info.sha, endpoint=api.endpoint)
             api.get_hf_file_metadata(url=url)
         # With hashes, a commit to the README changes nothing. Some mirrors give none.
         content = {name: listed[name].blob_id or f"{repo}@{info.sha}" for name in names}
@@ -79,12 +80,23 @@ class Hub(Block):
         for name in source.files:
             if not name.endswith(".safetensors"):
                 self.fetch(source, name, access, lambda _: None)
-        shards: tuple[str, ...] = (SINGLE_SHARD,)
+        shards: tuple[str, ...] = (ADAPTER_WEIGHTS if source.is_adapter else SINGLE_SHARD,)
         if SHARD_INDEX in source.files:
             shards = shards_in_index(source.repo, self.read_json(source, SHARD_INDEX), source.files)
         with ThreadPoolExecutor(8) as pool:
             shapes = pool.map(lambda shard: self._shapes(source, shard, access), shards)
             return dict(zip(shards, shapes, strict=True))
+
+    def overlay(self, adapter: Source, base: Source, written: Mapping[str, str]) -> Path:
+        """A folder of links to the files of both, fetched or not, and of the `written` ones."""
+        places = content_key("on", str(self.folder(adapter)), str(self.folder(base)), base.key)
+        folder = self.cache / adapter.key / places
+        for name, source in merged_files(adapter, base).items():
+            if name not in written:
+                symlink(self.folder(source) / name, folder / name)
+        for name, text in written.items():
+            write_whole(folder / name, text)
+        return folder
 
     def fetch(self, source: Source, name: str, access: Access, report: Report) -> Path:
         path = self.folder(source) / name

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import (
     Field,
@@ -14,6 +15,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import (
     BaseSettings,
@@ -87,6 +89,12 @@ class Settings(BaseSettings):
     retire_min_battles: PositiveInt = 100
     retire_grace: float = Field(default=86_400, ge=0, le=1e9)
 
+    judge_repo: Repo | None = None
+    judge_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
+    judge_model: str | None = None
+    judge_key: SecretStr | None = None
+    judge_concurrency: int = Field(default=4, ge=1, le=64)
+
     @classmethod
     def load(cls) -> "Settings":
         nearby = _read(Path(FILE_NAME))
@@ -126,6 +134,16 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
 
+    @model_validator(mode="after")
+    def _one_judge(self) -> Self:
+        if self.judge_repo and self.judge_url:
+            raise ValueError("set judge_repo or judge_url, not both")
+        if bool(self.judge_url) != bool(self.judge_model):
+            raise ValueError("judge_url and judge_model go together")
+        if self.judge_key and not re.fullmatch("[!-~]*", self.judge_key.get_secret_value().strip()):
+            raise ValueError("judge_key holds characters that no key has")
+        return self
+
     @property
     def standards(self) -> Standards:
         return Standards.model_validate(self.model_dump(include=set(Standards.model_fields)))
@@ -140,6 +158,8 @@ class Settings(BaseSettings):
     def as_environment(self) -> dict[str, str]:
         """What hands these very settings to a child process, wherever it runs."""
         fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
+        if self.judge_key:
+            fields["judge_key"] = self.judge_key.get_secret_value()
         return {_RESOLVED: "1"} | {
             f"PADDOCK_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
             for name, value in fields.items()

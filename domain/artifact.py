@@ -22,6 +22,7 @@ class ModelFacts(Value):
     s0_bytes: int = 0
     cache_bytes_per_token: int = 0
     chat_formatter: Formatter | None = None
+    base_key: str | None = None  # An adapter's facts hold for one base.
 
     @property
     def is_classifier(self) -> bool:

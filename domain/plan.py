@@ -19,10 +19,15 @@ class Part(Value):
     source: Source
     facts: ModelFacts
     profile: Quantization | Literal["ranker"]
+    base: Source | None = None  # if the source is an adapter
 
     @property
     def artifact(self) -> str:
-        return artifact_key(self.source.key, self.profile)
+        return artifact_key("+".join(source.key for source in self.sources), self.profile)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, self.base] if self.base else [self.source]
 
     def formatter(self, choice: Formatter | Preset) -> Formatter:
         if isinstance(choice, Formatter):

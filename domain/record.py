@@ -50,6 +50,8 @@ class Record(Value):
     language_model: str | None = None
     model_group: str | None = None
     revision: str | None
+    base_repo: str | None = None
+    base_revision: str | None = None
     model_architecture: str | None = None
     model_num_parameters: int | None = None
     model_size: str | None = None
@@ -207,6 +209,8 @@ def _plan_fields(plan: Plan | BlendPlan | None) -> dict[str, Any]:
     if isinstance(plan, BlendPlan):
         return ranking(plan.ranker or plan.members[0].plan.ranker, plan.reward_formatter)
     return {
+        "base_repo": plan.model.base and plan.model.base.repo,
+        "base_revision": plan.model.base and plan.model.base.revision,
         "model_architecture": plan.model.facts.architecture,
         "model_num_parameters": plan.model.facts.num_parameters,
         "model_size": model_size(plan.model.facts.num_parameters),

@@ -12,18 +12,18 @@ from domain.values import Value
 CONFIG = "config.json"
 SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
-# All that is ever read from a repo, beside its shards: no code and no pickle.
-SMALL_FILES = (
-    CONFIG,
-    "generation_config.json",
+TOKENIZER_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "chat_template.jinja",
     "merges.txt",
     *TOKENIZERS,
 )
+# All that is ever read from a model's repo, beside its shards: no code and no pickle.
+SMALL_FILES = (CONFIG, "generation_config.json", "chat_template.jinja", *TOKENIZER_FILES)
 # Plain names only, or an index could point outside the repo.
 _SHARD = re.compile(r"\w[\w.-]*\.safetensors")
 
@@ -45,10 +45,26 @@ class Source(Value):
     key: str
     files: tuple[str, ...]
 
+    @property
+    def is_adapter(self) -> bool:
+        return ADAPTER_WEIGHTS in self.files
+
+
+def merged_files(adapter: Source, base: Source) -> dict[str, Source]:
+    """Where each file of the merged model comes from. Two tokenizers' files are never mixed."""
+    files = dict.fromkeys(base.files, base)
+    if any(name in TOKENIZERS for name in adapter.files):
+        files = {name: base for name in base.files if name not in TOKENIZER_FILES}
+        return files | dict.fromkeys(adapter.files, adapter)
+    return files | {name: adapter for name in adapter.files if name not in TOKENIZER_FILES}
+
 
 def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
     """The files that make up the model. Refuses a repo without weights, config or tokenizer."""
     if SINGLE_SHARD not in names and SHARD_INDEX not in names:
+        if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS in names:
+            own = (name for name in SMALL_FILES if name in names and name != CONFIG)
+            return (ADAPTER_CONFIG, *own, ADAPTER_WEIGHTS)
         raise _without_weights(repo, names)
     if CONFIG not in names:
         raise UnusableModel(f"{repo} has no {CONFIG}.", "Save the model with save_pretrained().")
@@ -67,10 +83,10 @@ def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
     def holds(*endings: str) -> bool:
         return any(name.endswith(endings) for name in names)
 
-    if "adapter_config.json" in names:
+    if ADAPTER_CONFIG in names or ADAPTER_WEIGHTS in names:
         return UnusableModel(
-            f"{repo} holds only a LoRA adapter.",
-            "Merge it into its base with peft's merge_and_unload(), and submit the result.",
+            f"{repo} holds an adapter, but not both {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS}.",
+            "Save it again with peft's save_pretrained(), which writes safetensors.",
         )
     if holds(".gguf"):
         return UnusableModel(

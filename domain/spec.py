@@ -82,6 +82,8 @@ FormatterChoice = Annotated[
 class Spec(Input):
     model_repo: Repo = Field(description="owner/name, a Hub URL, or a folder (admins only).")
     revision: Line | None = Field(default=None, description="A branch, tag or commit.")
+    base_repo: Repo | None = Field(default=None, description="In place of an adapter's own base.")
+    base_revision: Line | None = None
     model_name: Line | None = Field(default=None, description="The name to show.")
     hf_auth_token: HubToken = Field(default=None, exclude=True)
     quantization: Literal["auto", "s0", "q4", "none"] = "auto"
@@ -114,6 +116,8 @@ class Spec(Input):
         fields = self.model_dump()
         if "model_repo" in overrides:
             del fields["revision"]
+        if "base_repo" in overrides:
+            del fields["base_revision"]
         try:
             changes = _tidy(overrides)
         except ValueError as error:

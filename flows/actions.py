@@ -17,7 +17,7 @@ from flows.world import World
 
 def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
     """The checks that depend on who submits, and where."""
-    for field in ("model_repo", "reward_repo"):
+    for field in ("model_repo", "base_repo", "reward_repo"):
         if is_folder(getattr(spec, field, None) or "") and not developer.admin:
             raise Forbidden(f"{field}: only an admin may submit a folder.", "Push it to the Hub.")
     if isinstance(spec, BlendSpec):

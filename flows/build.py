@@ -10,9 +10,10 @@ from blocks.hub import Hub, Report
 from domain.artifact import Manifest
 from domain.errors import Cancelled
 from domain.plan import Part
-from domain.source import SHARD_INDEX, SMALL_FILES, Access
+from domain.source import ADAPTER_WEIGHTS, SHARD_INDEX, SMALL_FILES, Access
 from flows.inspection import ranker_access
 from flows.job import Job
+from flows.sources import lay_out
 
 
 def convert(
@@ -20,8 +21,10 @@ def convert(
 ) -> Manifest:
     """Download, quantize and upload at the same time, shard by shard."""
     assert part.profile != "ranker"
-    source = part.source
-    shards = hub.preview(source, access)
+    source = part.base or part.source
+    folder, shards = lay_out(hub, part.source, part.base, access)
+    if part.base:
+        hub.fetch(part.source, ADAPTER_WEIGHTS, access, report)
     abandoned = Event()
 
     def download_report(detail: str) -> None:
@@ -45,7 +48,7 @@ def convert(
             from gpu.quantizer import Quantizer
 
             arriving = Arriving(shards, wait_for=lambda shard: downloads[shard].result())
-            quantizer = Quantizer(hub.folder(source), arriving, part.profile, out, written, report)
+            quantizer = Quantizer(folder, arriving, part.profile, out, written, report)
             quantizer.run()
             for download in downloads.values():
                 download.result()
@@ -58,11 +61,13 @@ def convert(
     return _manifest(part, list(uploads), quantizer.scheme.left_alone)
 
 
-def gate(hub: Hub, part: Part, out: Path, draft: Manifest, report: Report) -> Manifest:
+def gate(
+    hub: Hub, part: Part, access: Access, out: Path, draft: Manifest, report: Report
+) -> Manifest:
     """The manifest with its fidelity measured."""
     from gpu.fidelity import measure_fidelity
 
-    fidelity = measure_fidelity(hub.folder(part.source), out, report)
+    fidelity = measure_fidelity(lay_out(hub, part.source, part.base, access).folder, out, report)
     return draft.model_copy(update={"fidelity": fidelity})
 
 

@@ -31,12 +31,20 @@ def start(flow: str, submission_id: str, once: str | None = None) -> UUID:
     parameters: dict[str, object] = {"submission_id": submission_id}
     if flow == "teardown":  # The status was changed already, and may have changed again.
         parameters["only_leftovers"] = True
+    return _run(flow, submission_id, parameters, once)
+
+
+def start_judging(judging_id: str) -> None:
+    _run("judge", judging_id, {"judging_id": judging_id}, None)
+
+
+def _run(flow: str, subject: str, parameters: dict[str, object], once: str | None) -> UUID:
     with _reaching_prefect():
         run = run_deployment(
             f"{flow}/default",
             parameters=parameters,
-            flow_run_name=f"{flow} {submission_id}",
-            tags=[submission_id],
+            flow_run_name=f"{flow} {subject}",
+            tags=[subject],
             idempotency_key=once,
             timeout=0,
             as_subflow=False,  # A subflow would end with its parent, though others wait for it.

@@ -1,15 +1,16 @@
 """Pins what a submission names, and refuses what cannot work, before any weights are read."""
 
+from contextlib import ExitStack
 from ctypes.util import find_library
 from typing import Literal
 
-from blocks.hub import Hub
 from domain.artifact import ModelFacts
 from domain.plan import Part, Plan
 from domain.resources import LOCAL_GPU_CLASS
-from domain.source import CONFIG, Access, Shapes, Source, check_not_quantized
+from domain.source import Access, Source
 from domain.spec import Spec
 from flows.job import Job
+from flows.sources import Layout, lay_out, resolve_base
 
 Role = Literal["model", "ranker"]
 
@@ -18,11 +19,14 @@ def make_plan(job: Job, spec: Spec) -> Plan:
     submission = job.submission
     access = job.ledger.submissions.access(submission)
     revision = submission.revision or spec.revision
-    source, facts = _inspect(job, spec.model_repo, revision, access, "model")
+    source = _claim(job, spec.model_repo, revision, access)
+    if base := resolve_base(job.world.hub, source, spec, access):
+        job.ledger.claims.claim(submission, base.key)
+    facts = _facts(job, source, base, access, "model")
     facts.check_fits(spec.generation_params)
     asked = spec.quantization
     profile = facts.profile_for(_gpu_bytes(job, spec.gpu)) if asked == "auto" else asked
-    model = Part(source=source, facts=facts, profile=profile)
+    model = Part(source=source, facts=facts, profile=profile, base=base)
 
     repo = spec.reward_repo or job.settings.default_reward_repo
     ranker = inspect_ranker(job, repo) if repo else None
@@ -38,7 +42,8 @@ def make_plan(job: Job, spec: Spec) -> Plan:
 
 
 def inspect_ranker(job: Job, repo: str) -> Part:
-    source, facts = _inspect(job, repo, None, ranker_access(job), "ranker")
+    source = _claim(job, repo, None, ranker_access(job))
+    facts = _facts(job, source, None, ranker_access(job), "ranker")
     return Part(source=source, facts=facts, profile="ranker")
 
 
@@ -48,13 +53,11 @@ def ranker_access(job: Job) -> Access:
     return job.ledger.submissions.access(job.submission) if own else Access(admin=True)
 
 
-def examine(hub: Hub, source: Source, shards: dict[str, Shapes], role: Role) -> ModelFacts:
-    check_not_quantized(source.repo, hub.read_json(source, CONFIG))
+def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:
     from gpu import inspection
 
-    shapes = {name: shape for shard in shards.values() for name, shape in shard.items()}
     inspect = inspection.inspect_model if role == "model" else inspection.inspect_ranker
-    return inspect(source.repo, hub.folder(source), shapes)
+    return inspect(source.repo, layout.folder, layout.shapes)
 
 
 def _gpu_bytes(job: Job, name: str | None) -> float | None:
@@ -68,23 +71,30 @@ def _gpu_bytes(job: Job, name: str | None) -> float | None:
     return total_memory(device()) if device().type == "cuda" else None
 
 
-def _inspect(
-    job: Job, repo: str, revision: str | None, access: Access, role: Role
-) -> tuple[Source, ModelFacts]:
-    """Each submitter's access is checked. What the content is like is found out only once."""
-    hub, claims = job.world.hub, job.ledger.claims
+def _claim(job: Job, repo: str, revision: str | None, access: Access) -> Source:
+    """Each submitter's access is checked, whatever is known of the content."""
     job.report(f"resolving {repo}")
-    source = hub.resolve(repo, revision, access)
-    claims.claim(job.submission, source.key)
-    with job.lock(source.key, "an inspection of the same files"):
+    source = job.world.hub.resolve(repo, revision, access)
+    job.ledger.claims.claim(job.submission, source.key)
+    return source
+
+
+def _facts(job: Job, source: Source, base: Source | None, access: Access, role: Role) -> ModelFacts:
+    """What the content is like is found out only once."""
+    claims, base_key = job.ledger.claims, base and base.key
+    with ExitStack() as locks:
+        for each in filter(None, (source, base)):
+            locks.enter_context(job.lock(each.key, "an inspection of the same files"))
         job.audience()
         known = claims.resource(source.key)
         facts = ModelFacts(**known.result) if known and known.result else None
-        if facts is None or facts.is_classifier != (role == "ranker"):
-            facts = examine(hub, source, hub.preview(source, access), role)
+        if facts is None or (facts.is_classifier, facts.base_key) != (role == "ranker", base_key):
+            facts = examine(source, lay_out(job.world.hub, source, base, access), role)
+            facts = facts.model_copy(update={"base_key": base_key})
             claims.mark_ready(source.key, facts)
+    merged = f", merged into {base.repo} at {base.revision}" if base else ""
     job.log(
-        f"The {role} is {repo} at {source.revision}: "
+        f"The {role} is {source.repo} at {source.revision}{merged}: "
         f"{facts.architecture}, {facts.num_parameters:,} parameters"
     )
-    return source, facts
+    return facts

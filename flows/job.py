@@ -41,6 +41,7 @@ class Job:
         self._audience: Callable[[], list[str]] = self._own_submission
         self._visit: str | None = None
         self._reported = 0.0
+        self.also_report: Callable[[str], None] = lambda _: None
 
     def begin(self) -> None:
         self.ledger.journal.begin_run(self.submission.id, self.flow, self._run_id)
@@ -80,6 +81,7 @@ class Job:
         if time.monotonic() - self._reported >= REPORT_SECONDS:
             self._reported = time.monotonic()
             self.audience()
+            self.also_report(detail)
             if self._visit:
                 self.ledger.journal.update_stage(self._visit, detail=detail)
 

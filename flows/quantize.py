@@ -12,6 +12,7 @@ from domain.errors import Cancelled, explain
 from domain.lifecycle import Failure, Status
 from domain.plan import Part
 from domain.resources import State
+from domain.source import Access
 from flows import build
 from flows.job import Job, current
 from flows.stages import SubmissionId, publish, stage, submission_flow
@@ -44,10 +45,9 @@ def quantize(submission_id: SubmissionId) -> None:
 def convert() -> Manifest:
     job = current()
     world, part = job.world, _part(job)
-    access = job.ledger.submissions.access(job.ledger.submissions.get(job.audience()[0]))
     upload = partial(world.store.put, part.artifact)
     draft = build.convert(
-        world.hub, part, access, world.workshop(part.artifact), upload, job.report
+        world.hub, part, _access(job), world.workshop(part.artifact), upload, job.report
     )
     job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.profile}")
     if draft.left_alone:
@@ -59,7 +59,9 @@ def convert() -> Manifest:
 def fidelity_gate(draft: Manifest) -> Manifest:
     job = current()
     world, part = job.world, _part(job)
-    manifest = build.gate(world.hub, part, world.workshop(part.artifact), draft, job.report)
+    manifest = build.gate(
+        world.hub, part, _access(job), world.workshop(part.artifact), draft, job.report
+    )
     if fidelity := manifest.fidelity:
         job.log(f"Fidelity: {fidelity}")
         publish("fidelity", [fidelity.model_dump()])
@@ -73,7 +75,8 @@ def fidelity_gate(draft: Manifest) -> Manifest:
 def write_manifest(manifest: Manifest) -> None:
     job = current()
     key = job.submission.single.plan.model.artifact
-    job.world.hub.check_unchanged(_part(job).source)
+    for source in _part(job).sources:
+        job.world.hub.check_unchanged(source)
     job.world.store.commit(key, manifest)
     job.ledger.claims.mark_ready(key)
     shutil.rmtree(job.world.workshop(key))
@@ -82,6 +85,10 @@ def write_manifest(manifest: Manifest) -> None:
 def _part(job: Job) -> Part:
     """The model as the first who waits named it: equal content can lie in several repos."""
     return job.ledger.submissions.get(job.audience()[0]).single.plan.model
+
+
+def _access(job: Job) -> Access:
+    return job.ledger.submissions.access(job.ledger.submissions.get(job.audience()[0]))
 
 
 @contextmanager

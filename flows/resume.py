@@ -31,3 +31,5 @@ def resume(world: World) -> None:
         else:
             ledger.journal.write([submission_id], "INFO", f"{flow}: resuming after a restart")
             dispatch.start(flow, submission_id)
+    for judging_id in ledger.judgings.unfinished():
+        dispatch.start_judging(judging_id)

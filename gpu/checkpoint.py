@@ -12,7 +12,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from domain.errors import UnusableModel
-from domain.source import CONFIG, SHARD_INDEX, SINGLE_SHARD, Shapes
+from domain.source import ADAPTER_WEIGHTS, CONFIG, SHARD_INDEX, SINGLE_SHARD, Shapes
+from gpu.adapter import merged, read_merge
 from gpu.packing import Quantized, pack, unpack
 
 
@@ -35,7 +36,10 @@ class Arriving:
 
 
 class Checkpoint:
-    """Packed layers appear under the name and shape that they had before packing."""
+    """Packed layers appear under the name and shape that they had before packing.
+
+    Where the folder has an adapter laid over it, tensors appear merged.
+    """
 
     def __init__(self, folder: Path, arriving: Arriving | None = None) -> None:
         config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
@@ -45,11 +49,25 @@ class Checkpoint:
         shards = arriving.shards if arriving else {s: _shapes(folder / s) for s in _shards(folder)}
         self._files = {name: folder / shard for shard in shards for name in shards[shard]}
         self.shapes = {name: shape for shapes in shards.values() for name, shape in shapes.items()}
+        self._adapter, self._merge = folder / ADAPTER_WEIGHTS, read_merge(folder)
+        self.shapes = self._merge.shapes(self.shapes)
 
     def is_packed(self, name: str) -> bool:
         return f"{name}_packed" in self._files
 
     def read(self, name: str) -> Tensor | Quantized:
+        if change := self._merge.changes.get(name):
+            with open_shard(self._adapter) as adapter:
+                return merged(change, self._stored_tensor, adapter.get_tensor)
+        return self._stored(name)
+
+    def _stored_tensor(self, name: str) -> Tensor:
+        stored = self._stored(name)
+        if isinstance(stored, Tensor) and stored.is_floating_point():
+            return stored
+        raise UnusableModel(f"The base's tensor {name} is quantized.", "Name another base_repo.")
+
+    def _stored(self, name: str) -> Tensor | Quantized:
         if self._arriving:
             self._arriving.wait_for(self._files[name].name)
         with open_shard(self._files[name]) as shard:

@@ -13,6 +13,7 @@ from domain.artifact import ModelFacts
 from domain.chat_template import derive_formatter
 from domain.errors import PaddockError, UnusableModel, first_line
 from domain.source import CONFIG, Shapes
+from gpu.adapter import read_merge
 from gpu.architecture import load_config, locate_tensors, skeleton
 from gpu.scheme import choose_scheme
 from gpu.tokenizer import Tokenizer
@@ -23,7 +24,7 @@ def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
     architecture = _architecture(repo, folder, native, "a causal language model")
     with _blaming(repo, CONFIG):
         model = skeleton(folder)
-    locate_tensors(model, shapes)
+    locate_tensors(model, read_merge(folder).shapes(shapes))
     tokenizer = _tokenizer(repo, folder)
     rows = model.get_input_embeddings().get_parameter("weight").shape[0]
     if tokenizer.base_size > rows:

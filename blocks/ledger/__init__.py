@@ -8,6 +8,7 @@ from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
 from blocks.ledger.database import Database, connect
 from blocks.ledger.journal import Journal
+from blocks.ledger.judgings import Judgings
 from blocks.ledger.keys import Keys
 from blocks.ledger.locks import Locks
 from blocks.ledger.samples import Samples
@@ -53,6 +54,10 @@ class Ledger(Block):
     @property
     def boards(self) -> Boards:
         return Boards(self._database)
+
+    @property
+    def judgings(self) -> Judgings:
+        return Judgings(self._database)
 
     @property
     def samples(self) -> Samples:

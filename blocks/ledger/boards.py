@@ -51,8 +51,10 @@ class Boards:
             row = db.execute(select(boards).filter_by(board=board)).mappings().first()
         return Board.model_validate(row or {})
 
-    def standings(self, names: Collection[str], board: str = HUMAN) -> dict[str, Standing]:
-        query = select(standings).filter_by(board=board).where(standings.c.name.in_(names))
+    def standings(self, names: Collection[str] | None, board: str = HUMAN) -> dict[str, Standing]:
+        query = select(standings).filter_by(board=board)
+        if names is not None:
+            query = query.where(standings.c.name.in_(names))
         with self._database.read() as db:
             rows = db.execute(query.order_by(*_BEST_FIRST)).mappings()
             return {row["name"]: Standing.model_validate(row) for row in rows}

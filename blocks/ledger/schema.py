@@ -257,3 +257,41 @@ past_standings = Table(
     _required("timestamp", Utc),
     *_standing(),
 )
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("key", Text, primary_key=True),
+    _required("content", Document),
+)
+
+judgings = Table(
+    "judgings",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("timestamp", Utc),
+    _required("developer_uid"),
+    _required("submissions", Document),
+    _required("conversations", Document),
+    Column("judge_repo", Text),
+    Column("judge", Text),
+    _required("outcome"),
+    _required("detail"),
+    Column("failure", Document),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    _submission(primary_key=True),
+    Column("conversation", Text, ForeignKey("conversations.key"), primary_key=True),
+    _required("text"),
+)
+
+rulings = Table(
+    "rulings",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("judge", "conversation", "a", "b")),
+    _required("forward"),
+    _required("backward"),
+)

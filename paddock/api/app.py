@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from domain.errors import PaddockError, Unauthenticated, Unavailable, explain
 from domain.values import Value, invalid
 from flows.world import World
-from paddock.api import battles, keys, leaderboard, preferences, slots, submissions
+from paddock.api import battles, judgings, keys, leaderboard, preferences, slots, submissions
 
 THREADS = 256  # A chat holds one until its reply is ready.
 
@@ -36,7 +36,7 @@ def create_app(world: World) -> FastAPI:
         responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
     )
     app.state.world = world
-    for routes in (submissions, battles, leaderboard, preferences, slots, keys):
+    for routes in (submissions, battles, leaderboard, preferences, judgings, slots, keys):
         app.include_router(routes.router)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)

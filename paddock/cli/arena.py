@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from domain.errors import InvalidInput
+from domain.judging import JudgedBoard
 from domain.leaderboard import Filters, Leaderboard
 from domain.record import Record
 from domain.standing import Standing, ranked
@@ -32,9 +33,15 @@ def leaderboard(
     since: Annotated[str | None, typer.Option(metavar="DATE", help="Submitted since.")] = None,
     until: Annotated[str | None, typer.Option(metavar="DATE", help="Submitted until.")] = None,
     limit: Annotated[int | None, typer.Option(help="Only the best so many.")] = None,
+    judged: Annotated[
+        bool, typer.Option("--judged", help="Show the model-judged ones instead, whole.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show the ratings by people's votes."""
+    if judged:
+        _show_judged(as_json)
+        return
     fields = {"start_date": since, "end_date": until, "developer_uid": developer, "size": size}
     query = Filters.parse(fields | {"limit": limit}).model_dump(mode="json", exclude_none=True)
     board = Leaderboard(**connect().call("GET", "/latest_leaderboard", **query))
@@ -134,6 +141,23 @@ def print_standings(standings: Sequence[Standing], with_groups: bool) -> None:
             for each in standings
         ),
     )
+
+
+def print_judged(board: JudgedBoard) -> None:
+    display.out.print(display.plain(f"Model-judged by {board.judge}", "bold"), soft_wrap=True)
+    print_standings(board.standings, apart := any(each.group > 1 for each in board.standings))
+    display.out.print(display.plain(f"{board.consistency} {APART * apart}"), soft_wrap=True)
+
+
+def _show_judged(as_json: bool) -> None:
+    boards = [JudgedBoard(**each) for each in connect().call("GET", "/judged_leaderboards")]
+    if as_json:
+        display.print_json(boards)
+        return
+    for board in boards:
+        print_judged(board)
+    if not boards:
+        display.say("Nothing has been judged yet. Run `paddock judge`.")
 
 
 def _row(record: Record, with_groups: bool) -> tuple[object, ...]:

@@ -85,6 +85,7 @@ def _facts(record: Record) -> dict[str, object]:
         "Members": record.submissions
         and f"{', '.join(record.submissions)} ({record.submission_type})",
         "Model": " at ".join(filter(None, (record.model_repo, record.revision))),
+        "Base": record.base_repo and f"{record.base_repo} at {record.base_revision}",
         "Parameters": record.model_num_parameters
         and f"{record.model_num_parameters:,} ({record.model_size}, {record.model_architecture})",
         "Quantization": record.quantization,

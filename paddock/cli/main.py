@@ -7,7 +7,7 @@ import typer
 
 from domain.errors import explain
 from paddock import telemetry
-from paddock.cli import arena, chat, keys, offline, platform, submissions
+from paddock.cli import arena, chat, judging, keys, offline, platform, submissions
 from paddock.cli.display import say
 
 app = typer.Typer(
@@ -31,7 +31,14 @@ for panel, commands in {
         submissions.resubmit,
         submissions.teardown,
     ),
-    "The arena": (arena.leaderboard, arena.export, arena.import_votes, arena.pin),
+    "The arena": (
+        arena.leaderboard,
+        judging.judge,
+        judging.compare,
+        arena.export,
+        arena.import_votes,
+        arena.pin,
+    ),
     "Without a platform": (offline.quantize, offline.classify, arena.rate),
 }.items():
     for command in commands:

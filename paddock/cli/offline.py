@@ -29,11 +29,14 @@ def quantize(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     profile: Annotated[ProfileChoice, typer.Option()] = ProfileChoice.s0,
     gate: Annotated[bool, typer.Option(help="Measure fidelity, and fail past the limit.")] = True,
+    base_repo: Annotated[
+        str | None, typer.Option("--base", help="In place of an adapter's own base.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Quantize a model into a folder that vLLM and transformers load."""
     settings, access = Settings.load(), Access(admin=True)
-    spec = Spec.parse({"model_repo": locate(source)})
+    spec = Spec.parse({"model_repo": locate(source), "base_repo": base_repo and locate(base_repo)})
     out = out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise Conflict(f"{out} exists and is not an empty folder.", "Name a new one.")
@@ -43,19 +46,20 @@ def quantize(
         tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
     ):
         from blocks.hub import Hub
-        from flows import build, inspection
+        from flows import build, inspection, sources
 
         def report(detail: str) -> None:
             status.update(display.plain(detail))
 
         hub = Hub(cache=Path(scratch), endpoint=settings.hub_endpoint)
         pinned = hub.resolve(spec.model_repo, spec.revision, access)
-        facts = inspection.examine(hub, pinned, hub.preview(pinned, access), "model")
-        part = Part(source=pinned, facts=facts, profile=profile.value)
+        base = sources.resolve_base(hub, pinned, spec, access)
+        facts = inspection.examine(pinned, sources.lay_out(hub, pinned, base, access), "model")
+        part = Part(source=pinned, facts=facts, profile=profile.value, base=base)
         workshop = Path(scratch) / "artifact"
         manifest = build.convert(hub, part, access, workshop, lambda _: None, report)
         if gate and profile is not ProfileChoice.none:
-            manifest = build.gate(hub, part, workshop, manifest, report)
+            manifest = build.gate(hub, part, access, workshop, manifest, report)
         if manifest.fidelity:
             manifest.fidelity.check(profile, settings.kl_limit(profile))
         (workshop / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")

@@ -33,7 +33,7 @@ def spec_fields(file: Path | None, model: str | None = None) -> dict[str, Any]:
     fields = read_spec_file(read_input(file), str(file)) if file else {}
     if model:
         fields["model_repo"] = model
-    for name in ("model_repo", "reward_repo"):
+    for name in ("model_repo", "base_repo", "reward_repo"):
         if isinstance(fields.get(name), str) and fields[name]:
             fields[name] = locate(fields[name])
     return fields

@@ -7,6 +7,7 @@ import typer
 
 from domain.errors import PaddockError
 from domain.friendliness import Sample
+from domain.grid import expand
 from domain.lifecycle import Status
 from domain.record import Info, Record
 from domain.spec import Spec
@@ -22,11 +23,12 @@ def submit(
     no_wait: NoWait = False,
     as_json: Json = False,
 ) -> None:
-    """Submit a model, and wait until it is deployed."""
-    fields = spec_fields(spec, model)
-    Spec.parse(fields)
+    """Submit a model, and wait until it is deployed. Lists of values in --spec make a grid."""
+    grid = expand(spec_fields(spec, model))
+    for fields in grid:
+        Spec.parse(fields)
     client = connect()
-    _follow(client, client.submit(fields), _left_pending, no_wait, as_json)
+    _follow_all(client, [client.submit(fields) for fields in grid], no_wait, as_json)
 
 
 def blend(
@@ -48,9 +50,11 @@ def resubmit(
     submission_id: Id, spec: SpecFile = None, no_wait: NoWait = False, as_json: Json = False
 ) -> None:
     """Submit the same spec again, with the fields in --spec changed."""
-    client = connect()
-    record = client.act(submission_id, "resubmit", spec_fields(spec))
-    _follow(client, record, _left_pending, no_wait, as_json)
+    grid, client = expand(spec_fields(spec)), connect()
+    for overrides in grid if len(grid) > 1 else ():  # A bad point must not leave half a grid.
+        Spec(model_repo="any/model").with_overrides(overrides)
+    records = [client.act(submission_id, "resubmit", overrides) for overrides in grid]
+    _follow_all(client, records, no_wait, as_json)
 
 
 def deactivate(submission_id: Id, no_wait: NoWait = False, as_json: Json = False) -> None:
@@ -154,6 +158,23 @@ def _follow(
         raise PaddockError(str(run.failure))
     if record.status is Status.DEPLOYED:
         display.say(f"Its measurements follow: `paddock logs {name} -f`.", "dim")
+
+
+def _follow_all(client: Client, records: list[Record], no_wait: bool, as_json: bool) -> None:
+    if len(records) == 1:
+        _follow(client, records[0], _left_pending, no_wait, as_json)
+        return
+    if not no_wait:
+        display.say(f"Following {len(records)}. Ctrl-C stops the watching, not the work.", "dim")
+        records = [watch(client, each.submission_id, _left_pending).record for each in records]
+    if as_json:
+        display.print_json(records)
+    else:
+        rows = ((each.submission_id, each.status, each.model_name) for each in records)
+        display.print_table(("id", "status", "name"), rows)
+    for record in records:
+        if not no_wait and record.status is not Status.DEPLOYED:
+            raise PaddockError(f"{record.submission_id}: {record.failure or record.status}")
 
 
 def _left_pending(info: Info) -> bool:

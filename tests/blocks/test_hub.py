@@ -40,7 +40,7 @@ def test_the_key_follows_the_content_and_not_the_name_or_readme(hub, hub_server,
     [
         (["config.json", "pytorch_model.bin"], "Convert them to safetensors"),
         (["model.Q8_0.gguf"], "Submit the safetensors repo"),
-        (["adapter_config.json", "adapter_model.safetensors"], "Merge it into its base"),
+        (["adapter_config.json", "adapter_model.bin"], "which writes safetensors"),
     ],
 )
 def test_other_formats_are_refused_before_any_download(hub, hub_server, tmp_path, files, remedy):

@@ -20,7 +20,7 @@ def test_neither_code_nor_pickles_are_among_a_models_files(weights):
     [
         ([*SMALL, "pytorch_model.bin"], "only pickled weights.*Convert"),
         (["model.Q4_K_M.gguf"], "only GGUF.*Submit the safetensors repo"),
-        (["adapter_config.json", "adapter_model.safetensors"], "LoRA adapter.*Merge"),
+        (["adapter_config.json", "adapter_model.bin"], "an adapter.*Save it again"),
         ([*SMALL, "final/model.safetensors"], "at its top"),
         (["README.md"], "no model weights"),
         (["model.safetensors", "tokenizer.json"], "no config.json"),

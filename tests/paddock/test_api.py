@@ -24,7 +24,7 @@ def routes(platform, **values):
 
 def test_every_route_but_health_needs_a_valid_key(platform, hers):
     assert httpx.get(f"{platform.url}/health").json()["status"] == "ok"
-    walked = list(routes(platform, submission_id=hers, key_id="x", battle_id="x"))
+    walked = list(routes(platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x"))
     assert len(walked) > 12
     for method, path in walked:
         assert httpx.request(method, platform.url + path).status_code == 401
@@ -33,7 +33,9 @@ def test_every_route_but_health_needs_a_valid_key(platform, hers):
 
 def test_a_developer_touches_only_their_own_submissions(platform, ada, hers):
     eve = platform.developer("eve")
-    for method, path in routes(platform, submission_id=hers, key_id="x", battle_id="x"):
+    for method, path in routes(
+        platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x"
+    ):
         if hers in path or path.startswith(("/keys", "/votes", "/preferences")):
             assert eve.request(method, path, json={}).status_code == 403, path
     assert eve.get(f"/models/{hers}/teardown").status_code == 403

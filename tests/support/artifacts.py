@@ -3,7 +3,7 @@
 from blocks.hub import Hub
 from domain.plan import Part
 from domain.source import Access
-from flows import build, inspection
+from flows import build, inspection, sources
 
 ADMIN = Access(admin=True)
 
@@ -11,7 +11,7 @@ ADMIN = Access(admin=True)
 def inspect(folder, role="model"):
     hub = Hub(cache=folder)
     source = hub.resolve(str(folder), None, ADMIN)
-    return source, inspection.examine(hub, source, hub.preview(source, ADMIN), role)
+    return source, inspection.examine(source, sources.lay_out(hub, source, None, ADMIN), role)
 
 
 def quantize(folder, out, profile="s0", upload=lambda _: None, report=lambda _: None):

@@ -1,0 +1,117 @@
+"""Reads conversations in our own shape, OpenAI's, ShareGPT's, and as character cards."""
+
+import re
+from typing import Any
+
+from domain.conversation import Conversation
+from domain.errors import InvalidInput
+from domain.text_file import decode, json_records
+
+_ROLES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "bard", "bing"), "bot"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
+# A card ends with the character's greeting, and there must be something to reply to.
+_OPENERS = (
+    "Hello! Tell me about yourself.",
+    "What is going on here?",
+    "What should we do next?",
+    "I have had a hard day.",
+    "Can I trust you?",
+)
+
+
+def read_conversations(content: bytes, name: str) -> list[Conversation]:
+    """Each up to the user's last message, and each once."""
+    if content.startswith(b"\x89PNG"):
+        raise InvalidInput(f"{name} is a picture.", "Export the character card as JSON.")
+    found: list[Conversation] = []
+    for line, record in json_records(decode(content, name), name):
+        try:
+            found += [_awaiting_reply(Conversation.parse(fields)) for fields in _fields(record)]
+        except InvalidInput as error:
+            raise InvalidInput(f"{name}, line {line}: {error.cause}", error.remedy) from None
+    if not found:
+        raise InvalidInput(f"{name} holds no conversations.")
+    return list(dict.fromkeys(found))
+
+
+def _fields(record: Any) -> list[dict[str, Any]]:
+    if isinstance(record, dict):
+        if "chat_history" in record:
+            return [{key: value for key, value in record.items() if key not in ("id", "kind")}]
+        for key in ("messages", "conversations", "conversation"):
+            if key in record:
+                return [_from_turns(key, record[key], record.get("system"))]
+        card = record["data"] if isinstance(record.get("data"), dict) else record
+        if "first_mes" in card or {"name", "description"} <= card.keys():
+            return _from_card(card)
+    raise InvalidInput(
+        "not a conversation.",
+        'Write an object with "chat_history", "messages" or "conversations", or a character card.',
+    )
+
+
+def _from_turns(key: str, turns: Any, system: Any) -> dict[str, Any]:
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise InvalidInput(f"{key} should be a list of objects.")
+    memory, history = [_text(system or "", "system")], []
+    for number, turn in enumerate(turns, start=1):
+        speaker = turn.get("role", turn.get("from"))
+        if (role := _ROLES.get(str(speaker).lower())) is None:
+            raise InvalidInput(
+                f"message {number} is from {speaker!r}.", "Only system, user and assistant speak."
+            )
+        text = _text(turn.get("content", turn.get("value")), f"message {number}")
+        if role == "system":
+            memory.append(text)
+        else:
+            history.append({"sender": "user" if role == "user" else "Bot", "message": text})
+    return {"memory": "\n".join(filter(None, memory)), "chat_history": history}
+
+
+def _from_card(card: dict[str, Any]) -> list[dict[str, Any]]:
+    if not (name := _text(card.get("name") or "", "name").strip()):
+        raise InvalidInput("the character card has no name.")
+
+    def filled(value: Any, what: str) -> str:
+        text = re.sub(r"(?i)\{\{char\}\}|<bot>", lambda _: name, _text(value or "", what))
+        return re.sub(r"(?i)\{\{user\}\}|<user>", "User", text).strip()
+
+    def joined(*keys: str) -> str:
+        return "\n".join(filter(None, (filled(card.get(key), key) for key in keys)))
+
+    others = card.get("alternate_greetings") or []
+    if not isinstance(others, list):
+        raise InvalidInput("alternate_greetings should be a list.")
+    greetings = [filled(text, "a greeting") for text in (card.get("first_mes"), *others)]
+    character = {
+        "bot_name": name,
+        "user_name": "User",
+        "memory": joined("description", "personality"),
+        "prompt": joined("scenario", "mes_example"),
+    }
+    openings = [[{"sender": name, "message": text}] for text in greetings if text] or [[]]
+    return [
+        {**character, "chat_history": [*opening, {"sender": "user", "message": opener}]}
+        for opening in openings
+        for opener in _OPENERS
+    ]
+
+
+def _text(content: Any, what: str) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return "\n".join(_text(part.get("text"), what) for part in content)
+    raise InvalidInput(f"{what} is not text.")
+
+
+def _awaiting_reply(conversation: Conversation) -> Conversation:
+    history = list(conversation.chat_history)
+    while history and not conversation.is_users(history[-1]):
+        history.pop()
+    if not history:
+        raise InvalidInput("there is no message of the user's to reply to.")
+    return conversation.model_copy(update={"chat_history": tuple(history)})

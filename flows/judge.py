@@ -1,0 +1,171 @@
+"""generate and store replies, a submission at a time → rule on each pair → rate"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from prefect import Flow, flow, get_client, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import FlowRun, State
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+from pydantic import Field
+
+from blocks.settings import Settings
+from domain.conversation import Conversation
+from domain.conversation_file import read_conversations
+from domain.errors import Cancelled, Conflict, PaddockError, explain
+from domain.judging import Consistency, Judging, JudgingRequest, board_of, seed_of
+from domain.lifecycle import Failure
+from domain.ratings import Ratings
+from domain.standing import ranked
+from domain.submission import ADMIN, Outcome
+from flows import judging as judgings
+from flows.chat import reply
+from flows.job import REPORT_SECONDS, Job, current
+from flows.judges import Case, Judge, judge_of
+from flows.leaderboard import publish_table
+from flows.replicas import awake
+from flows.serving import Replicas
+from flows.stages import KILLED, stage
+from flows.world import World
+
+BATCH = 64  # Between batches, the machine and the slot are free for others.
+
+
+class _Progress:
+    def __init__(self, world: World, judging: Judging) -> None:
+        self._judgings, self._id, self._reported = world.ledger.judgings, judging.id, 0.0
+
+    def __call__(self, detail: str) -> None:
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._judgings.update(self._id, detail=detail)
+
+
+def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+    world, name = World.configured(Settings.load()), flow_run.parameters.get("judging_id")
+    world.ledger.journal.end_run(str(flow_run.id), Outcome.FAILED, None)
+    if name and name in world.ledger.judgings.unfinished():
+        _fail(world, name, PaddockError(str(state.message)) if state.is_failed() else KILLED)
+
+
+@flow(
+    on_failure=[_ended_unrecorded],
+    on_crashed=[_ended_unrecorded],
+    on_cancellation=[_ended_unrecorded],
+)
+def judge(
+    submissions: Annotated[
+        list[str] | None, Field(description="Their ids. By default, all that are deployed.")
+    ] = None,
+    conversations: Annotated[
+        str, Field(description="A file on the platform's machine. By default, built-in ones.")
+    ] = "",
+    judge_repo: Annotated[str, Field(description="A reward model, in place of the setting.")] = "",
+    judging_id: Annotated[str, Field(description="Or go on with this earlier judging.")] = "",
+) -> State:
+    """Let a model judge submissions against each other. Whatever is stored is not done again."""
+    world = World.load()
+    try:
+        judging_id = judging_id or _record(world, submissions or [], conversations, judge_repo).id
+        judging = world.ledger.judgings.get(judging_id)
+        with world.ledger.locks.hold("judge", "another judge run"):
+            world.ledger.judgings.update(judging.id, outcome=Outcome.RUNNING, failure=None)
+            bench = judge_of(world, judging)
+            generated = [gather_replies(world, judging, name) for name in judging.submissions]
+            message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
+        world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
+    except Exception as error:
+        return Failed(message=str(_fail(world, judging_id, explain(error))))
+    return Completed(message=message)
+
+
+def gather_replies(world: World, judging: Judging, submission_id: str) -> str:
+    stored, report = world.ledger.judgings.replies(submission_id), _Progress(world, judging)
+    due = [
+        item
+        for item in world.ledger.judgings.conversations(judging).items()
+        if item[0] not in stored
+    ]
+    submission = world.ledger.submissions.get(submission_id)
+    job = Job(world, submission, "judge", flow_run.id, get_run_logger())
+    job.also_report = lambda detail: report(f"{submission_id}: {detail}")
+    try:
+        for start in range(0, len(due), BATCH):
+            submission.require_deployed()
+            specs = [world.replica_spec(serving) for serving in submission.planned.servings]
+            with job.active(), job.heavy_turn(), awake(specs) as replicas:
+                generate(replicas, due[start : start + BATCH], start, len(due))
+    except Cancelled:
+        raise Conflict(f"{submission_id} is no longer deployed.", "Judge without it.") from None
+    return submission_id
+
+
+@stage("generate")
+def generate(
+    replicas: Replicas, batch: list[tuple[str, Conversation]], done: int, total: int
+) -> None:
+    job = current()
+    judgings, submission = job.ledger.judgings, job.submission
+    stored = judgings.replies(submission.id)  # A retry of this stage finds some.
+
+    def ask(item: tuple[str, Conversation]) -> None:
+        key, conversation = item
+        if key not in stored:
+            text = reply(replicas, submission, conversation, seed_of(key)).model_output
+            judgings.save_reply(submission.id, key, text)
+
+    with ThreadPoolExecutor(job.settings.score_concurrency) as pool:
+        for count, _ in enumerate(pool.map(ask, batch), start=done + 1):
+            job.report(f"{count} of {total} replies")
+
+
+@task(task_run_name="rule", cache_policy=NO_CACHE)
+def rule(world: World, judging: Judging, bench: Judge, names: list[str]) -> str:
+    """Gives the judge's name."""
+    store, report = world.ledger.judgings, _Progress(world, judging)
+    store.update(judging.id, judge=bench.name)
+    made = {(each.conversation, each.a, each.b) for each in store.rulings(bench.name)}
+    replies = {name: store.replies(name) for name in names}
+    cases = [
+        Case(key, conversation, {name: replies[name][key] for name in names}, pairs)
+        for key, conversation in store.conversations(judging).items()
+        if (pairs := [pair for pair in combinations(sorted(names), 2) if (key, *pair) not in made])
+    ]
+    total = sum(len(case.pairs) for case in cases)
+    for count, ruling in enumerate(bench.rule(cases, report) if cases else (), start=1):
+        store.save_rulings(bench.name, ruling)
+        report(f"{count:,} of {total:,} verdicts")
+    return bench.name
+
+
+@task(task_run_name="rate", cache_policy=NO_CACHE)
+def rate(world: World, name: str) -> str:
+    """All that this judge has ever ruled makes up its leaderboard."""
+    rulings = world.ledger.judgings.rulings(name)
+    read = [(each.a, each.b, each.score, each.conversation) for each in rulings]
+    votes = pd.DataFrame(read, columns=["a", "b", "score", "conversation"]).dropna()
+    standings = ranked(Ratings(votes).standings())
+    world.ledger.boards.publish(board_of(name), standings, len(votes))
+    publish_table("model-judged", standings, "Model-judged ratings, apart from people's votes")
+    return str(Consistency.of(rulings))
+
+
+def _record(world: World, submissions: list[str], file: str, repo: str) -> Judging:
+    read = read_conversations(Path(file).read_bytes(), file) if file else []
+    fields = {"submissions": submissions, "conversations": read, "judge_repo": repo or None}
+    judging = judgings.record(world, JudgingRequest.parse(fields), ADMIN)
+    with get_client(sync_client=True) as client:
+        parameters = {"judging_id": judging.id}  # for the hooks, if this process is killed
+        client.update_flow_run(flow_run.id, name=f"judge {judging.id}", parameters=parameters)
+    return judging
+
+
+def _fail(world: World, judging_id: str, error: PaddockError) -> Failure:
+    failure = Failure.of(error, "judge")
+    world.ledger.judgings.update(judging_id, outcome=Outcome.FAILED, failure=failure.model_dump())
+    return failure

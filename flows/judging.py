@@ -1,0 +1,52 @@
+"""Takes a request to judge or to compare. The API and the `judge` form both come here."""
+
+import secrets
+from datetime import UTC, datetime
+
+from domain.errors import Conflict, Forbidden, InvalidInput
+from domain.judging import NO_JUDGE, Judging, JudgingRequest, conversation_key
+from domain.lifecycle import Status
+from domain.probes import probes
+from domain.submission import Developer
+from flows.world import World
+
+BUILT_IN_CONVERSATIONS = 50
+
+
+def record(
+    world: World, request: JudgingRequest, developer: Developer, needs_judge: bool = True
+) -> Judging:
+    ledger, settings = world.ledger, world.settings
+    if request.judge_repo and not developer.admin:
+        raise Forbidden("Only an admin may choose the judge.")
+    repo = request.judge_repo or settings.judge_repo
+    if needs_judge and not (repo or settings.judge_url):
+        raise Conflict("There is no judge.", NO_JUDGE)
+
+    entrants = [ledger.submissions.get(name) for name in dict.fromkeys(request.submissions)]
+    if not entrants:
+        entrants = list(
+            filter(developer.may_touch, ledger.submissions.with_status(Status.DEPLOYED))
+        )
+    if len(entrants) < 2:
+        raise InvalidInput(f"It takes two different submissions, and there are {len(entrants)}.")
+
+    built_in = [probe.conversation for probe in probes() if not probe.provoking]
+    chosen = request.conversations or built_in[: request.limit or BUILT_IN_CONVERSATIONS]
+    conversations = {conversation_key(each): each for each in chosen[: request.limit]}
+    for entrant in entrants:
+        if not developer.may_touch(entrant):
+            raise Forbidden(f"{entrant.id} belongs to another developer.")
+        if conversations.keys() - ledger.judgings.replies(entrant.id).keys():
+            entrant.require_deployed()
+
+    judging = Judging(
+        id=secrets.token_hex(6),
+        timestamp=datetime.now(UTC),
+        developer_uid=developer.uid,
+        submissions=tuple(entrant.id for entrant in entrants),
+        conversations=tuple(conversations),
+        judge_repo=repo,
+    )
+    ledger.judgings.create(judging, conversations)
+    return judging

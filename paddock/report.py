@@ -1,0 +1,11 @@
+"""A comparison as one HTML file, which needs no script and loads nothing."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from domain.comparison import Comparison
+from domain.judging import NO_JUDGE
+
+
+def comparison_report(comparison: Comparison) -> str:
+    pages = Environment(loader=PackageLoader("paddock"), autoescape=True, undefined=StrictUndefined)
+    return pages.get_template("comparison.html").render(result=comparison, no_judge=NO_JUDGE)

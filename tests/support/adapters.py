@@ -1,0 +1,20 @@
+"""LoRA adapters made with the peft package, whose random weights change the model."""
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+
+def save_adapter(folder, base, *, seed=0, noise=0.05, tokens=None, **options):
+    """Gives peft's own model. `base` is a folder or a repo."""
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    if tokens:
+        model.resize_token_embeddings(tokens, mean_resizing=False)
+    settings = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
+    adapted = get_peft_model(model, LoraConfig(**settings | options))
+    for parameter in adapted.parameters():
+        if parameter.requires_grad:
+            parameter.data += noise * torch.randn_like(parameter)
+    adapted.save_pretrained(folder)
+    return adapted.eval()
