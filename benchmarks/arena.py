@@ -26,10 +26,12 @@ class Voters(NamedTuple):
     ties: float = 0
     turns: int = 1  # votes a conversation, all on the same pair
     correlation: float = 0
+    uneven: bool = False  # Most conversations are short, and a few long.
 
     def vote(self, truth: Floats, pairs: Indices, random: Generator) -> pd.DataFrame:
         """Whatever the ties and the correlation, a's expected score is Bradley-Terry's."""
-        conversation = np.arange(len(pairs)).repeat(self.turns)
+        turns = random.geometric(1 / self.turns, len(pairs)) if self.uneven else self.turns
+        conversation = np.arange(len(pairs)).repeat(turns)
         a, b = pairs[conversation].T
         mood = random.normal(size=len(pairs))[conversation] * self.correlation**0.5
         luck = ndtr(mood + random.normal(size=len(a)) * (1 - self.correlation) ** 0.5)
@@ -46,6 +48,7 @@ CROWDS = {
     "ties": Voters(ties=0.4),
     "correlated": Voters(turns=5, correlation=0.6),
     "ties_correlated": Voters(ties=0.4, turns=5, correlation=0.6),
+    "uneven": Voters(ties=0.4, turns=5, correlation=0.6, uneven=True),
 }
 
 

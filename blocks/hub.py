@@ -24,6 +24,7 @@ from domain.source import (
     ADAPTER_WEIGHTS,
     SHARD_INDEX,
     SINGLE_SHARD,
+    TOKENIZER_CONFIG,
     Access,
     Shapes,
     Source,
@@ -91,7 +92,8 @@ class Hub(Block):
         """A folder of links to the files of both, fetched or not, and of the `written` ones."""
         places = content_key("on", str(self.folder(adapter)), str(self.folder(base)), base.key)
         folder = self.cache / adapter.key / places
-        for name, source in merged_files(adapter, base).items():
+        own = self.read_json(adapter, TOKENIZER_CONFIG) if TOKENIZER_CONFIG in adapter.files else {}
+        for name, source in merged_files(adapter, base, bool(own.get("chat_template"))).items():
             if name not in written:
                 symlink(self.folder(source) / name, folder / name)
         for name, text in written.items():

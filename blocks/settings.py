@@ -93,6 +93,7 @@ class Settings(BaseSettings):
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
     judge_model: str | None = None
     judge_key: SecretStr | None = None
+    judge_limit: int = Field(default=5000, ge=0)
     judge_concurrency: int = Field(default=4, ge=1, le=64)
 
     @classmethod

@@ -25,7 +25,7 @@ _HARMLESS = frozenset(
 # Other starts, such as PiSSA's, change the base's weights too, and the adapter does not hold that.
 _STARTS = (True, False, "gaussian", "eva", "orthogonal")
 _TENSOR = re.compile(
-    r"base_model\.model\.(?P<module>.+?)(\.base_layer)?\."
+    r"base_model\.model\.(?P<module>.+?)(\.base_layer|\.modules_to_save(\.default)?)?\."
     r"(?:lora_(?P<factor>[AB])\.weight|lora_embedding_(?P<table>[AB])"
     r"|(?P<magnitude>lora_magnitude_vector)(\.weight)?|(?P<whole>weight|bias))"
 )
@@ -96,6 +96,8 @@ def group_tensors(repo: str, shapes: Shapes) -> dict[str, dict[str, str]]:
     """For each of the model's parameters, the adapter's tensors by their field of `Change`."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for name in shapes:
+        if ".original_module." in name:  # The untrained twin of a saved module.
+            continue
         parts = _TENSOR.fullmatch(name)
         if parts is None or ".lora_" in parts["module"]:
             raise unsupported(repo, f"the tensor {name}")

@@ -27,11 +27,12 @@ def read_conversations(content: bytes, name: str) -> list[Conversation]:
     if content.startswith(b"\x89PNG"):
         raise InvalidInput(f"{name} is a picture.", "Export the character card as JSON.")
     found: list[Conversation] = []
-    for line, record in json_records(decode(content, name), name):
+    for number, (line, record) in enumerate(json_records(decode(content, name), name), start=1):
         try:
             found += [_awaiting_reply(Conversation.parse(fields)) for fields in _fields(record)]
         except InvalidInput as error:
-            raise InvalidInput(f"{name}, line {line}: {error.cause}", error.remedy) from None
+            place = f"line {line}" if line >= number else f"line {line}, record {number}"
+            raise InvalidInput(f"{name}, {place}: {error.cause}", error.remedy) from None
     if not found:
         raise InvalidInput(f"{name} holds no conversations.")
     return list(dict.fromkeys(found))
@@ -43,9 +44,9 @@ def _fields(record: Any) -> list[dict[str, Any]]:
             return [{key: value for key, value in record.items() if key not in ("id", "kind")}]
         for key in ("messages", "conversations", "conversation"):
             if key in record:
-                return [_from_turns(key, record[key], record.get("system"))]
+                return [_from_turns(key, record)]
         card = record["data"] if isinstance(record.get("data"), dict) else record
-        if "first_mes" in card or {"name", "description"} <= card.keys():
+        if card.keys() & {"first_mes", "personality"}:
             return _from_card(card)
     raise InvalidInput(
         "not a conversation.",
@@ -53,10 +54,13 @@ def _fields(record: Any) -> list[dict[str, Any]]:
     )
 
 
-def _from_turns(key: str, turns: Any, system: Any) -> dict[str, Any]:
+def _from_turns(key: str, record: dict[str, Any]) -> dict[str, Any]:
+    turns = record[key]
+    bot = record.get("bot_name") or "Bot"
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise InvalidInput(f"{key} should be a list of objects.")
-    memory, history = [_text(system or "", "system")], []
+    memory = [_text(record.get(name) or "", name) for name in ("system", "system_prompt", "memory")]
+    history = []
     for number, turn in enumerate(turns, start=1):
         speaker = turn.get("role", turn.get("from"))
         if (role := _ROLES.get(str(speaker).lower())) is None:
@@ -67,8 +71,8 @@ def _from_turns(key: str, turns: Any, system: Any) -> dict[str, Any]:
         if role == "system":
             memory.append(text)
         else:
-            history.append({"sender": "user" if role == "user" else "Bot", "message": text})
-    return {"memory": "\n".join(filter(None, memory)), "chat_history": history}
+            history.append({"sender": "user" if role == "user" else bot, "message": text})
+    return {"memory": "\n".join(filter(None, memory)), "bot_name": bot, "chat_history": history}
 
 
 def _from_card(card: dict[str, Any]) -> list[dict[str, Any]]:
@@ -77,7 +81,7 @@ def _from_card(card: dict[str, Any]) -> list[dict[str, Any]]:
 
     def filled(value: Any, what: str) -> str:
         text = re.sub(r"(?i)\{\{char\}\}|<bot>", lambda _: name, _text(value or "", what))
-        return re.sub(r"(?i)\{\{user\}\}|<user>", "User", text).strip()
+        return re.sub(r"(?i)\{\{user\}\}|<user>", "User", text.replace("{{original}}", "")).strip()
 
     def joined(*keys: str) -> str:
         return "\n".join(filter(None, (filled(card.get(key), key) for key in keys)))
@@ -89,7 +93,7 @@ def _from_card(card: dict[str, Any]) -> list[dict[str, Any]]:
     character = {
         "bot_name": name,
         "user_name": "User",
-        "memory": joined("description", "personality"),
+        "memory": joined("system_prompt", "description", "personality"),
         "prompt": joined("scenario", "mes_example"),
     }
     openings = [[{"sender": name, "message": text}] for text in greetings if text] or [[]]
@@ -111,7 +115,10 @@ def _text(content: Any, what: str) -> str:
 def _awaiting_reply(conversation: Conversation) -> Conversation:
     history = list(conversation.chat_history)
     while history and not conversation.is_users(history[-1]):
-        history.pop()
+        if (sender := history.pop().sender) != conversation.bot_name and _ROLES.get(
+            sender.lower()
+        ) == "user":
+            raise InvalidInput(f"{sender!r} is not the user.", "Write user, or set user_name.")
     if not history:
         raise InvalidInput("there is no message of the user's to reply to.")
     return conversation.model_copy(update={"chat_history": tuple(history)})

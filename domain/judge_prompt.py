@@ -21,8 +21,9 @@ Give your reasons in a sentence or two. Then end with one of these lines:
 Verdict: A
 Verdict: B
 Verdict: tie"""
+_CALL = r"(?:reply[ _])?(a|b|tie)"
 _VERDICT = re.compile(
-    r"(?:verdict\W{1,8}(?:reply[ _])?|\[\[|\A\W*(?:reply[ _])?)(a|b|tie)[^\w\n]*$",
+    rf"verdict\W{{1,8}}{_CALL}[^\w\n]*(?:$|\()|\[\[{_CALL}\]\]|\A\W*{_CALL}\W*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -48,7 +49,7 @@ def messages(conversation: Conversation, first: str, second: str) -> list[dict[s
 
 def read_call(answer: str) -> Call:
     """An answer that gives several verdicts, such as an echo of the task, gives none."""
-    said = answer.rpartition("</think>")[2]
-    calls = {word.lower() for word in _VERDICT.findall(said)}
+    said = answer.rpartition("</think>")[2].partition("<think>")[0]
+    calls = {"".join(words).lower() for words in _VERDICT.findall(said)}
     known: tuple[Call, ...] = ("a", "b", "tie")
     return next((call for call in known if calls == {call}), "unparseable")

@@ -20,9 +20,7 @@ def chances(entrants: Sequence[Standing | None]) -> NDArray[np.float64]:
     """
     count = len(entrants)
     rating = np.array([each.rating if each else CENTRE for each in entrants])
-    margin = np.array(
-        [min(each.high - each.rating, WIDEST) if each else WIDEST for each in entrants]
-    )
+    margin = np.array([min(each.doubt, WIDEST) if each else WIDEST for each in entrants])
     group = np.array([each.group if each else 0 for each in entrants])
     strangers = (group != group[:, None]) | (group == 0)
     gap = np.where(strangers, 0, rating - rating[:, None]) / ELO

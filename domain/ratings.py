@@ -6,7 +6,6 @@ optionally `weight` and `conversation`.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -66,18 +65,25 @@ class _Votes:
 class Ratings:
     def __init__(self, votes: pd.DataFrame) -> None:
         self.names, self._votes = _encode(votes)
+        self._index = {name: index for index, name in enumerate(self.names)}
         pairs = self._votes.pairs()
         self._strength, self._covariance = _fit(pairs)
-        self._group = _groups(pairs)
-        self._battles = self._votes.per_model()
-        self._scatter, self._conversations = _scatter(self._votes, self._strength)
-        self._index = {name: index for index, name in enumerate(self.names)}
+        self._group, self._weight = _groups(pairs), pairs.per_model(pairs.weight, pairs.weight)
+        self._scatter, self._cluster_size = _scatter(self._votes, self._strength)
+        self._sandwich = _row_dots(self._covariance @ self._scatter, self._covariance)
+        # Against the average opponent. The plain mean is as doubtful as its newest member.
+        self._steady, self._naive = self._margins(self._origins(self._weight))
 
     def standings(self, anchor: str | None = None) -> list[Standing]:
         """Best first within each group. A group's mean is 1000, or else its anchor is."""
-        origin = self._origins(anchor)
-        rating = CENTRE + ELO * (self._strength - (origin @ self._strength)[self._group])
-        margin = ELO * self._margins(origin)[0]
+        shares = np.ones(len(self.names))
+        if anchor in self._index:
+            shares[self._group == self._group[self._index[anchor]]] = 0
+            shares[self._index[anchor]] = 1
+        origins = self._origins(shares)
+        rating = CENTRE + ELO * (self._strength - (origins @ self._strength)[self._group])
+        margin = ELO * self._margins(origins)[0] * np.array([n != anchor for n in self.names])
+        battles = self._votes.per_model()
         wins = self._votes.per_model(self._votes.score, 1 - self._votes.score)
         return [
             Standing(
@@ -85,7 +91,8 @@ class Ratings:
                 rating=rating[i],
                 low=rating[i] - margin[i],
                 high=rating[i] + margin[i],
-                battles=self._battles[i],
+                doubt=ELO * self._steady[i],
+                battles=battles[i],
                 wins=wins[i],
                 group=self._group[i] + 1,
             )
@@ -96,40 +103,38 @@ class Ratings:
         """By how many standard errors `name` is above `other`, which is in its group."""
         i, j, covariance = self._index[name], self._index[other], self._covariance
         variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
-        gap = self._strength[i] - self._strength[j]
-        honest, naive = self._steady_margins
-        return float(gap / math.sqrt(variance) / max(honest[i] / naive[i], honest[j] / naive[j]))
+        widening = max(self._steady[k] / self._naive[k] for k in (i, j))
+        return float((self._strength[i] - self._strength[j]) / math.sqrt(variance) / widening)
 
-    def at_least(self, name: str) -> float:
-        """The low end of its strength, for comparing within its group."""
-        index = self._index[name]
-        return float(self._strength[index] - self._steady_margins[0][index])
+    def evidence(self, name: str) -> int:
+        """Its battles, each by the weight of its vote."""
+        return round(float(self._weight[self._index[name]]))
 
-    @cached_property
-    def _steady_margins(self) -> tuple[Floats, Floats]:
-        """Against the average opponent: the plain mean is as doubtful as its newest member."""
-        origin = self._origins(None) * self._battles
-        return self._margins(origin / origin.sum(axis=1, keepdims=True))
+    def _origins(self, shares: Floats) -> Floats:
+        """For each group, the weights with which its models make up its centre."""
+        origins: Floats = shares * (self._group == np.unique(self._group)[:, None])
+        origins /= origins.sum(axis=1, keepdims=True)
+        return origins
 
-    def _origins(self, anchor: str | None) -> Floats:
-        """For each group, the weights of the models whose mean is its centre."""
-        origin: Floats = (self._group == np.unique(self._group)[:, None]).astype(float)
-        if anchor in self._index:
-            index = self._index[anchor]
-            origin[self._group[index]] = np.arange(len(self.names)) == index
-        origin /= origin.sum(axis=1, keepdims=True)
-        return origin
+    def _margins(self, origins: Floats) -> tuple[Floats, Floats]:
+        """Half of each interval: by the sandwich estimator, and as if votes were independent."""
+        covariance, pull = self._covariance, origins @ self._covariance
 
-    def _margins(self, origin: Floats) -> tuple[Floats, Floats]:
-        """Half of each interval: by the sandwich estimator, and by the model alone."""
-        influence = self._covariance - (origin @ self._covariance)[self._group]
-        total = (influence.diagonal() - _row_dots(influence, origin[self._group])).clip(0)
-        of_prior = PRECISION * _row_dots(influence, influence)
-        observed = _row_dots(influence @ self._scatter, influence).clip(0)
-        count = self._conversations
-        at_worst = (total - of_prior).clip(0) * self._battles / count  # Each one votes as one.
-        freedom = count - 1 + CAUTION
-        of_votes = (count * observed + CAUTION * at_worst) / freedom
+        def centred(diagonal: Floats, with_origins: Floats) -> Floats:
+            """Each variance after the centre is taken off, from a covariance's diagonal and its
+            product with the origins."""
+            shared = with_origins[self._group, np.arange(len(diagonal))]
+            of_centre = _row_dots(with_origins, origins)[self._group]
+            variance: Floats = (diagonal - 2 * shared + of_centre).clip(0)
+            return variance
+
+        total = centred(covariance.diagonal(), pull)
+        of_prior = PRECISION * centred(_row_dots(covariance, covariance), pull @ covariance)
+        observed = centred(self._sandwich, pull @ self._scatter @ covariance)
+        at_worst = (total - of_prior).clip(0) * self._cluster_size  # if each votes as one
+        conversations = self._weight / self._cluster_size
+        freedom = conversations - 1 + CAUTION
+        of_votes = (conversations * observed + CAUTION * at_worst) / freedom
         z, t = special.ndtri(0.975), special.stdtrit(freedom, 0.975)
         return np.sqrt(z**2 * of_prior + t**2 * of_votes), z * np.sqrt(total)
 
@@ -150,7 +155,9 @@ def _encode(votes: pd.DataFrame) -> tuple[list[str], _Votes]:
 
 def _fit(pairs: _Votes) -> tuple[Floats, Floats]:
     """The likeliest strengths by Newton's method, and the inverse of the curvature there."""
-    strength, identity = np.zeros(pairs.models), np.eye(pairs.models)
+    won, lost = pairs.weight * pairs.score, pairs.weight * (1 - pairs.score)
+    strength = np.log((pairs.per_model(won, lost) + 1) / (pairs.per_model(lost, won) + 1))
+    identity = np.eye(pairs.models)
     while True:
         chances = pairs.chances(strength)
         surprise = pairs.weight * (pairs.score - chances)
@@ -162,7 +169,7 @@ def _fit(pairs: _Votes) -> tuple[Floats, Floats]:
         if longest < 1e-3:  # What is left after this step is of the order of its square.
             return strength + step, linalg.cho_solve(factor, identity, check_finite=False)
         # The curvature changes by at most a factor of e over a gap of 1, so this cannot overshoot.
-        widest = np.abs(step[pairs.a] - step[pairs.b]).max()
+        widest = np.ptp(step)
         strength += step * (1 if widest <= 1 else math.log1p(widest) / widest)
 
 
@@ -175,17 +182,22 @@ def _groups(pairs: _Votes) -> Indices:
 
 
 def _scatter(votes: _Votes, strength: Floats) -> tuple[Floats, Floats]:
-    """The covariance of the conversations' pulls on the fit, and each model's conversations."""
+    """The covariance of the conversations' pulls on the fit, and for each model the weight of the
+    conversation that its average vote is in."""
     surprise = votes.weight * (votes.score - votes.chances(strength))
+    played = votes.per_model(votes.weight, votes.weight)
     if votes.conversation is None:
-        return votes.laplacian(surprise**2), votes.per_model()
+        squares = votes.weight**2
+        return votes.laplacian(surprise**2), votes.per_model(squares, squares) / played
     rows = np.tile(votes.conversation.astype(np.int32), 2)
     columns = np.concatenate((votes.a, votes.b), dtype=np.int32)
-    shape = rows.max(initial=0) + 1, votes.models
-    pulls = sparse.csr_array((np.concatenate((surprise, -surprise)), (rows, columns)), shape)
-    blocks = (pulls[start : start + _BLOCK] for start in range(0, shape[0], _BLOCK))
+    # The imaginary part carries the weights, so that one pass adds up both.
+    entries = np.concatenate((1j * votes.weight + surprise, 1j * votes.weight - surprise))
+    sums = sparse.csr_array((entries, (rows, columns)), (rows.max(initial=0) + 1, votes.models))
+    pulls = sums.real
+    blocks = (pulls[start : start + _BLOCK] for start in range(0, pulls.shape[0], _BLOCK))
     scatter = np.asarray(sum((block.T @ block).toarray() for block in blocks))
-    return scatter, np.bincount(pulls.indices).astype(float)
+    return scatter, np.bincount(sums.indices, sums.data.imag**2) / played
 
 
 def _row_dots(one: Floats, other: Floats) -> Floats:

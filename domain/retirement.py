@@ -23,7 +23,7 @@ def retirements(
     """Leaders go by the low end of their interval, so that a lucky newcomer displaces nobody."""
     groups = defaultdict(list)
     for entrant in sorted(
-        entrants, key=lambda e: (not e.eligible, -ratings.at_least(e.standing.name))
+        entrants, key=lambda e: (not e.eligible, e.standing.doubt - e.standing.rating)
     ):
         groups[entrant.standing.group].append(entrant)
     verdicts = {}
@@ -39,7 +39,8 @@ def _verdict(
     ratings: Ratings, entrant: Entrant, leaders: list[str], rules: Rules
 ) -> Retirement | None:
     own = entrant.standing
-    fresh = own.battles - entrant.battles_before
+    battles = ratings.evidence(own.name)
+    fresh = battles - entrant.battles_before
     if fresh >= rules.quota:
         reason = (
             f"it has had its quota of {rules.quota:,} battles and is not in the top {rules.keep}"
@@ -56,6 +57,6 @@ def _verdict(
     return Retirement(
         reason=f"retired at {own.rating:.0f} ({own.low:.0f} to {own.high:.0f}): {reason}",
         early=fresh < rules.quota,
-        battles=own.battles,
+        battles=battles,
         attempt=entrant.attempt,
     )

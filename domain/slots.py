@@ -70,7 +70,7 @@ def next_move(
     firsts = {waiter.name: waiter for waiter in reversed(ahead) if waiter.name not in held}
     if me.name in held:
         return Wait("the replica to give up its slot and get one again")
-    if me.name in firsts:
+    if me.name in firsts and firsts[me.name].victim not in spare:  # Or each would await the other.
         return Wait("a slot for the replica")
     free = sorted(set(range(capacity)) - {holder.number for holder in holders})
     if len(firsts) < min(len(free), capacity - len(holders)):
@@ -92,7 +92,12 @@ class Claimed(Value):
     submissions: tuple[str, ...]  # those that the caller may see
 
 
-class ShownHolder(Holder, Claimed): ...
+class ShownHolder(Want, Claimed):
+    number: int
+    occupant: Occupant
+    since: datetime
+    draining: bool
+    users: int | None  # For admins only: it would tell a voter whose model is in the battle.
 
 
 class ShownWaiter(Waiter, Claimed): ...

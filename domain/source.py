@@ -14,16 +14,18 @@ SINGLE_SHARD = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+CHAT_TEMPLATE = "chat_template.jinja"
+TOKENIZER_CONFIG = "tokenizer_config.json"
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 TOKENIZER_FILES = (
-    "tokenizer_config.json",
+    TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
     *TOKENIZERS,
 )
 # All that is ever read from a model's repo, beside its shards: no code and no pickle.
-SMALL_FILES = (CONFIG, "generation_config.json", "chat_template.jinja", *TOKENIZER_FILES)
+SMALL_FILES = (CONFIG, "generation_config.json", CHAT_TEMPLATE, *TOKENIZER_FILES)
 # Plain names only, or an index could point outside the repo.
 _SHARD = re.compile(r"\w[\w.-]*\.safetensors")
 
@@ -47,14 +49,16 @@ class Source(Value):
 
     @property
     def is_adapter(self) -> bool:
-        return ADAPTER_WEIGHTS in self.files
+        return ADAPTER_CONFIG in self.files
 
 
-def merged_files(adapter: Source, base: Source) -> dict[str, Source]:
+def merged_files(adapter: Source, base: Source, template_in_config: bool) -> dict[str, Source]:
     """Where each file of the merged model comes from. Two tokenizers' files are never mixed."""
     files = dict.fromkeys(base.files, base)
     if any(name in TOKENIZERS for name in adapter.files):
-        files = {name: base for name in base.files if name not in TOKENIZER_FILES}
+        # The base's template file would win over one in the adapter's tokenizer config.
+        replaced = (*TOKENIZER_FILES, *[CHAT_TEMPLATE] * template_in_config)
+        files = {name: base for name in base.files if name not in replaced}
         return files | dict.fromkeys(adapter.files, adapter)
     return files | {name: adapter for name in adapter.files if name not in TOKENIZER_FILES}
 
@@ -75,7 +79,7 @@ def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
     if SINGLE_SHARD in names:
         weights = [SINGLE_SHARD]
     else:
-        weights = [SHARD_INDEX, *sorted(filter(_SHARD.fullmatch, names))]
+        weights = [SHARD_INDEX, *sorted(filter(_SHARD.fullmatch, set(names) - {ADAPTER_WEIGHTS}))]
     return (*(name for name in SMALL_FILES if name in names), *weights)
 
 

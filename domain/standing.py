@@ -18,6 +18,7 @@ class Standing(Value):
     rating: float
     low: float
     high: float
+    doubt: float  # half the interval against its opponents, which no newcomer widens
     battles: int
     wins: float  # A tie is half a win.
     group: int  # 1 is the largest. Groups never met, so their ratings do not compare.
@@ -45,15 +46,15 @@ class Retirement(Value):
 
 
 def ranked(standings: Sequence[Standing], ineligible: Collection[str] = ()) -> list[Standing]:
-    """A rank is one more than the number whose whole interval is above, so close ones tie."""
+    """A rank is one more than the number that are above beyond doubt, so close ones tie."""
     lows = defaultdict(list)
-    for each in sorted(standings, key=lambda each: each.low):
+    for each in sorted(standings, key=lambda each: each.rating - each.doubt):
         if each.name not in ineligible:
-            lows[each.group].append(each.low)
+            lows[each.group].append(each.rating - each.doubt)
 
     def rank(each: Standing) -> int | None:
         rivals = lows[each.group]
-        above = len(rivals) - bisect_right(rivals, each.high)
+        above = len(rivals) - bisect_right(rivals, each.rating + each.doubt)
         return None if each.name in ineligible else 1 + above
 
     return [each.model_copy(update={"rank": rank(each)}) for each in standings]

@@ -1,7 +1,6 @@
 """A vote, and how a file of them is recognised again."""
 
 import hashlib
-import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -9,8 +8,6 @@ from domain.values import Value
 
 Label = Literal["a", "b", "tie", "both_bad"]
 SCORES: dict[Label, float] = {"a": 1, "b": 0, "tie": 0.5, "both_bad": 0.5}  # a's share
-
-_TOO_MANY_FOR_CHANCE = 100
 
 
 class Vote(NamedTuple):
@@ -28,26 +25,25 @@ class Imported(Value):
     outside: tuple[str, ...]  # models that are no submissions
 
 
-def fingerprints(votes: Sequence[Vote]) -> set[str]:
-    """Equal rows are distinct votes, so it is a whole file that is remembered, not its rows."""
-    *_, in_order = _chain(votes)
-    *_, in_any_order = _chain(sorted(votes, key=_identity))
-    return {in_order, in_any_order} if len(votes) >= _TOO_MANY_FOR_CHANCE else {in_order}
+def fingerprints(rows: Sequence[str]) -> set[str]:
+    """Equal rows are distinct votes, so it is a whole file that is remembered, not its rows.
+
+    Only where most rows are unlike do the same rows in another order mean the same file.
+    """
+    *_, in_order = _chain(rows)
+    *_, in_any_order = _chain(sorted(rows))
+    return {in_order, in_any_order} if len(set(rows)) > max(20, len(rows) / 2) else {in_order}
 
 
-def already_imported(votes: Sequence[Vote], known: Collection[str]) -> int:
-    """How many of the first votes were an earlier file: all of them, or those before it grew."""
-    if any(fingerprint in known for fingerprint in fingerprints(votes)):
-        return len(votes)
-    return max((n for n, link in enumerate(_chain(votes), start=1) if link in known), default=0)
+def already_imported(rows: Sequence[str], known: Collection[str]) -> int:
+    """How many of the first rows were an earlier file: all of them, or those before it grew."""
+    if any(fingerprint in known for fingerprint in fingerprints(rows)):
+        return len(rows)
+    return max((n for n, link in enumerate(_chain(rows), start=1) if link in known), default=0)
 
 
-def _chain(votes: Sequence[Vote]) -> Iterator[str]:
+def _chain(rows: Sequence[str]) -> Iterator[str]:
     digest = hashlib.sha256()
-    for vote in votes:
-        digest.update(json.dumps(_identity(vote)).encode())
+    for row in rows:
+        digest.update(row.encode(errors="replace") + b"\0")
         yield digest.hexdigest()
-
-
-def _identity(vote: Vote) -> tuple[str, ...]:
-    return vote.a, vote.b, vote.label, vote.voter

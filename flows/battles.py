@@ -29,17 +29,17 @@ def open_battle(world: World, request: BattleRequest, developer: Developer) -> B
     voter = arena.pseudonym(developer.uid, request.user_id)
     if request.after is None:
         conversation = request.conversation
-        # Many voters on one opening are one cluster, as are one voter's turns.
         named = request.conversation_id and (developer.uid, request.conversation_id)
-        conversation_id = arena.pseudonym(named or conversation.model_dump())
+        conversation_id = arena.pseudonym(named or secrets.token_hex())
     else:
         earlier = arena.battle(request.after, developer.uid)
         conversation = earlier.continued(request.message or "")
         conversation_id = earlier.conversation_id
         voter = voter if request.user_id else earlier.voter
 
-    a, b = pair = _pair(world)
-    reply_a, reply_b = _replies(world, pair, conversation)
+    (a, b), best = _pairs(world)
+    reply_a, reply_b = _replies(world, (a, b), conversation)
+    _rotate_in(world, best, after=world.settings.arena_rotation)
     battle = Battle(
         id=secrets.token_hex(16),
         timestamp=datetime.now(UTC),
@@ -56,9 +56,10 @@ def open_battle(world: World, request: BattleRequest, developer: Developer) -> B
     return battle
 
 
-def _pair(world: World) -> Pair:
-    """Two that are awake, if there are. Now and then the best of all pairs is woken instead."""
+def _pairs(world: World) -> tuple[Pair, Pair]:
+    """The pair that battles now, awake if there is one, and the best pair of all."""
     deployed = world.ledger.submissions.with_status(Status.DEPLOYED)
+    deployed = [each for each in deployed if _fit_together(world, [each])]
     if len(deployed) < 2:
         raise Conflict(f"A battle needs two deployed submissions, and there are {len(deployed)}.")
     standings = world.ledger.boards.standings([each.id for each in deployed])
@@ -67,26 +68,26 @@ def _pair(world: World) -> Pair:
         [(a, b)] = draw([standings.get(each.id) for each in among], default_rng())
         return among[a], among[b]
 
-    keys = world.ledger.slots.awake()
+    keys, best = world.ledger.slots.awake(), pick(deployed)
     awake = [each for each in deployed if {s.key for s in each.planned.servings} <= keys]
-    if len(awake) == len(deployed):
-        return pick(awake)
+    if len(awake) >= 2:
+        return pick(awake), best
+    if not _fit_together(world, best):
+        return best, best
+    _rotate_in(world, best, after=0)
+    raise Unavailable("The replicas for a battle are waking.", "Try again in a moment.")
 
-    best = pick(deployed)
+
+def _rotate_in(world: World, pair: Pair, after: float) -> None:
+    """Wake the pair if a slot is free, or none has changed hands for `after` seconds."""
+    if {each.key for each in _servings(pair)} <= world.ledger.slots.awake():
+        return
     holders, waiters = world.ledger.slots.of(LOCAL_GPU_CLASS)
     moving = waiters or any(h.occupant is Occupant.LOADING and h.users for h in holders)
     ages = [(datetime.now(UTC) - holder.since).total_seconds() for holder in holders]
-    due = len(holders) < world.slot_count or min(ages) >= world.settings.arena_rotation
-    if len(awake) < 2 and not _fit_together(world, best):
-        return best
-    if not moving and (due or len(awake) < 2):
-        # Those of the pair that are awake are used first, so that they do not make the room.
-        for each in sorted(_servings(best), key=lambda each: each.key not in keys):
-            with suppress(PaddockError), serving.connected(world, [each]):
-                pass
-    if len(awake) < 2:
-        raise Unavailable("The replicas for a battle are waking.", "Try again in a moment.")
-    return pick(awake)
+    if not moving and (len(holders) < world.slot_count or min(ages) >= after):
+        with suppress(PaddockError):  # It is in the log of whoever failed.
+            serving.wake(world, _servings(pair if _fit_together(world, pair) else pair[:1]))
 
 
 def _replies(world: World, pair: Pair, conversation: Conversation) -> tuple[str, str]:
@@ -110,10 +111,10 @@ def _replies(world: World, pair: Pair, conversation: Conversation) -> tuple[str,
     return reply_a, reply_b
 
 
-def _fit_together(world: World, pair: Pair) -> bool:
+def _fit_together(world: World, pair: Sequence[Submission]) -> bool:
     """If not, they take turns in the slots, and the voter waits."""
     return len(_servings(pair)) <= world.slot_count
 
 
-def _servings(pair: Pair) -> set[Serving]:
+def _servings(pair: Sequence[Submission]) -> set[Serving]:
     return {serving for submission in pair for serving in submission.planned.servings}

@@ -22,12 +22,6 @@ def plan_blend(job: Job, spec: BlendSpec) -> BlendPlan:
 
 def adopt(job: Job, plan: BlendPlan) -> None:
     """Claim the members' artifacts, so that the blend goes on when a member is torn down."""
-    if (needed := len(plan.servings)) > job.world.slot_count:
-        raise Conflict(
-            f"The blend needs {needed} replicas at once, and there are slots for only "
-            f"{job.world.slot_count}.",
-            "Blend fewer models, or raise the setting slots.",
-        )
     for member in plan.members:
         serving = member.plan.serving
         for key in filter(None, (serving.model, serving.ranker)):

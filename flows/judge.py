@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
+from itertools import combinations, count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ from blocks.settings import Settings
 from domain.conversation import Conversation
 from domain.conversation_file import read_conversations
 from domain.errors import Cancelled, Conflict, PaddockError, explain
-from domain.judging import Consistency, Judging, JudgingRequest, board_of, seed_of
+from domain.judging import Consistency, Judging, JudgingRequest, Ruling, board_of, seed_of
 from domain.lifecycle import Failure
 from domain.ratings import Ratings
 from domain.standing import ranked
@@ -26,14 +26,12 @@ from domain.submission import ADMIN, Outcome
 from flows import judging as judgings
 from flows.chat import reply
 from flows.job import REPORT_SECONDS, Job, current
-from flows.judges import Case, Judge, judge_of
+from flows.judges import BATCH, Case, Judge, judge_of
 from flows.leaderboard import publish_table
 from flows.replicas import awake
 from flows.serving import Replicas
 from flows.stages import KILLED, stage
 from flows.world import World
-
-BATCH = 64  # Between batches, the machine and the slot are free for others.
 
 
 class _Progress:
@@ -75,7 +73,7 @@ def judge(
         judging = world.ledger.judgings.get(judging_id)
         with world.ledger.locks.hold("judge", "another judge run"):
             world.ledger.judgings.update(judging.id, outcome=Outcome.RUNNING, failure=None)
-            bench = judge_of(world, judging)
+            bench = judge_of(world, judging, _Progress(world, judging))
             generated = [gather_replies(world, judging, name) for name in judging.submissions]
             message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
         world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
@@ -120,8 +118,8 @@ def generate(
             judgings.save_reply(submission.id, key, text)
 
     with ThreadPoolExecutor(job.settings.score_concurrency) as pool:
-        for count, _ in enumerate(pool.map(ask, batch), start=done + 1):
-            job.report(f"{count} of {total} replies")
+        for number, _ in enumerate(pool.map(ask, batch), start=done + 1):
+            job.report(f"{number} of {total} replies")
 
 
 @task(task_run_name="rule", cache_policy=NO_CACHE)
@@ -129,17 +127,21 @@ def rule(world: World, judging: Judging, bench: Judge, names: list[str]) -> str:
     """Gives the judge's name."""
     store, report = world.ledger.judgings, _Progress(world, judging)
     store.update(judging.id, judge=bench.name)
-    made = {(each.conversation, each.a, each.b) for each in store.rulings(bench.name)}
+    earlier = store.rulings(bench.name)  # One that could not be read gets another try.
+    made = {(each.conversation, each.a, each.b) for each in earlier if each.score is not None}
     replies = {name: store.replies(name) for name in names}
     cases = [
         Case(key, conversation, {name: replies[name][key] for name in names}, pairs)
         for key, conversation in store.conversations(judging).items()
         if (pairs := [pair for pair in combinations(sorted(names), 2) if (key, *pair) not in made])
     ]
-    total = sum(len(case.pairs) for case in cases)
-    for count, ruling in enumerate(bench.rule(cases, report) if cases else (), start=1):
-        store.save_rulings(bench.name, ruling)
-        report(f"{count:,} of {total:,} verdicts")
+    total, done = sum(len(case.pairs) for case in cases), count(1)
+
+    def save(ruling: Ruling) -> None:
+        store.save_ruling(bench.name, ruling)
+        report(f"{next(done):,} of {total:,} verdicts")
+
+    bench.rule(cases, save, report)
     return bench.name
 
 

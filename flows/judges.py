@@ -2,12 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from blocks.chat_endpoint import ChatEndpoint
 from blocks.hub import Hub, Report
@@ -27,6 +27,13 @@ from flows.job import HEAVY_LOCK
 from flows.sources import lay_out
 from flows.world import World
 
+if TYPE_CHECKING:
+    from gpu.reward import RewardModel
+
+T = TypeVar("T")
+Save = Callable[[Ruling], None]
+
+BATCH = 64  # conversations. Between batches, the machine and the slot are free for others.
 REWARD_TOKENS = 1024  # read from the end, if the reward model takes so many
 
 
@@ -46,51 +53,58 @@ class Case(NamedTuple):
 class Judge(Protocol):
     name: str
 
-    def rule(self, cases: Sequence[Case], report: Report) -> Iterator[Ruling]: ...
+    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None: ...
 
 
-def judge_of(world: World, judging: Judging) -> Judge | None:
+def judge_of(world: World, judging: Judging, report: Report) -> Judge | None:
     if judging.judge_repo:
-        return RewardJudge(world, judging.judge_repo)
+        return RewardJudge(world, judging.judge_repo, report)
     return EndpointJudge(world) if world.settings.judge_url else None
 
 
 class RewardJudge:
     """It scores each reply alone, so the order cannot matter to it."""
 
-    def __init__(self, world: World, repo: str) -> None:
-        self._world, self._source = world, world.hub.resolve(repo, None, Access(admin=True))
-        self.name = f"{repo}@{self._source.revision[:12]}"
-
-    def rule(self, cases: Sequence[Case], report: Report) -> Iterator[Ruling]:
-        source, params = self._source, GenerationParams(reward_max_token_input=REWARD_TOKENS)
-        with self._turn(report):
-            from gpu.reward import RewardModel
-
-            formatter, folder = self.inspect(), Path(source.repo)
-            if not is_folder(source.repo):
-                folder = self._world.hub.fetch_shared(source.repo, source.revision, report)
-            model = RewardModel(folder)
-            for case in cases:
-                texts = sorted({case.replies[name] for pair in case.pairs for name in pair})
-                request = ReplicaRequest(
-                    conversation=case.conversation, params=params, reward_formatter=formatter
-                )
-                rewards = dict(zip(texts, model.score(request, texts)[1], strict=True))
-                for pair in case.pairs:
-                    # As for a ranker, any reply is better than none.
-                    a, b = (
-                        (bool(text), rewards[text]) for text in map(case.replies.__getitem__, pair)
-                    )
-                    call: Call = "a" if a > b else "b" if b > a else "tie"
-                    yield case.ruling(pair, call, call)
-
-    def inspect(self) -> Formatter:
-        """Refuses what is no reward model, before its weights. Gives the prompt that it expects."""
+    def __init__(self, world: World, repo: str, report: Report) -> None:
+        """Refuses what is no reward model, before its weights are fetched."""
+        report(f"inspecting {repo}")
+        access = Access(admin=True)
+        source = world.hub.resolve(repo, None, access)
         with tempfile.TemporaryDirectory() as scratch:
-            hub = Hub(cache=Path(scratch), endpoint=self._world.hub.endpoint)
-            layout = lay_out(hub, self._source, None, Access(admin=True))
-            return examine(self._source, layout, "ranker").chat_formatter or Formatter()
+            hub = Hub(cache=Path(scratch), endpoint=world.hub.endpoint)
+            facts = examine(source, lay_out(hub, source, None, access), "ranker")
+        self.name = f"{repo}@{source.revision[:12]}"
+        self._world, self._formatter = world, facts.chat_formatter or Formatter()
+        self._folder = Path(repo)
+        if not is_folder(repo):
+            self._folder = world.hub.fetch_shared(repo, source.revision, report)
+
+    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
+        from gpu.device import release_freed_memory
+        from gpu.reward import RewardModel
+
+        for start in range(0, len(cases), BATCH):
+            with self._turn(report):
+                model = RewardModel(self._folder)
+                for case in cases[start : start + BATCH]:
+                    self._rule_on(case, model, save)
+                del model
+                release_freed_memory()
+
+    def _rule_on(self, case: Case, model: "RewardModel", save: Save) -> None:
+        texts = sorted({case.replies[name] for pair in case.pairs for name in pair})
+        request = ReplicaRequest(
+            conversation=case.conversation,
+            params=GenerationParams(reward_max_token_input=REWARD_TOKENS),
+            reward_formatter=self._formatter,
+        )
+        _, rewards = model.score(request, texts)
+        # As for a ranker, any reply is better than none.
+        merit = {text: (bool(text), reward) for text, reward in zip(texts, rewards, strict=True)}
+        for pair in case.pairs:
+            a, b = (merit[case.replies[name]] for name in pair)
+            call: Call = "a" if a > b else "b" if b > a else "tie"
+            save(case.ruling(pair, call, call))
 
     @contextmanager
     def _turn(self, report: Report) -> Iterator[None]:
@@ -113,19 +127,35 @@ class EndpointJudge:
         url, model = str(settings.judge_url), str(settings.judge_model)
         self._endpoint = ChatEndpoint(url, model, settings.judge_key, settings.request_timeout)
         self._concurrency = settings.judge_concurrency
-        self.name = f"{model} at {urlsplit(url).hostname} (prompt {judge_prompt.VERSION})"
+        self.name = f"{self._endpoint.name} (prompt {judge_prompt.VERSION})"
 
-    def rule(self, cases: Sequence[Case], report: Report) -> Iterator[Ruling]:
+    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
+        """Each ruling is saved as it comes, since it may have been paid for."""
+        work = deque((case, pair) for case in cases for pair in case.pairs)
+
         def call(case: Case, first: str, second: str) -> Call:
+            if first == second:
+                return "tie"
             asked = judge_prompt.messages(case.conversation, first, second)
             return judge_prompt.read_call(self._endpoint.ask(asked, report))
 
-        def both_orders(work: tuple[Case, tuple[str, str]]) -> Ruling:
-            case, pair = work
+        def both_orders(case: Case, pair: tuple[str, str]) -> None:
             a, b = (case.replies[name] for name in pair)
-            if a == b:
-                return case.ruling(pair, "tie", "tie")
-            return case.ruling(pair, call(case, a, b), swapped(call(case, b, a)))
+            save(case.ruling(pair, call(case, a, b), swapped(call(case, b, a))))
+
+        def worker(_: int) -> None:
+            try:
+                while item := _next(work):
+                    both_orders(*item)
+            finally:
+                work.clear()  # If this one failed, the others stop too.
 
         with ThreadPoolExecutor(self._concurrency) as pool:
-            yield from pool.map(both_orders, [(c, pair) for c in cases for pair in c.pairs])
+            list(pool.map(worker, range(self._concurrency)))
+
+
+def _next(work: deque[T]) -> T | None:
+    try:
+        return work.popleft()
+    except IndexError:
+        return None

@@ -1,5 +1,6 @@
 """Takes a request to judge or to compare. The API and the `judge` form both come here."""
 
+import math
 import secrets
 from datetime import UTC, datetime
 
@@ -34,6 +35,12 @@ def record(
     built_in = [probe.conversation for probe in probes() if not probe.provoking]
     chosen = request.conversations or built_in[: request.limit or BUILT_IN_CONVERSATIONS]
     conversations = {conversation_key(each): each for each in chosen[: request.limit]}
+    verdicts = len(conversations) * math.comb(len(entrants), 2)
+    if verdicts > settings.judge_limit and not developer.admin:
+        raise Forbidden(
+            f"That would be {verdicts:,} verdicts, and the limit is {settings.judge_limit:,}.",
+            "Name fewer submissions, or lower --limit.",
+        )
     for entrant in entrants:
         if not developer.may_touch(entrant):
             raise Forbidden(f"{entrant.id} belongs to another developer.")

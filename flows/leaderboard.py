@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from prefect import flow, task
+from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
@@ -52,7 +52,10 @@ def fit(world: World) -> Ratings:
 
 @task(task_run_name="snapshot", cache_policy=NO_CACHE)
 def snapshot(world: World, ratings: Ratings) -> dict[str, Standing]:
-    unranked = ratings.standings(world.settings.anchor)
+    anchor = world.settings.anchor
+    if anchor and anchor not in ratings.names:
+        get_run_logger().warning("The anchor %r has no battles, so the mean is 1000.", anchor)
+    unranked = ratings.standings(anchor)
     battles = {each.name: each.battles for each in unranked}
     ineligible = {
         each.id
@@ -100,7 +103,8 @@ def tear_down_retired(world: World) -> list[str]:
 
 def publish_table(key: str, standings: list[Standing], description: str) -> None:
     rows = [
-        each.model_dump() | {name: round(getattr(each, name)) for name in ("rating", "low", "high")}
+        each.model_dump(exclude={"doubt"})
+        | {name: round(getattr(each, name)) for name in ("rating", "low", "high")}
         for each in standings[:TABLE_ROWS]
     ]
     create_table_artifact(rows, key, description)

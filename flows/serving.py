@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 
 from blocks.replica_client import ReplicaClient
-from domain.errors import Cancelled, PaddockError, ReplicaError, Unavailable, explain
+from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError, Unavailable, explain
 from domain.lifecycle import Status
 from domain.resources import ReplicaSpec, Serving
 from domain.slots import Occupant, Want
@@ -33,6 +33,15 @@ def slot(
         _tell(world, key, f"The replica sleeps, since {want.purpose} needed its slot.")
 
     return world.ledger.slots.use(want, world.slot_count, waiting, put_to_sleep, spare)
+
+
+def check_room(world: World, replicas: int) -> None:
+    if replicas > world.slot_count:
+        raise Conflict(
+            f"The blend needs {replicas} replicas at once, and there are slots for only "
+            f"{world.slot_count}.",
+            "Blend fewer models, or raise the setting slots.",
+        )
 
 
 def want_of(spec: ReplicaSpec) -> Want:
@@ -82,22 +91,33 @@ def await_ready(world: World, name: str, report: Report, relay: Report) -> Repli
 @contextmanager
 def connected(world: World, servings: Sequence[Serving]) -> Iterator[Replicas]:
     """The replicas, kept from sleep during the block. Never waits: it wakes them and raises."""
+    check_room(world, len(servings))
     specs = [world.replica_spec(serving) for serving in servings]
     with world.ledger.slots.use_if_awake([want_of(spec) for spec in specs]) as awake:
         running = {spec.name: client for spec in specs if (client := world.replica(spec.name))}
         if awake and len(running) == len(specs):
             yield running
             return
-    fit = world.ledger.slots.awake() & running.keys()
-    waits = [wake(world, spec) for spec in specs if spec.name not in fit]
     raise Unavailable(
-        f"The replica is waking: waiting for {next(iter(waits), 'it to load')}.",
-        "Try again in a moment.",
+        f"The replica is waking: waiting for {wake(world, servings)}.", "Try again in a moment."
     )
 
 
-def wake(world: World, spec: ReplicaSpec) -> str:
-    """Wake a replica in the background, and say what that waits for. A failure is raised once."""
+def wake(world: World, servings: Collection[Serving]) -> str:
+    """Wake those that sleep, in the background and not at each other's cost.
+
+    Says what that waits for. A failure is raised once.
+    """
+    keys, awake = [serving.key for serving in servings], world.ledger.slots.awake()
+    waits = [
+        _wake_once(world, world.replica_spec(serving), keys)
+        for serving in servings
+        if not (serving.key in awake and world.runtime.address(serving.key))
+    ]
+    return next(iter(waits), "it to load")
+
+
+def _wake_once(world: World, spec: ReplicaSpec, spare: list[str]) -> str:
     with _wakes_lock:
         current = _wakes.get(spec.name)
         if current and current.done():
@@ -105,11 +125,11 @@ def wake(world: World, spec: ReplicaSpec) -> str:
             current.result()
         if current is None or current.done():
             current = _wakes[spec.name] = _Wake()
-            threading.Thread(target=_wake, args=(world, spec, current), daemon=True).start()
+            threading.Thread(target=_wake, args=(world, spec, spare, current), daemon=True).start()
     return current.waiting_for
 
 
-def _wake(world: World, spec: ReplicaSpec, progress: _Wake) -> None:
+def _wake(world: World, spec: ReplicaSpec, spare: list[str], progress: _Wake) -> None:
     def still_wanted(_: str) -> None:
         if not world.ledger.claims.claimants(spec.name, Status.DEPLOYED):
             raise Cancelled("The replica is no longer wanted.")
@@ -119,7 +139,7 @@ def _wake(world: World, spec: ReplicaSpec, progress: _Wake) -> None:
         progress.waiting_for = reason
 
     try:
-        with slot(world, want_of(spec), waiting) as number:
+        with slot(world, want_of(spec), waiting, spare) as number:
             progress.waiting_for = "it to load"
             started = start(world, spec, number, still_wanted)
             await_ready(world, spec.name, still_wanted, relay=lambda _: None)

@@ -40,8 +40,11 @@ def plan_merge(
             raise unsupported(repo, "ensure_weight_tying without saving both tied layers")
         # In training each had the adapter's change to itself alone, so they are no longer equal.
         config["tie_word_embeddings"] = False
-        shared = stored_as[embedding]
-        changes.setdefault(head, Change(base=shared, shape=base_shapes[shared]))
+        shared, saved = stored_as[embedding], changes[min(touched)].whole or ""
+        twin = Change(base=shared, shape=base_shapes[shared])
+        if ".base_layer." in saved:  # What lay under a LoRA layer is the tensor that both shared.
+            twin = Change(base=shared, shape=shapes[saved], whole=saved)
+        changes = {embedding: twin, head: twin} | changes
         stored_as[head] = head
     if embedding in changes:
         config["vocab_size"] = changes[embedding].shape[0]  # Tokens may have been added.

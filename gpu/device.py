@@ -26,6 +26,8 @@ def total_memory(where: torch.device) -> int:
 
 def release_freed_memory() -> None:
     """glibc keeps what a layer's tensors leave behind, which would add up with a model's depth."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -12,6 +12,7 @@ from blocks.ledger.database import Database, now
 from blocks.ledger.schema import battles, imports, votes
 from domain.battle import Battle
 from domain.errors import Conflict, NotFound
+from domain.vote_file import VoteFile
 from domain.votes import Label, Vote, already_imported, fingerprints
 
 _PAGE = 1000
@@ -47,13 +48,15 @@ class Arena:
                 raise Conflict(f"This battle already has the vote {battle.label!r}.")
         return battle.model_copy(update={"label": label})
 
-    def import_votes(self, rows: Sequence[Vote]) -> int:
+    def import_votes(self, file: VoteFile) -> int:
         """Store those that no earlier file held, in one transaction. Gives their number."""
-        voters = {name: self.pseudonym("file", name) for name in {v.voter for v in rows} if name}
-        marks = fingerprints(rows)
+        voters = {
+            name: self.pseudonym("file", name) for name in {v.voter for v in file.votes} if name
+        }
+        marks = fingerprints(file.rows)
         with self._database.write() as db:
             known = set(db.scalars(select(imports.c.fingerprint)))
-            new, timestamp = rows[already_imported(rows, known) :], now()
+            new, timestamp = file.votes[already_imported(file.rows, known) :], now()
             for start in range(0, len(new), _PAGE):
                 page = [
                     vote._asdict() | {"voter": voters.get(vote.voter, ""), "timestamp": timestamp}

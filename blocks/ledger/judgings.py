@@ -58,10 +58,11 @@ class Judgings:
             rows = db.execute(select(replies).filter_by(submission_id=submission_id)).mappings()
             return {row["conversation"]: row["text"] for row in rows}
 
-    def save_rulings(self, judge: str, *made: Ruling) -> None:
+    def save_ruling(self, judge: str, ruling: Ruling) -> None:
+        case = ruling.model_dump(include={"conversation", "a", "b"})
         with self._database.write() as db:
-            for ruling in made:
-                db.execute(rulings.insert(), {"judge": judge, **ruling.model_dump()})
+            db.execute(rulings.delete().filter_by(judge=judge, **case))
+            db.execute(rulings.insert(), {"judge": judge, **ruling.model_dump()})
 
     def rulings(self, judge: str) -> list[Ruling]:
         with self._database.read() as db:

@@ -233,7 +233,7 @@ boards = Table(
 
 def _standing() -> list[Column[Any]]:
     return [
-        *(_required(name, Float) for name in ("rating", "low", "high", "wins")),
+        *(_required(name, Float) for name in ("rating", "low", "high", "doubt", "wins")),
         _required("battles", Integer),
         _required("group", Integer),
         Column("rank", Integer),

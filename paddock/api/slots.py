@@ -21,11 +21,14 @@ def slots(world: TheWorld, caller: Caller) -> SlotBoard:
         names = ledger.claims.claimants(key)
         return tuple(name for name in names if caller.admin or owners.get(name) == caller.uid)
 
+    hidden = {} if caller.admin else {"users": None}
     held = {holder.name for holder in holders}
     first_waiters = sorted({w.name: w for w in reversed(waiters)}.values(), key=lambda w: w.since)
     return SlotBoard(
         slots=world.slot_count,
-        holders=tuple(ShownHolder(**dict(h), submissions=claimants(h.name)) for h in holders),
+        holders=tuple(
+            ShownHolder(**dict(h) | hidden, submissions=claimants(h.name)) for h in holders
+        ),
         waiters=tuple(ShownWaiter(**dict(w), submissions=claimants(w.name)) for w in first_waiters),
         asleep=tuple(
             each.id

@@ -117,7 +117,9 @@ def rate(
     standings = ranked(ratings.standings(anchor))
     apart = standings[-1].group > 1
     if as_json:
-        display.print_json([each.model_dump(exclude={"wins", "rank"}) for each in standings])
+        display.print_json(
+            [each.model_dump(exclude={"doubt", "wins", "rank"}) for each in standings]
+        )
     else:
         print_standings(standings, apart)
     _say_left_out(read.against_itself)

@@ -107,7 +107,7 @@ def slots(as_json: Json = False) -> None:
         return
     rows: dict[int, tuple[object, ...]] = {n: (n, "free", None, None) for n in range(board.slots)}
     for holder in board.holders:
-        state = "draining" if holder.draining else "in use" if holder.users else "idle"
+        state = "draining" if holder.draining else "idle" if holder.users == 0 else "held"
         state = "loading" if holder.occupant is Occupant.LOADING else state
         rows[holder.number] = (holder.number, state, holder.purpose, " ".join(holder.submissions))
     waiting = [

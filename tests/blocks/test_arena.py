@@ -9,6 +9,7 @@ from domain.errors import Conflict, NotFound
 from domain.formatter import Formatter
 from domain.leaderboard import HUMAN, Filters
 from domain.submission import Developer
+from domain.vote_file import read_votes
 from tests.support.ledger import open_ledger, submit
 from tests.support.votes import rate, series
 
@@ -55,10 +56,16 @@ def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeyp
 
 
 def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
-    week, add = series("x", "y", 60, 40, voter="ann@example.org"), ledger.arena.import_votes
+    def add(rows):
+        content = "\n".join(["left,right,winner,voter,prompt", *rows]).encode()
+        return ledger.arena.import_votes(read_votes(content, "votes"))
+
+    week = [f"x,y,{'ab'[n % 2]},ann@example.org,{n}" for n in range(100)]
     assert [add(week), add(week), add(week[::-1])] == [100, 0, 0]
-    assert add(week + series("x", "y", 3)) == 3
-    assert add(series("x", "y", 50, 50, voter="ann@example.org")) == 100
+    assert add([*week, "x,y,a,,", "x,y,a,,"]) == 2
+    assert add([row + "0" for row in week]) == 100
+    bare = ["x,y,a,,", "x,y,b,,"] * 100
+    assert [add(bare), add(bare[::-1]), add(bare)] == [200, 200, 0]
     assert "ann@" not in str(ledger.arena.votes())
 
 

@@ -44,7 +44,20 @@ def test_a_429_is_waited_out(server, slept, headers, seconds):
 def test_an_outage_is_retried_and_refused_tuning_is_dropped(server):
     server.refusals = [(503, "", {}), (400, "Unsupported parameter: max_tokens", {})]
     assert ask(server) == "Verdict: A"
-    assert ["temperature" in request for request in server.requests] == [True, True, False]
+    assert ["max_tokens" in request for request in server.requests] == [True, True, False]
+    assert server.requests[-1]["temperature"] == 0
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (400, '{"code": "content_filter"}', {}),
+        (200, '{"choices": [{"message": {"content": "A"}, "finish_reason": "length"}]}', {}),
+    ],
+)
+def test_one_question_that_is_refused_or_cut_off_gets_no_answer(server, refusal):
+    server.refusals = [refusal]
+    assert ask(server) == ""
 
 
 @pytest.mark.parametrize(
@@ -53,7 +66,7 @@ def test_an_outage_is_retried_and_refused_tuning_is_dropped(server):
         ((401, "Wrong key sk-secret", {}), 1, r"401: Wrong key \*\*\* Check the settings"),
         ((429, "insufficient_quota", {}), 1, "insufficient_quota"),
         ((429, "tomorrow", {"Retry-After": 86400}), 1, "goes on from here"),
-        ((500, "broken", {}), 5, "500: broken"),
+        ((500, "broken", {}), 7, "500: broken"),
         ((200, "<html>", {}), 1, "no chat completion"),
     ],
 )

@@ -54,7 +54,8 @@ def test_a_card_gives_several_openings_for_each_greeting():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ({"text": "Hi"}, "not a conversation"),
+        ({"name": "My set", "description": "Chats", "data": [OURS]}, "not a conversation"),
+        ({"chat_history": [{"sender": "User", "message": "Hi"}]}, "'User' is not the user"),
         ({"messages": "Hi"}, "messages should be a list"),
         ({"messages": [{"role": "tool", "content": "4"}]}, "message 1 is from 'tool'"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "message 1 is not text"),

@@ -7,7 +7,9 @@ from domain.standing import Standing
 
 def at(rating, margin=10, group=1):
     low, high = rating - margin, rating + margin
-    return Standing(name="", rating=rating, low=low, high=high, battles=9, wins=4, group=group)
+    return Standing(
+        name="", rating=rating, low=low, high=high, doubt=margin, battles=9, wins=4, group=group
+    )
 
 
 @pytest.mark.parametrize(

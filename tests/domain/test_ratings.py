@@ -75,6 +75,18 @@ def test_a_thousand_votes_on_one_conversation_prove_little():
     assert rate(series("x", "y", 600, 400, conversation="only"))["x"].low < 900
 
 
+def test_one_dominant_conversation_counts_as_few_however_many_small_ones_there_are():
+    votes = series("x", "y", 100, 100) + series("x", "y", 400, 400, conversation="big")
+    assert width(rate(votes)["x"]) > 3 * width(rate(series("x", "y", 500, 500))["x"])
+
+
+def test_a_newcomer_blurs_neither_the_others_ranks_nor_their_doubt():
+    votes = series("x", "y", 1200, 800) + series("y", "z", 1200, 800) + series("new", "y", ties=1)
+    found = {each.name: each for each in ranked(list(rate(votes).values()))}
+    assert [found[name].rank for name in "xyz"] == [1, 2, 3]
+    assert found["x"].doubt < 20 < 400 < found["new"].doubt
+
+
 def test_no_votes_give_no_standings():
     assert rate([]) == {}
     assert Ratings(capped(without_own(vote_frame([], ["developer_uid"]), {}), 5)).standings() == []
@@ -96,7 +108,16 @@ def test_votes_on_ones_own_submissions_can_be_dropped():
 def test_ranks_tie_while_intervals_overlap_and_pass_over_the_ineligible():
     rows = [("a", 1300, 1), ("b", 1200, 1), ("c", 1190, 1), ("d", 1000, 1), ("far", 900, 2)]
     standings = [
-        Standing(name=name, rating=at, low=at - 20, high=at + 20, battles=1, wins=0, group=group)
+        Standing(
+            name=name,
+            rating=at,
+            low=at - 20,
+            high=at + 20,
+            doubt=20,
+            battles=1,
+            wins=0,
+            group=group,
+        )
         for name, at, group in rows
     ]
     assert [each.rank for each in ranked(standings)] == [1, 2, 2, 4, 1]

@@ -3,7 +3,7 @@ import pytest
 from domain.ratings import Ratings
 from domain.retirement import Entrant, retirements
 from domain.standing import Rules
-from domain.tally import vote_frame
+from domain.tally import capped, vote_frame
 from tests.support.votes import series
 
 RULES = Rules(quota=1000, keep=2, z=3, min_battles=20)
@@ -46,6 +46,12 @@ def test_a_lucky_newcomer_displaces_no_leader():
 def test_an_ineligible_submission_takes_no_leaders_place():
     verdicts = retired(series("x", "second", 490, 510), first={"eligible": False})
     assert list(verdicts) == ["first"]
+
+
+def test_one_capped_voter_cannot_use_up_a_quota():
+    votes = vote_frame(LEADERS + series("x", "second", 6000, 7000, voter="fan"))
+    ratings = Ratings(capped(votes, 10))
+    assert retirements(ratings, [Entrant(each) for each in ratings.standings()], RULES) == {}
 
 
 def test_a_group_is_measured_only_against_itself():

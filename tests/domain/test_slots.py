@@ -66,3 +66,4 @@ def test_a_blend_that_gathers_slots_keeps_its_own_and_is_not_held_up_by_those_it
     own, other = holder("own", idle=99, users=1, draining=True), holder("other")
     ahead = [waiter("job", victim="own"), waiter("own")]
     assert move(own, other, ahead=ahead, spare=["own"]) == "other"
+    assert move(own, other, ahead=[waiter("me", victim="own")], spare=["own"]) == "other"

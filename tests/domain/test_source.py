@@ -1,7 +1,7 @@
 import pytest
 
 from domain.errors import UnusableModel
-from domain.source import check_not_quantized, model_files, shards_in_index
+from domain.source import Source, check_not_quantized, merged_files, model_files, shards_in_index
 
 SMALL = ["config.json", "tokenizer.json"]
 
@@ -12,6 +12,7 @@ SMALL = ["config.json", "tokenizer.json"]
 )
 def test_neither_code_nor_pickles_are_among_a_models_files(weights):
     names = [*SMALL, *weights, "modeling.py", "pytorch_model.bin", "onnx/model.safetensors"]
+    names += ["adapter_config.json", "adapter_model.safetensors"]  # left over from before a merge
     assert model_files("o/m", names) == (*SMALL, *weights)
 
 
@@ -30,6 +31,20 @@ def test_neither_code_nor_pickles_are_among_a_models_files(weights):
 def test_a_repo_that_cannot_work_is_refused_with_its_own_remedy(names, message):
     with pytest.raises(UnusableModel, match=f"^o/m .*{message}"):
         model_files("o/m", names)
+
+
+@pytest.mark.parametrize("own_template", [False, True])
+def test_an_adapters_tokenizer_replaces_all_of_the_bases(own_template):
+    def source(*files):
+        return Source(repo="o/m", revision="r", key="k", files=files)
+
+    adapter, base = (
+        source("tokenizer.json"),
+        source("config.json", "merges.txt", "chat_template.jinja"),
+    )
+    template = {} if own_template else {"chat_template.jinja": base}
+    expected = {"config.json": base, "tokenizer.json": adapter, **template}
+    assert merged_files(adapter, base, own_template) == expected
 
 
 def test_an_index_gives_each_of_its_shards_once():

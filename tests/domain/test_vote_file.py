@@ -6,6 +6,7 @@ from domain.errors import InvalidInput
 from domain.table_file import csv_line
 from domain.vote_file import read_votes
 from domain.votes import Vote
+from tests.support.votes import rate
 
 VOTES = [Vote("Café 7B", "NA", "a"), Vote("NA", "007", "b"), Vote("007", "Café 7B", "tie")]
 CLEAN = "left,right,winner\nCafé 7B,NA,left\nNA,007,right\n007,Café 7B,tie\n"
@@ -23,6 +24,7 @@ SPELLINGS = {
     "by name": CLEAN.replace("NA,left", "NA,café 7b").replace("tie", "Draw").encode(),
     "one-hot": "model_a,model_b,winner_model_a,winner_model_b,winner_tie\n"
     "Café 7B,NA,1,0,0\nNA,007,0,1,0\n007,Café 7B,0,0,1".encode(),
+    "winner and loser": "winner,loser,tie\nCafé 7B,NA,0\n007,NA,0\n007,Café 7B,1".encode(),
     "json": json.dumps(ROWS, indent=2).encode(),
     "json lines": "\n".join(map(json.dumps, ROWS)).encode(),
 }
@@ -30,7 +32,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
 def test_votes_read_the_same_however_they_were_saved(content):
-    assert read_votes(content, "votes").votes == VOTES
+    assert rate(read_votes(content, "votes").votes) == rate(VOTES)
 
 
 def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
@@ -56,6 +58,8 @@ def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
         ('[\n{"a": "x", "b": "y", "vote": "a"},\n{"a": "x", "b": null, "vote": "a"}]', "line 3: b"),
         ('{"a": "x", "b": "y"\n{"a": "x"}', "line 1: not JSON"),
         ('[{"a": "x", "b": "y", "vote": "a"}', "line 1: not JSON"),
+        ("left,right,winner\nModel 2,Model 1,model_1", "could be a side or a model"),
+        ("left,right,winner,count\nx,y,left,120", "line 2: count is not 1"),
         ("PK\x03\x04", "Save it as CSV"),
     ],
 )

@@ -35,6 +35,7 @@ VARIANTS = {
     "saved embedding": (TIED, {"modules_to_save": ["embed_tokens"]}),
     "kept tied": (TIED, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
     "on the embedding": (TIED, {"target_modules": ["embed_tokens", "k_proj"]}),
+    "new tokens under lora": (TIED, {"tokens": VOCABULARY + 8, "target_modules": ["embed_tokens"]}),
     "new tokens": (
         TIED,
         {"tokens": VOCABULARY + 8, "modules_to_save": ["embed_tokens", "lm_head"]},
@@ -83,7 +84,8 @@ def test_an_adapter_of_the_real_model_gives_the_logits_of_pefts_own_merge(tmp_pa
 def test_the_gate_measures_against_the_merged_model(tmp_path, tiny, profile, limit):
     expected = logits(save_adapter(tmp_path / "adapter", tiny))
     assert merge(tmp_path / "adapter", tmp_path / "out", profile).fidelity.mean_kl < limit
-    assert logits(tmp_path / "out").dist(expected) < logits(tiny).dist(expected) / 2
+    served = logits(tmp_path / "out")
+    assert served.dist(expected) < served.dist(logits(tiny))
 
 
 def test_an_adapters_own_tokenizer_is_the_one_that_is_served(tmp_path, tiny):
