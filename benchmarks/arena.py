@@ -102,13 +102,16 @@ def uniform(truth: Floats, random: Generator) -> list[Standing]:
 
 def savings(runs: int, seed: int) -> Samples:
     """Our top three are the three that are still deployed at the end."""
-    random, rows = default_rng(seed), []
+    random, rows, of_leaders = default_rng(seed), [], []
     for run, truth in enumerate(random.normal(0, SPREAD, (runs, MODELS)), start=1):
         best = set(truth.argsort()[-3:])
         standings, kept = season(truth, Voters(), random)
         theirs = {int(standing.name) for standing in uniform(truth, random)[:3]}
         battles = sum(standing.battles for standing in standings) / 2
         rows.append((battles, len(best & kept), len(best & theirs), covered(truth, standings)))
+        leaders = [standing for standing in standings if int(standing.name) in kept]
+        errors = [each.rating - CENTRE - truth[int(each.name)] + truth.mean() for each in leaders]
+        of_leaders.append((covered(truth, leaders), np.mean(errors)))
         if run % 50 == 0:
             note(f"{run} of {runs} seasons")
     battles, ours, baseline, share = np.mean(rows, axis=0)
@@ -120,6 +123,8 @@ def savings(runs: int, seed: int) -> Samples:
         "top3_recall": [ours / 3],
         "top3_recall_uniform": [baseline / 3],
         "coverage_with_retirement": [share],
+        "coverage_of_leaders": [np.mean(of_leaders, axis=0)[0]],
+        "bias_of_leaders": [np.mean(of_leaders, axis=0)[1]],
     }
 
 

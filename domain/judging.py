@@ -79,10 +79,9 @@ class Consistency(Value):
 
     def __str__(self) -> str:
         read = self.rulings - self.unparseable
-        return (
-            f"The order of the replies changed {self.order_changed:,} of {read:,} verdicts. "
-            f"{self.unparseable:,} more could not be read, and do not count."
-        )
+        said = f"The order of the replies changed {self.order_changed:,} of {read:,} verdicts."
+        unread = f" {self.unparseable:,} more could not be read, and do not count."
+        return said + unread * bool(self.unparseable)
 
 
 class JudgedBoard(Value):

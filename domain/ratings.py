@@ -19,10 +19,6 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 PRECISION = (ELO / PRIOR_SPREAD) ** 2
-# A few conversations say little about how votes vary: three wins out of three show no variation
-# at all. So each error is blended with the most that it could be, at this many conversations'
-# weight.
-CAUTION = 2
 _BLOCK = 2**15  # conversations that stay in the processor's cache while they are multiplied
 
 
@@ -133,9 +129,10 @@ class Ratings:
         observed = centred(self._sandwich, pull @ self._scatter @ covariance)
         at_worst = (total - of_prior).clip(0) * self._cluster_size  # if each votes as one
         conversations = self._weight / self._cluster_size
-        freedom = conversations - 1 + CAUTION
-        of_votes = (conversations * observed + CAUTION * at_worst) / freedom
-        z, t = special.ndtri(0.975), special.stdtrit(freedom, 0.975)
+        # A few conversations say little about how votes vary: three wins out of three show no
+        # variation at all. So one imagined conversation varies as much as one can.
+        of_votes = observed + at_worst / conversations
+        z, t = special.ndtri(0.975), special.stdtrit(conversations + 1, 0.975)
         return np.sqrt(z**2 * of_prior + t**2 * of_votes), z * np.sqrt(total)
 
 
