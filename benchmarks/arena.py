@@ -59,6 +59,7 @@ def season(
     votes: list[pd.DataFrame] = []
     live = np.arange(len(truth))
     known: dict[str, Standing] = {}
+    cut_short: set[str] = set()
     while True:
         pairs = draw([known.get(str(i)) for i in live], random, REFRESH // voters.turns)
         votes = [pd.concat([*votes, voters.vote(truth, live[pairs], random)])]
@@ -67,12 +68,13 @@ def season(
         rated = [known[str(i)] for i in live if str(i) in known]
         if battles is None:
             retired = retirements(ratings, [Entrant(standing) for standing in rated], RULES)
+            cut_short |= {name for name, verdict in retired.items() if verdict.early}
             live = np.array([i for i in live if str(i) not in retired])
             done = all(s.battles >= RULES.quota for s in rated if s.name not in retired)
         else:
             done = len(votes[0]) >= battles
         if done:
-            return list(known.values()), set(live)
+            return ratings.standings(cut_short=cut_short), set(live)
 
 
 def covered(truth: Floats, standings: list[Standing]) -> float:

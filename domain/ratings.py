@@ -5,6 +5,7 @@ optionally `weight` and `conversation`.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 PRECISION = (ELO / PRIOR_SPREAD) ** 2
+BAD_LUCK = 0.35  # of its margin: how much too low an early retiree is rated, in simulation
 _BLOCK = 2**15  # conversations that stay in the processor's cache while they are multiplied
 
 
@@ -70,23 +72,33 @@ class Ratings:
         # Against the average opponent. The plain mean is as doubtful as its newest member.
         self._steady, self._naive = self._margins(self._origins(self._weight))
 
-    def standings(self, anchor: str | None = None) -> list[Standing]:
-        """Best first within each group. A group's mean is 1000, or else its anchor is."""
+    def standings(
+        self, anchor: str | None = None, cut_short: Container[str] = ()
+    ) -> list[Standing]:
+        """Best first within each group. A group's mean is 1000, or else its anchor is.
+
+        `cut_short` were retired early, when their luck was at its worst. So they may be rated too
+        low, and by lowering the mean they may lift all others.
+        """
         shares = np.ones(len(self.names))
         if anchor in self._index:
             shares[self._group == self._group[self._index[anchor]]] = 0
             shares[self._index[anchor]] = 1
         origins = self._origins(shares)
         rating = CENTRE + ELO * (self._strength - (origins @ self._strength)[self._group])
-        margin = ELO * self._margins(origins)[0] * np.array([n != anchor for n in self.names])
+        margin = ELO * self._margins(origins)[0]
+        bad_luck = BAD_LUCK * ELO * self._steady * [name in cut_short for name in self.names]
+        low, high = rating - margin - (origins @ bad_luck)[self._group], rating + margin + bad_luck
+        if anchor in self._index:
+            low[self._index[anchor]] = high[self._index[anchor]] = CENTRE
         battles = self._votes.per_model()
         wins = self._votes.per_model(self._votes.score, 1 - self._votes.score)
         return [
             Standing(
                 name=self.names[i],
                 rating=rating[i],
-                low=rating[i] - margin[i],
-                high=rating[i] + margin[i],
+                low=low[i],
+                high=high[i],
                 doubt=ELO * self._steady[i],
                 battles=battles[i],
                 wins=wins[i],

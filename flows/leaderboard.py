@@ -55,11 +55,13 @@ def snapshot(world: World, ratings: Ratings) -> dict[str, Standing]:
     anchor = world.settings.anchor
     if anchor and anchor not in ratings.names:
         get_run_logger().warning("The anchor %r has no battles, so the mean is 1000.", anchor)
-    unranked = ratings.standings(anchor)
+    submissions = world.ledger.submissions.visible_to(ADMIN)
+    cut_short = {each.id for each in submissions if each.retired and each.retired.early}
+    unranked = ratings.standings(anchor, cut_short)
     battles = {each.name: each.battles for each in unranked}
     ineligible = {
         each.id
-        for each in world.ledger.submissions.visible_to(ADMIN)
+        for each in submissions
         if ineligible_reason(each, battles.get(each.id, 0), world.settings.standards)
     }
     standings = ranked(unranked, ineligible)

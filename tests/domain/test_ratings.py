@@ -87,6 +87,13 @@ def test_a_newcomer_blurs_neither_the_others_ranks_nor_their_doubt():
     assert found["x"].doubt < 20 < 400 < found["new"].doubt
 
 
+def test_an_early_retiree_may_be_better_than_it_looks_and_the_others_worse():
+    ratings = Ratings(vote_frame(series("x", "y", 70, 30)))
+    (x, y), (x_then, y_then) = ratings.standings(), ratings.standings(cut_short={"y"})
+    assert (x_then.rating, x_then.high, y_then.rating) == (x.rating, x.high, y.rating)
+    assert (x_then.low < x.low, y_then.high > y.high) == (True, True)
+
+
 def test_no_votes_give_no_standings():
     assert rate([]) == {}
     assert Ratings(capped(without_own(vote_frame([], ["developer_uid"]), {}), 5)).standings() == []

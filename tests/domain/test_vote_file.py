@@ -6,7 +6,6 @@ from domain.errors import InvalidInput
 from domain.table_file import csv_line
 from domain.vote_file import read_votes
 from domain.votes import Vote
-from tests.support.votes import rate
 
 VOTES = [Vote("Café 7B", "NA", "a"), Vote("NA", "007", "b"), Vote("007", "Café 7B", "tie")]
 CLEAN = "left,right,winner\nCafé 7B,NA,left\nNA,007,right\n007,Café 7B,tie\n"
@@ -24,7 +23,6 @@ SPELLINGS = {
     "by name": CLEAN.replace("NA,left", "NA,café 7b").replace("tie", "Draw").encode(),
     "one-hot": "model_a,model_b,winner_model_a,winner_model_b,winner_tie\n"
     "Café 7B,NA,1,0,0\nNA,007,0,1,0\n007,Café 7B,0,0,1".encode(),
-    "winner and loser": "winner,loser,tie\nCafé 7B,NA,0\n007,NA,0\n007,Café 7B,1".encode(),
     "json": json.dumps(ROWS, indent=2).encode(),
     "json lines": "\n".join(map(json.dumps, ROWS)).encode(),
 }
@@ -32,7 +30,13 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
 def test_votes_read_the_same_however_they_were_saved(content):
-    assert rate(read_votes(content, "votes").votes) == rate(VOTES)
+    assert read_votes(content, "votes").votes == VOTES
+
+
+@pytest.mark.parametrize("column", ["tie\nx,y,0\nx,y,1", "result\nx,y,win\nx,y,draw"])
+def test_beside_a_winner_and_a_loser_a_tie_is_still_a_tie(column):
+    votes = read_votes(f"winner,loser,{column}".encode(), "votes").votes
+    assert votes == [Vote("x", "y", "a"), Vote("x", "y", "tie")]
 
 
 def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
