@@ -13,7 +13,7 @@ from domain.errors import Cancelled, Conflict, PaddockError
 from domain.leaderboard import HUMAN
 from domain.lifecycle import Status
 from domain.ratings import Ratings
-from domain.record import ineligible_reason
+from domain.record_rules import ineligible_reason
 from domain.retirement import Entrant, retirements
 from domain.standing import Retirement, Standing, ranked
 from domain.submission import ADMIN, Submission

@@ -1,6 +1,7 @@
 """Gathers a submission's record from the ledger."""
 
-from domain.record import Record, make_record
+from domain.record import Record
+from domain.record_rules import make_record
 from flows.world import World
 
 

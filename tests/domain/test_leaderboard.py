@@ -4,7 +4,7 @@ import pytest
 
 from domain.errors import InvalidInput
 from domain.leaderboard import Filters
-from domain.record import model_size
+from domain.record_rules import model_size
 
 
 @pytest.mark.parametrize("count", [134_515_008, 999_400_000, 999_600_000, 12_247_782_400])

@@ -6,7 +6,8 @@ from domain.friendliness import Sample, Score
 from domain.latency import Level, Profile
 from domain.lifecycle import Failure, Status
 from domain.params import GenerationParams
-from domain.record import Standards, ineligible_reason, make_record, model_size, pacific_date
+from domain.record import Standards
+from domain.record_rules import ineligible_reason, make_record, model_size, pacific_date
 from domain.spec import Spec
 from domain.standing import Retirement
 from domain.submission import ADMIN, Run, Submission

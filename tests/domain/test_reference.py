@@ -8,7 +8,8 @@ from domain.friendliness import share
 from domain.ids import submission_id
 from domain.latency import Level, StressCheck, throughput_at
 from domain.lifecycle import Status
-from domain.record import Standards, ineligible_reason, make_record, model_size, pacific_date
+from domain.record import Standards
+from domain.record_rules import ineligible_reason, make_record, model_size, pacific_date
 from domain.spec import Spec
 from domain.submission import ADMIN, Submission
 
