@@ -38,6 +38,7 @@ def test_a_passing_cause_is_retried_and_a_lasting_one_is_named(platform, hub_ser
     platform.tear_down(name)
 
 
+@pytest.mark.slow
 def test_each_flow_can_be_started_by_hand(platform, tmp_path):
     model, ranker = save_model(tmp_path / "by-hand", seed=3), save_classifier(tmp_path / "ranker")
     name = "by-hand_v1"

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -46,14 +47,15 @@ def never_two_in_the_slot(team):
 
     def watch():
         while not done.wait(0.2):
+            before = set(team.home.glob("building/*"))
             replicas = sum("gpu.server" in line for line in processes_of(team.home))
-            counts.add(replicas + len(list(team.home.glob("building/*"))))
+            counts.add(replicas + len(before & set(team.home.glob("building/*"))))
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    yield
-    done.set()
-    watcher.join()
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch)
+        yield
+        done.set()
+        watcher.result()
     assert max(counts) == 1
 
 

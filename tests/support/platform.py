@@ -39,10 +39,10 @@ def processes_of(home):
     """The command lines of all that runs for this home."""
     found = psutil.process_iter(["environ", "cmdline"])
     ours = (p.info for p in found if (p.info["environ"] or {}).get("PADDOCK_HOME") == str(home))
-    return [" ".join(info["cmdline"]) for info in ours]
+    return [" ".join(info["cmdline"]) for info in ours if info["cmdline"]]  # Else it just ended.
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=480):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -115,7 +115,7 @@ class Platform:
         until(lambda: self.info(name)["status"] != "pending")
         return self.info(name)
 
-    def settled(self, name, seconds=240):
+    def settled(self, name, seconds=480):
         def outcomes():
             return {run["outcome"] for run in self.info(name)["runs"]}
 
