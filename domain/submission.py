@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from domain.artifact import Fidelity
 from domain.blend import BlendSpec, RewardBlendSpec
-from domain.errors import Conflict
+from domain.errors import Conflict, Forbidden
 from domain.friendliness import Score
 from domain.latency import Profile, StressCheck
 from domain.lifecycle import STARTS, Failure, Status
@@ -23,6 +23,10 @@ class Developer(Value):
 
     def may_touch(self, submission: "Submission") -> bool:
         return self.admin or submission.developer.uid == self.uid
+
+    def require_own(self, submission: "Submission") -> None:
+        if not self.may_touch(submission):
+            raise Forbidden(f"{submission.id} belongs to another developer.")
 
 
 ADMIN = Developer(uid="admin", admin=True)

@@ -22,8 +22,7 @@ def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
             raise Forbidden(f"{field}: only an admin may submit a folder.", "Push it to the Hub.")
     if isinstance(spec, BlendSpec):
         for member in map(world.ledger.submissions.get, spec.submissions):
-            if not developer.may_touch(member):
-                raise Forbidden(f"{member.id} belongs to another developer.")
+            developer.require_own(member)
             if member.status is not Status.INACTIVE:  # That one still has its artifact.
                 member.require_deployed()
             if member.is_blend:

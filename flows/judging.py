@@ -42,8 +42,7 @@ def record(
             "Name fewer submissions, or lower --limit.",
         )
     for entrant in entrants:
-        if not developer.may_touch(entrant):
-            raise Forbidden(f"{entrant.id} belongs to another developer.")
+        developer.require_own(entrant)
         if conversations.keys() - ledger.judgings.replies(entrant.id).keys():
             entrant.require_deployed()
 

@@ -30,8 +30,7 @@ Caller = Annotated[Developer, Depends(require_key)]
 
 def _own(submission_id: str, world: TheWorld, caller: Caller) -> Submission:
     submission = world.ledger.submissions.get(submission_id)
-    if not caller.may_touch(submission):
-        raise Forbidden(f"{submission_id} belongs to another developer.")
+    caller.require_own(submission)
     return submission
 
 
