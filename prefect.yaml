@@ -1,16 +1,22 @@
-# The deployments, defined once. `paddock up` serves them on one machine.
+# The deployments, defined once. `paddock up` serves them on one machine, all named `default`.
+# `paddock cluster install` puts them into work pools, the GPU flows once for each GPU class.
 #
 # Limits are per deployment, so a flow that only waits never keeps its children from starting.
-# The heavy flows (quantize, profile, score) also take turns under one lock in the ledger.
+# On one machine the heavy flows also take turns under one lock in the ledger. In a GPU pool the
+# slots are the only limit.
 name: paddock
 pull: []
 
 deployments:
   - name: default
     entrypoint: flows.submit.submit
+    work_pool:
+      name: cpu
 
   - name: default
     entrypoint: flows.deploy.deploy
+    work_pool:
+      name: cpu
     concurrency_limit: 16
     triggers:
       - name: deploy each new submission
@@ -20,28 +26,40 @@ deployments:
         parameters:
           submission_id: "{{ event.payload.submission_id }}"
 
-  - name: default
+  - name: "{{ $GPU_CLASS }}"
     entrypoint: flows.quantize.quantize
+    work_pool:
+      name: "{{ $GPU_CLASS }}"
     concurrency_limit: 2
 
-  - name: default
+  - name: "{{ $GPU_CLASS }}"
     entrypoint: flows.profile.profile
+    work_pool:
+      name: "{{ $GPU_CLASS }}"
     concurrency_limit: 2
 
   - name: default
     entrypoint: flows.score.score
+    work_pool:
+      name: cpu
     concurrency_limit: 2
 
   - name: default
     entrypoint: flows.teardown.teardown
+    work_pool:
+      name: cpu
     concurrency_limit: 4
 
   - name: default
     entrypoint: flows.leaderboard.leaderboard
+    work_pool:
+      name: cpu
     schedules:
       - interval: 60
     concurrency_limit: 1
 
   - name: default
     entrypoint: flows.judge.judge
+    work_pool:
+      name: cpu
     concurrency_limit: 1

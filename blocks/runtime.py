@@ -2,14 +2,35 @@
 
 import os
 import socket
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Protocol
 
 from prefect.blocks.core import Block
 from pydantic import Field
 
 from blocks.machine import slot_environment
+from blocks.model_cache import pinned
 from blocks.processes import ProcessTable
-from domain.resources import ReplicaSpec
+from domain.resources import ReplicaSpec, Trouble
+
+
+class Runtime(Protocol):
+    def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
+        """Start the replica, unless it runs. Says whether it had to."""
+
+    def address(self, name: str) -> str | None:
+        """The replica's URL, once it has one and for as long as it runs. It may not be ready."""
+
+    def trouble(self, name: str) -> Trouble | None:
+        """What keeps the replica from becoming ready, other than loading."""
+
+    def output(self, name: str) -> list[str]: ...
+
+    def names(self) -> list[str]: ...
+
+    def stop(self, name: str) -> None:
+        """Returns once the replica is gone, whether or not it ever ran."""
 
 
 class ProcessRuntime(Block):
@@ -20,26 +41,29 @@ class ProcessRuntime(Block):
     folder: Path = Field(description="Holds each replica's process id and output.")
 
     def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
-        """Start the replica, unless it runs. Says whether it had to."""
         if self.address(spec.name):
             return False
         self.stop(spec.name)
         # The replica inherits a bound socket, so no one can take its port while it loads.
-        with socket.socket() as listener:
+        with socket.socket() as listener, ExitStack() as pins:
             listener.bind(("127.0.0.1", 0))
-            command = ["gpu.server", "--name", spec.name, "--socket", str(listener.fileno())]
-            command += ["--model", spec.model_uri] if spec.model_uri else []
-            command += ["--ranker", spec.ranker_uri] if spec.ranker_uri else []
+            inherited = [listener.fileno()]
+            command = ["gpu.server", *spec.arguments, "--socket", str(listener.fileno())]
+            for role, folder in spec.uris.items():
+                command += [f"--{role}", folder]
+                inherited.append(pins.enter_context(pinned(Path(folder))))
             command += ["--parent", str(os.getpid())] if spec.private else []
             environment = os.environ | {"HF_HUB_OFFLINE": "1"} | slot_environment(slot)
             port = listener.getsockname()[1]
-            self._table.start(spec.name, command, environment, port, [listener.fileno()])
+            self._table.start(spec.name, command, environment, port, inherited)
         return True
 
     def address(self, name: str) -> str | None:
-        """The replica's URL while it runs. It may not be ready yet."""
         entry = self._table.running(name)
         return f"http://127.0.0.1:{entry.port}" if entry else None
+
+    def trouble(self, name: str) -> Trouble | None:
+        return None if self.address(name) else Trouble.ended("\n".join(self.output(name)))
 
     def output(self, name: str) -> list[str]:
         return self._table.output(name)

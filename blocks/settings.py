@@ -5,8 +5,9 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
+from cryptography.fernet import Fernet
 from pydantic import (
     Field,
     PositiveFloat,
@@ -25,12 +26,14 @@ from pydantic_settings import (
 )
 
 from domain.errors import InvalidInput
+from domain.gpus import GpuClass
 from domain.latency import REFERENCE_LATENCY
 from domain.record import Standards
+from domain.resources import LOCAL_GPU_CLASS, EngineName
 from domain.spec import Repo
 from domain.standing import Rules
 from domain.text_file import decode
-from domain.values import Input, invalid, suggest
+from domain.values import invalid, suggest
 
 FILE_NAME = "paddock.toml"
 DEFAULT_HOME = Path("~/.paddock")
@@ -38,9 +41,8 @@ DEFAULT_HOME = Path("~/.paddock")
 _RESOLVED = "PADDOCK_SETTINGS_RESOLVED"
 
 
-class GpuClass(Input):
-    name: str
-    memory_gb: PositiveFloat
+CPU_POOL = "cpu"
+_DNS_LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
 
 
 class Settings(BaseSettings):
@@ -56,7 +58,23 @@ class Settings(BaseSettings):
     prefect_port: int | None = Field(default=None, ge=0, le=65535)
     hub_endpoint: str | None = None
 
-    gpu_classes: dict[str, GpuClass] = {
+    admin_key: SecretStr | None = Field(default=None, min_length=32)
+    encryption_key: SecretStr | None = None
+    database_url: SecretStr | None = None
+    s3_bucket: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")
+    s3_prefix: str = Field(default="artifacts/", pattern=r"^([\w.-]+/)+$")
+    s3_endpoint: str | None = Field(default=None, pattern=r"^https?://[^\s/@]+/?$")
+    s3_region: str = Field(default="us-east-1", pattern=r"^[\w-]+$")
+    s3_checksums: Literal["when_supported", "when_required"] = "when_supported"
+    model_cache_gb: PositiveFloat = 200
+    engine: EngineName = "builtin"
+
+    # KServe joins it to a replica's name of 32 characters, and allows 52.
+    namespace: str | None = Field(default=None, pattern=_DNS_LABEL, max_length=20)
+    image: str | None = None
+    job_ttl: int = Field(default=300, ge=0)
+    pod_start_timeout: PositiveFloat = 1200
+    gpu_classes: dict[Annotated[str, Field(pattern=_DNS_LABEL, max_length=40)], GpuClass] = {
         "l40s": GpuClass(name="NVIDIA L40S", memory_gb=48),
         "a6000": GpuClass(name="NVIDIA RTX A6000", memory_gb=48),
     }
@@ -135,6 +153,37 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
 
+    @field_validator("database_url")
+    @classmethod
+    def _postgresql(cls, url: SecretStr | None) -> SecretStr | None:
+        text = url.get_secret_value().strip() if url else None
+        if text and not re.fullmatch(r"postgres(ql)?(\+psycopg)?://([^@/]*@)?[^@/]*/[^@]+", text):
+            raise ValueError(
+                "should be postgresql://USER:PASSWORD@HOST/DATABASE, with any @ or / in the "
+                "password written as %40 or %2F"
+            )
+        return SecretStr(text) if text else None
+
+    @field_validator("encryption_key")
+    @classmethod
+    def _fernet(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is None:
+            return None
+        try:
+            Fernet(key.get_secret_value().strip())
+        except ValueError:
+            raise ValueError("should be 32 bytes in base64: `openssl rand -base64 32`") from None
+        return SecretStr(key.get_secret_value().strip())
+
+    @model_validator(mode="after")
+    def _whole_cluster(self) -> Self:
+        if taken := self.gpu_classes.keys() & {CPU_POOL, LOCAL_GPU_CLASS, "auto", "default"}:
+            raise ValueError(f"gpu_classes: the name {min(taken)!r} is taken")
+        needed = ("image", "database_url", "encryption_key", "s3_bucket", "gpu_classes")
+        if self.namespace and (missing := [name for name in needed if not getattr(self, name)]):
+            raise ValueError(f"with a namespace, set {' and '.join(missing)} too")
+        return self
+
     @model_validator(mode="after")
     def _one_judge(self) -> Self:
         if self.judge_repo and self.judge_url:
@@ -144,6 +193,10 @@ class Settings(BaseSettings):
         if self.judge_key and not re.fullmatch("[!-~]*", self.judge_key.get_secret_value().strip()):
             raise ValueError("judge_key holds characters that no key has")
         return self
+
+    @property
+    def pools(self) -> list[str]:
+        return [CPU_POOL, *self.gpu_classes]
 
     @property
     def standards(self) -> Standards:
@@ -159,8 +212,9 @@ class Settings(BaseSettings):
     def as_environment(self) -> dict[str, str]:
         """What hands these very settings to a child process, wherever it runs."""
         fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
-        if self.judge_key:
-            fields["judge_key"] = self.judge_key.get_secret_value()
+        for name, value in self:
+            if name in fields and isinstance(value, SecretStr):
+                fields[name] = value.get_secret_value()
         return {_RESOLVED: "1"} | {
             f"PADDOCK_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
             for name, value in fields.items()

@@ -1,7 +1,10 @@
 """Where artifacts are kept."""
 
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from prefect.blocks.core import Block
 from pydantic import Field
@@ -10,12 +13,39 @@ from blocks.files import link_or_copy, write_whole
 from domain.artifact import MANIFEST, Manifest
 
 
+class Store(Protocol):
+    """An artifact exists only once its manifest does."""
+
+    def prepare(self) -> None:
+        """Make the place, unless it exists."""
+
+    def put(self, key: str, file: Path) -> None: ...
+
+    def commit(self, key: str, manifest: Manifest) -> None: ...
+
+    def manifest(self, key: str) -> Manifest | None: ...
+
+    def uri(self, key: str) -> str:
+        """Where a replica reads the artifact from."""
+
+    def local(self, uri: str, report: Callable[[str], None]) -> AbstractContextManager[Path]:
+        """The artifact as a folder on this machine, which stays for the length of the block."""
+
+    def stored(self) -> set[str]:
+        """Every key that takes up room, finished or not."""
+
+    def remove(self, key: str) -> None: ...
+
+
 class FolderStore(Block):
-    """Keeps each artifact in a folder. One exists only once its manifest does."""
+    """Keeps each artifact in a folder."""
 
     _block_type_name = "Paddock Folder Store"
 
     root: Path = Field(description="The folder that holds the artifacts.")
+
+    def prepare(self) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
 
     def put(self, key: str, file: Path) -> None:
         link_or_copy(file, self.root / key / file.name)
@@ -30,8 +60,14 @@ class FolderStore(Block):
             return None
 
     def uri(self, key: str) -> str:
-        """Where a replica reads the artifact from."""
         return str(self.root / key)
+
+    @contextmanager
+    def local(self, uri: str, report: Callable[[str], None]) -> Iterator[Path]:
+        yield Path(uri)
+
+    def stored(self) -> set[str]:
+        return {path.name for path in self.root.glob("*")}
 
     def remove(self, key: str) -> None:
         (self.root / key / MANIFEST).unlink(missing_ok=True)

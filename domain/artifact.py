@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from domain.errors import InvalidInput, LowFidelity, StorageError
 from domain.formatter import Formatter
 from domain.params import GenerationParams
@@ -12,7 +14,7 @@ MANIFEST = "paddock-manifest.json"
 MANIFEST_VERSION = 1
 
 CACHE_TOKENS = 32_768  # room for sixteen requests of 2,048 tokens
-USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations and the ranker
+USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations
 
 
 class ModelFacts(Value):
@@ -28,10 +30,19 @@ class ModelFacts(Value):
     def is_classifier(self) -> bool:
         return self.architecture.endswith("ForSequenceClassification")
 
+    def weight_bytes(self, profile: Quantization) -> float:
+        whole = 2 * self.num_parameters
+        quantized = whole - self.s0_bytes  # weights, each of which `s0` makes a byte shorter
+        return {"none": whole, "s0": self.s0_bytes, "q4": whole - 1.45 * quantized}[profile]
+
+    def gpu_bytes(self, profile: Quantization) -> float:
+        """The memory of the smallest GPU that serves it."""
+        cache = CACHE_TOKENS * self.cache_bytes_per_token
+        return (self.weight_bytes(profile) + cache) / USABLE_SHARE
+
     def profile_for(self, gpu_bytes: float | None) -> Quantization:
-        """What `auto` means. Without a GPU it is `s0`: there `q4` saves no memory."""
-        needed = self.s0_bytes + CACHE_TOKENS * self.cache_bytes_per_token
-        return "s0" if gpu_bytes is None or needed <= USABLE_SHARE * gpu_bytes else "q4"
+        """What `auto` means on one machine. Without a GPU it is `s0`: `q4` saves no memory."""
+        return "s0" if gpu_bytes is None or self.gpu_bytes("s0") <= gpu_bytes else "q4"
 
     def check_fits(self, params: GenerationParams) -> None:
         """A prompt may fill the context, and is then trimmed to leave room for the reply."""
@@ -83,6 +94,7 @@ class Manifest(Value):
     source_key: str
     facts: ModelFacts
     files: dict[str, int]  # name: bytes
+    sha256: dict[str, str] = Field(default_factory=dict)  # name: checksum, in S3
     fidelity: Fidelity | None = None
     left_alone: tuple[str, ...] = ()  # layers that the profile could not quantize
 

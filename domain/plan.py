@@ -1,12 +1,13 @@
 """What inspection pins: the models that a submission needs, and how it asks them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from domain.artifact import ModelFacts
 from domain.conversation import Conversation, ReplicaRequest
 from domain.errors import InvalidInput
 from domain.formatter import PRESETS, Formatter, Preset
+from domain.gpus import GpuClass, place
 from domain.params import GenerationParams
 from domain.resources import Quantization, Serving, artifact_key
 from domain.source import Source
@@ -57,6 +58,12 @@ class Plan(Value):
     @property
     def servings(self) -> list[Serving]:
         return [self.serving]
+
+    def fit_among(self, classes: Mapping[str, GpuClass]) -> str:
+        """The smallest of these classes that it fits. Raises if there is none."""
+        assert self.model.profile != "ranker"
+        ranker = self.ranker.facts if self.ranker else None
+        return place(classes, self.model.facts, ranker, self.model.profile, lambda _: 0).gpu_class
 
 
 class Member(Value):

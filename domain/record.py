@@ -23,6 +23,17 @@ class Standards(Input):
     eligible_battles: int = 5000
 
 
+class Speed(Value):
+    """A profile's figures, under the names that the record has for them."""
+
+    gpu_counts: dict[str, int]
+    latencies: tuple[Level, ...]
+    throughput_3p7s: float | None
+    throughput_at_target: float | None
+    peak_throughput: float
+    profile_disturbed: bool
+
+
 class Record(Value):
     submission_id: str
     submission_type: Literal["basic", "blend", "reward_blend"] = "basic"
@@ -67,6 +78,8 @@ class Record(Value):
     throughput_at_target: float | None = None
     peak_throughput: float | None = None
     profile_disturbed: bool | None = None
+    gpu_class: str | None = None
+    other_profiles: dict[str, Speed] = Field(default_factory=dict)
 
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None

@@ -11,7 +11,7 @@ from domain.friendliness import Score
 from domain.latency import REFERENCE_LATENCY, Profile, throughput_at
 from domain.lifecycle import Status, Transition
 from domain.plan import BlendPlan, Part, Plan
-from domain.record import Record, Standards
+from domain.record import Record, Speed, Standards
 from domain.standing import Standing
 from domain.submission import AnySpec, Run, Stage, Submission
 
@@ -50,7 +50,11 @@ def make_record(
         "stages": stages,
         **_spec_fields(submission.spec),
         **_plan_fields(submission.plan),
-        **_speed_fields(submission.profile, standards),
+        **(dict(_speed(submission.profile, standards)) if submission.profile else {}),
+        "other_profiles": {
+            name: _speed(each, standards)
+            for name, each in (submission.other_profiles or {}).items()
+        },
         **_score_fields(submission.score),
         **_arena_fields(standing),
     }
@@ -116,6 +120,7 @@ def _plan_fields(plan: Plan | BlendPlan | None) -> dict[str, Any]:
         "model_num_parameters": plan.model.facts.num_parameters,
         "model_size": model_size(plan.model.facts.num_parameters),
         "quantization": plan.model.profile,
+        "gpu_class": plan.gpu_class,
         "formatter": plan.formatter,
         **ranking(plan.ranker, plan.reward_formatter),
     }
@@ -135,17 +140,15 @@ def _arena_fields(standing: Standing | None) -> dict[str, Any]:
     }
 
 
-def _speed_fields(profile: Profile | None, standards: Standards) -> dict[str, Any]:
-    if profile is None:
-        return {}
-    return {
-        "gpu_counts": {profile.hardware: 1},
-        "latencies": profile.levels,
-        "throughput_3p7s": throughput_at(profile.levels, REFERENCE_LATENCY),
-        "throughput_at_target": throughput_at(profile.levels, standards.latency_target),
-        "peak_throughput": max(level.throughput for level in profile.levels),
-        "profile_disturbed": profile.disturbed,
-    }
+def _speed(profile: Profile, standards: Standards) -> Speed:
+    return Speed(
+        gpu_counts={profile.hardware: 1},
+        latencies=profile.levels,
+        throughput_3p7s=throughput_at(profile.levels, REFERENCE_LATENCY),
+        throughput_at_target=throughput_at(profile.levels, standards.latency_target),
+        peak_throughput=max(level.throughput for level in profile.levels),
+        profile_disturbed=profile.disturbed,
+    )
 
 
 def _score_fields(score: Score | None) -> dict[str, Any]:

@@ -20,6 +20,12 @@ def cut_at_stop(text: str, words: Iterable[str]) -> str | None:
     return text[: min(starts)] if starts else None
 
 
+def tidy(text: str, special_tokens: Iterable[str]) -> str:
+    for spelling in special_tokens:
+        text = text.replace(spelling, "")
+    return text.replace("\0", "").rstrip("\N{REPLACEMENT CHARACTER}").strip()
+
+
 def likeliest(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:
     """The best score among the least flawed: cut off, then repeated, then empty is worse."""
     said = {_words(message.message) for message in conversation.chat_history}

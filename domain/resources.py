@@ -14,6 +14,7 @@ ENGINE_VERSION = 1
 LOCAL_GPU_CLASS = "local"  # whatever one machine has
 
 Quantization = Literal["s0", "q4", "none"]
+EngineName = Literal["builtin", "vllm"]
 
 
 class Kind(StrEnum):
@@ -55,12 +56,42 @@ class ReplicaSpec(Value):
     gpu_class: str
     model_uri: str | None
     ranker_uri: str | None = None
-    private: bool = False  # ends with the process that started it
+    engine: EngineName = "builtin"
+    private: bool = False  # a child of the process that starts it, which ends with it
+
+    @property
+    def uris(self) -> dict[str, str]:
+        both = {"model": self.model_uri, "ranker": self.ranker_uri}
+        return {role: uri for role, uri in both.items() if uri}
+
+    @property
+    def arguments(self) -> list[str]:
+        """Those of the replica server that are the same in every runtime."""
+        return ["--name", self.name, "--engine", self.engine]
+
+
+class Trouble(Value):
+    """Why a replica, or a flow's pod, does not run."""
+
+    cause: str
+    remedy: str
+    lasting: bool = True  # If not, waiting may help.
+
+    @classmethod
+    def ended(cls, output: str, what: str = "The replica") -> "Trouble":
+        said = output.strip().rpartition("\n")[2]
+        return cls(
+            cause=f"{what} ended. " + (f"Its last words: {said}" if said else "It said nothing."),
+            remedy="If they name no cause, it most likely ran out of memory: try a smaller model.",
+        )
 
 
 def artifact_key(source_key: str, profile: Quantization | Literal["ranker"]) -> str:
     return content_key(Kind.ARTIFACT, source_key, profile, QUANTIZER_VERSION)
 
 
-def profile_key(replica: str, hardware: str, params: GenerationParams) -> str:
-    return content_key(Kind.PROFILE, replica, hardware, params.shape, ENGINE_VERSION)
+def profile_key(
+    replica: str, hardware: str, params: GenerationParams, engine: EngineName = "builtin"
+) -> str:
+    version = ENGINE_VERSION if engine == "builtin" else [engine, ENGINE_VERSION]
+    return content_key(Kind.PROFILE, replica, hardware, params.shape, version)

@@ -105,6 +105,7 @@ class ShownWaiter(Waiter, Claimed): ...
 
 class SlotBoard(Value):
     slots: int
+    gpu_classes: dict[str, int]  # the slots of each
     holders: tuple[ShownHolder, ...]
     waiters: tuple[ShownWaiter, ...]
     asleep: tuple[str, ...]  # deployed submissions

@@ -87,7 +87,7 @@ class Spec(Input):
     model_name: Line | None = Field(default=None, description="The name to show.")
     hf_auth_token: HubToken = Field(default=None, exclude=True)
     quantization: Literal["auto", "s0", "q4", "none"] = "auto"
-    gpu: Line | None = Field(default=None, description="A GPU class, such as l40s.")
+    gpu: Line | None = Field(default=None, description="A GPU class, such as l40s, or auto.")
     generation_params: GenerationParams = GenerationParams()
     formatter: FormatterChoice = Formatter()
     reward_repo: Repo | None = Field(default=None, description="A sequence classifier.")
@@ -110,6 +110,10 @@ class Spec(Input):
             if key in model.model_fields:
                 return f"{key!r} belongs inside {section}"
         return super()._unknown(key)
+
+    @property
+    def gpu_class(self) -> str | None:
+        return None if self.gpu == "auto" else self.gpu
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Spec":
         """This spec with some fields changed. Sections merge key by key; null resets a field."""

@@ -44,6 +44,7 @@ class Submission(Value):
     fidelity: Fidelity | None = None
     stress_check: StressCheck | None = None
     profile: Profile | None = None
+    other_profiles: dict[str, Profile] | None = None  # on GPU classes other than its own
     score: Score | None = None
     failure: Failure | None = None
     pinned: bool = False
@@ -87,6 +88,11 @@ class Submission(Value):
             return {self.spec.generation_params.max_output_tokens}
         members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
         return {member.params.max_output_tokens for member in members}
+
+    def run_name(self, flow: str, pool: str | None) -> str:
+        """A profile on another GPU class is a run of its own, named as `profile@a6000`."""
+        own = self.plan.gpu_class if isinstance(self.plan, Plan) else None
+        return f"{flow}@{pool}" if flow == "profile" and pool not in (None, own) else flow
 
     def require_deployed(self) -> None:
         remedies = {Status.PENDING: "Wait until it is deployed.", Status.INACTIVE: "Redeploy it."}

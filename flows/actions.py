@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from domain.blend import BlendSpec
-from domain.errors import Forbidden, InvalidInput, PaddockError, Unavailable
+from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, Unavailable
 from domain.lifecycle import Status
 from domain.source import Access
 from domain.spec import is_folder
@@ -13,6 +13,8 @@ from domain.submission import AnySpec, Developer, Outcome, Submission
 from domain.values import suggest
 from flows import dispatch
 from flows.world import World
+
+VLLM_TEMPERATURE = 2
 
 
 def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
@@ -27,9 +29,11 @@ def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
                 member.require_deployed()
             if member.is_blend:
                 raise InvalidInput(f"{member.id} is a blend.", "Name its members instead.")
-    elif spec.gpu and spec.gpu not in world.settings.gpu_classes:
-        hint = suggest(spec.gpu, world.settings.gpu_classes)
-        raise InvalidInput(f"gpu: unknown GPU class {spec.gpu!r} ({hint}).")
+        return spec
+    if spec.gpu_class:
+        _check_gpu_class(world, spec.gpu_class)
+    if world.settings.engine == "vllm" and spec.generation_params.temperature > VLLM_TEMPERATURE:
+        raise InvalidInput(f"generation_params.temperature: vLLM takes at most {VLLM_TEMPERATURE}.")
     return spec
 
 
@@ -86,6 +90,16 @@ def evaluate(world: World, submission: Submission) -> None:
     _start(world, submission, submission.due)
 
 
+def profile_on(world: World, submission: Submission, gpu_class: str) -> None:
+    """Profile it on a GPU class, which need not be its own, unless it has a sound profile there."""
+    submission.require_deployed()
+    if not world.on_cluster:
+        raise Conflict("This platform is one machine, and has no GPU class to choose.")
+    _check_gpu_class(world, gpu_class)
+    submission.single.plan.fit_among({gpu_class: world.settings.gpu_classes[gpu_class]})
+    _start(world, submission, [submission.run_name("profile", gpu_class)])
+
+
 def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
     world.ledger.submissions.note(submission.id, pinned=pinned)
     entry = "Pinned, and so never retired" if pinned else "No longer pinned"
@@ -95,6 +109,12 @@ def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
 def start_due(world: World, submission: Submission) -> None:
     with _deferring(world, submission):
         dispatch.start_due(submission)
+
+
+def _check_gpu_class(world: World, name: str) -> None:
+    if name not in world.settings.gpu_classes:
+        hint = suggest(name, world.settings.gpu_classes)
+        raise InvalidInput(f"gpu: unknown GPU class {name!r} ({hint}).")
 
 
 @contextmanager
@@ -111,4 +131,4 @@ def _start(world: World, submission: Submission, flows: Sequence[str]) -> None:
     for flow in flows:
         world.ledger.journal.queue_run(submission.id, flow)
         with _deferring(world, submission):
-            dispatch.start(flow, submission.id)
+            dispatch.start(flow, submission)

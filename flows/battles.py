@@ -13,7 +13,7 @@ from domain.conversation import Conversation
 from domain.errors import Conflict, PaddockError, ReplicaError, Unavailable
 from domain.lifecycle import Status
 from domain.pairing import draw
-from domain.resources import LOCAL_GPU_CLASS, Serving
+from domain.resources import Serving
 from domain.slots import Occupant
 from domain.submission import Developer, Submission
 from flows import serving
@@ -80,12 +80,16 @@ def _pairs(world: World) -> tuple[Pair, Pair]:
 
 def _rotate_in(world: World, pair: Pair, after: float) -> None:
     """Wake the pair if a slot is free, or none has changed hands for `after` seconds."""
-    if {each.key for each in _servings(pair)} <= world.ledger.slots.awake():
-        return
-    holders, waiters = world.ledger.slots.of(LOCAL_GPU_CLASS)
-    moving = waiters or any(h.occupant is Occupant.LOADING and h.users for h in holders)
-    ages = [(datetime.now(UTC) - holder.since).total_seconds() for holder in holders]
-    if not moving and (len(holders) < world.slot_count or min(ages) >= after):
+
+    def is_due(gpu_class: str) -> bool:
+        holders, waiters = world.ledger.slots.of(gpu_class)
+        moving = waiters or any(h.occupant is Occupant.LOADING and h.users for h in holders)
+        ages = [(datetime.now(UTC) - holder.since).total_seconds() for holder in holders]
+        return not moving and (len(holders) < world.slots[gpu_class] or min(ages) >= after)
+
+    awake = world.ledger.slots.awake()
+    classes = {each.gpu_class for each in _servings(pair) if each.key not in awake}
+    if classes and all(map(is_due, classes)):
         with suppress(PaddockError):  # It is in the log of whoever failed.
             serving.wake(world, _servings(pair if _fit_together(world, pair) else pair[:1]))
 
@@ -113,7 +117,10 @@ def _replies(world: World, pair: Pair, conversation: Conversation) -> tuple[str,
 
 def _fit_together(world: World, pair: Sequence[Submission]) -> bool:
     """If not, they take turns in the slots, and the voter waits."""
-    return len(_servings(pair)) <= world.slot_count
+    with suppress(Conflict):
+        serving.check_room(world, _servings(pair))
+        return True
+    return False
 
 
 def _servings(pair: Sequence[Submission]) -> set[Serving]:

@@ -21,7 +21,7 @@ from flows.inspection import make_plan
 from flows.job import Job, current
 from flows.replicas import awake
 from flows.serving import Replicas
-from flows.stages import KILLED, SubmissionId, publish, stage, submission_flow
+from flows.stages import SubmissionId, cause_of, publish, stage, submission_flow
 
 STRESS_REQUESTS = 5
 
@@ -79,10 +79,10 @@ def ensure_artifact(plan: Plan) -> Manifest:
                 return manifest
             claims.rebuild(key, resource.build)
         elif resource.build not in runs:
-            runs[resource.build] = dispatch.start("quantize", job.submission.id, resource.build)
-        elif dispatch.has_ended(runs[resource.build]):
+            runs[resource.build] = dispatch.start("quantize", job.submission, resource.build)
+        elif (state := dispatch.read(runs[resource.build]).state) and state.is_final():
             # No effect if the run got as far as recording its own outcome.
-            claims.mark_failed(key, resource.build, Failure.of(KILLED, "quantize"))
+            claims.mark_failed(key, resource.build, Failure.of(cause_of(state), "quantize"))
         job.report("waiting for the quantize run")
         time.sleep(0.5)
     raise Cancelled("The artifact is no longer wanted.")

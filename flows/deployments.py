@@ -1,7 +1,9 @@
-"""The deployments of `prefect.yaml`, as a runner serves them."""
+"""The deployments of `prefect.yaml`, for a runner on one machine or for a cluster's work pools."""
 
 from datetime import timedelta
+from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import yaml
 from prefect.deployments.runner import RunnerDeployment
@@ -9,23 +11,44 @@ from prefect.events import DeploymentEventTrigger
 from prefect.flows import load_flow_from_entrypoint
 from prefect.types.entrypoint import EntrypointType
 
-from blocks.settings import Settings
+from blocks.settings import CPU_POOL, Settings
+
+DEFAULT = "default"
 
 
 def deployments(settings: Settings) -> list[RunnerDeployment]:
-    project = yaml.safe_load((files("flows") / "prefect.yaml").read_text(encoding="utf-8"))
+    """A run cannot change its pool, so a GPU flow has a deployment for each class."""
+    if settings.namespace is None:
+        return [_deployment(entry, settings, None) for entry in _entries().values()]
     return [
-        RunnerDeployment.from_flow(
-            load_flow_from_entrypoint(entry["entrypoint"]),
-            name=entry["name"],
-            concurrency_limit=entry.get("concurrency_limit"),
-            interval=[
-                timedelta(seconds=settings.leaderboard_interval or schedule["interval"])
-                for schedule in entry.get("schedules", ())
-            ]
-            or None,
-            triggers=[DeploymentEventTrigger(**trigger) for trigger in entry.get("triggers", ())],
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        for entry in project["deployments"]
+        _deployment(entry, settings, pool)
+        for flow, entry in _entries().items()
+        for pool in (settings.gpu_classes if needs_gpu(flow) else [CPU_POOL])
     ]
+
+
+def needs_gpu(flow: str) -> bool:
+    return bool(_entries()[flow]["work_pool"]["name"] != CPU_POOL)
+
+
+@cache
+def _entries() -> dict[str, Any]:
+    project = yaml.safe_load((files("flows") / "prefect.yaml").read_text(encoding="utf-8"))
+    return {entry["entrypoint"].rpartition(".")[2]: entry for entry in project["deployments"]}
+
+
+def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> RunnerDeployment:
+    gpu_class = None if pool == CPU_POOL else pool
+    return RunnerDeployment.from_flow(
+        load_flow_from_entrypoint(entry["entrypoint"]),
+        name=gpu_class or DEFAULT,
+        work_pool_name=pool,
+        concurrency_limit=None if gpu_class else entry.get("concurrency_limit"),
+        interval=[
+            timedelta(seconds=settings.leaderboard_interval or schedule["interval"])
+            for schedule in entry.get("schedules", ())
+        ]
+        or None,
+        triggers=[DeploymentEventTrigger(**trigger) for trigger in entry.get("triggers", ())],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )

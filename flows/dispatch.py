@@ -10,9 +10,12 @@ from prefect import get_client
 from prefect.client.schemas import FlowRun
 from prefect.deployments import run_deployment
 from prefect.events import emit_event
+from prefect.exceptions import ObjectNotFound
 
 from domain.errors import Unavailable, first_line
+from domain.resources import LOCAL_GPU_CLASS
 from domain.submission import Submission
+from flows.deployments import DEFAULT, needs_gpu
 
 CREATED = "paddock.submission.created"
 
@@ -26,22 +29,35 @@ def announce(submission: Submission) -> None:
     emit_event(CREATED, resource, payload={"submission_id": submission.id})
 
 
-def start(flow: str, submission_id: str, once: str | None = None) -> UUID:
+def start(run_name: str, submission: Submission, once: str | None = None) -> UUID:
     """Start a flow without waiting. Calls with the same `once` get the same run."""
-    parameters: dict[str, object] = {"submission_id": submission_id}
+    flow, _, gpu_class = run_name.partition("@")
+    if needs_gpu(flow):
+        gpu_class = gpu_class or submission.single.plan.gpu_class
+    deployment = DEFAULT if gpu_class in ("", LOCAL_GPU_CLASS) else gpu_class
+    parameters: dict[str, object] = {"submission_id": submission.id}
     if flow == "teardown":  # The status was changed already, and may have changed again.
         parameters["only_leftovers"] = True
-    return _run(flow, submission_id, parameters, once)
+    return _run(flow, deployment, submission.id, parameters, once)
+
+
+def start_once(run_name: str, submission: Submission) -> None:
+    """Once for the status that the submission is in."""
+    start(
+        run_name, submission, f"{submission.id}/{submission.attempt}/{submission.status}/{run_name}"
+    )
 
 
 def start_judging(judging_id: str) -> None:
-    _run("judge", judging_id, {"judging_id": judging_id}, None)
+    _run("judge", DEFAULT, judging_id, {"judging_id": judging_id}, None)
 
 
-def _run(flow: str, subject: str, parameters: dict[str, object], once: str | None) -> UUID:
-    with _reaching_prefect():
+def _run(
+    flow: str, deployment: str, subject: str, parameters: dict[str, object], once: str | None
+) -> UUID:
+    with reaching_prefect():
         run = run_deployment(
-            f"{flow}/default",
+            f"{flow}/{deployment}",
             parameters=parameters,
             flow_run_name=f"{flow} {subject}",
             tags=[subject],
@@ -55,18 +71,22 @@ def _run(flow: str, subject: str, parameters: dict[str, object], once: str | Non
 def start_due(submission: Submission) -> None:
     """Start the flows that follow from the status that the submission has just entered."""
     for flow in submission.due:
-        start(flow, submission.id, once=f"{submission.id}/{submission.attempt}/{submission.status}")
+        start_once(flow, submission)
 
 
-def has_ended(run_id: UUID) -> bool:
-    with _reaching_prefect(), get_client(sync_client=True) as client:
-        state = client.read_flow_run(run_id).state
-    return bool(state and state.is_final())
+def read(run_id: UUID) -> FlowRun:
+    with reaching_prefect(), get_client(sync_client=True) as client:
+        return client.read_flow_run(run_id)
 
 
 @contextmanager
-def _reaching_prefect() -> Iterator[None]:
+def reaching_prefect() -> Iterator[None]:
     try:
         yield
+    except ObjectNotFound:
+        raise Unavailable(
+            "Prefect lacks a deployment of Paddock's.",
+            "On a cluster, run `paddock cluster install`.",
+        ) from None
     except (httpx.HTTPError, RuntimeError) as error:
         raise Unavailable(f"Prefect cannot be reached: {first_line(error)}") from error

@@ -1,15 +1,15 @@
 """Pins what a submission names, and refuses what cannot work, before any weights are read."""
 
 from contextlib import ExitStack
-from ctypes.util import find_library
 from typing import Literal
 
 from domain.artifact import ModelFacts
+from domain.gpus import Placement
 from domain.plan import Part, Plan
-from domain.resources import LOCAL_GPU_CLASS
 from domain.source import Access, Source
 from domain.spec import Spec
 from flows.job import Job
+from flows.placement import on_cluster, on_one_machine
 from flows.sources import Layout, lay_out, resolve_base
 
 Role = Literal["model", "ranker"]
@@ -24,21 +24,22 @@ def make_plan(job: Job, spec: Spec) -> Plan:
         job.ledger.claims.claim(submission, base.key)
     facts = _facts(job, source, base, access, "model")
     facts.check_fits(spec.generation_params)
-    asked = spec.quantization
-    profile = facts.profile_for(_gpu_bytes(job, spec.gpu)) if asked == "auto" else asked
-    model = Part(source=source, facts=facts, profile=profile, base=base)
-
     repo = spec.reward_repo or job.settings.default_reward_repo
     ranker = inspect_ranker(job, repo) if repo else None
-    if spec.gpu:
-        job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
-    return Plan(
-        model=model,
-        ranker=ranker,
-        gpu_class=LOCAL_GPU_CLASS,
-        formatter=model.formatter(spec.formatter),
-        reward_formatter=(ranker or model).formatter(spec.reward_formatter),
-    )
+
+    def plan_for(placement: Placement) -> Plan:
+        model = Part(source=source, facts=facts, profile=placement.profile, base=base)
+        return Plan(
+            model=model,
+            ranker=ranker,
+            gpu_class=placement.gpu_class,
+            formatter=model.formatter(spec.formatter),
+            reward_formatter=(ranker or model).formatter(spec.reward_formatter),
+        )
+
+    if job.world.on_cluster:
+        return plan_for(on_cluster(job, spec, facts, ranker, plan_for))
+    return plan_for(on_one_machine(job, spec, facts))
 
 
 def inspect_ranker(job: Job, repo: str) -> Part:
@@ -58,17 +59,6 @@ def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:
 
     inspect = inspection.inspect_model if role == "model" else inspection.inspect_ranker
     return inspect(source.repo, layout.folder, layout.shapes)
-
-
-def _gpu_bytes(job: Job, name: str | None) -> float | None:
-    """The memory of the GPU class that the spec names, or else of this machine's GPU."""
-    if name:
-        return job.settings.gpu_classes[name].memory_gb * 1e9
-    if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
-        return None
-    from gpu.device import device, total_memory
-
-    return total_memory(device()) if device().type == "cuda" else None
 
 
 def _claim(job: Job, repo: str, revision: str | None, access: Access) -> Source:

@@ -9,12 +9,12 @@ from uuid import uuid4
 
 from domain.errors import Cancelled, Unavailable, explain
 from domain.lifecycle import Status
+from domain.resources import LOCAL_GPU_CLASS
 from domain.slots import Want
 from domain.submission import Outcome, Submission
 from flows import serving
 from flows.world import World
 
-HEAVY_LOCK = "heavy"
 REPORT_SECONDS = 0.5
 
 _current: ContextVar["Job"] = ContextVar("job")
@@ -22,6 +22,10 @@ _current: ContextVar["Job"] = ContextVar("job")
 
 def current() -> "Job":
     return _current.get()
+
+
+def slot_of_run(run_id: str, flow: str, gpu_class: str) -> Want:
+    return Want(name=f"run-{run_id}", gpu_class=gpu_class, purpose=f"a {flow} run")
 
 
 class Job:
@@ -34,9 +38,10 @@ class Job:
         flow: str,
         run_id: str,
         echo: logging.Logger | logging.LoggerAdapter[logging.Logger],
+        pool: str | None = None,
     ) -> None:
         self.world, self.ledger, self.settings = world, world.ledger, world.settings
-        self.submission, self.flow = submission, flow
+        self.submission, self.flow, self.pool = submission, submission.run_name(flow, pool), pool
         self._run_id, self._echo = run_id, echo
         self._audience: Callable[[], list[str]] = self._own_submission
         self._visit: str | None = None
@@ -85,22 +90,22 @@ class Job:
             if self._visit:
                 self.ledger.journal.update_stage(self._visit, detail=detail)
 
-    def lock(self, name: str, purpose: str, priority: int = 0) -> AbstractContextManager[None]:
+    def lock(self, name: str, purpose: str) -> AbstractContextManager[None]:
         """Hold a lock in the ledger, saying in the log what it had to wait for."""
-        return self.ledger.locks.hold(name, purpose, self._waiting(), priority)
+        return self.ledger.locks.hold(name, purpose, self._waiting())
 
     def slot(self, want: Want, spare: Collection[str] = ()) -> AbstractContextManager[int]:
         """Take it after the heavy turn, never before: its holder may be waiting for a slot."""
         return serving.slot(self.world, want, self._waiting(), spare)
 
     def own_slot(self, key: str) -> AbstractContextManager[int]:
-        gpu_class = self.submission.single.plan.gpu_class
-        return self.slot(Want(name=key, gpu_class=gpu_class, purpose=f"a {self.flow} run"))
+        """In a work pool, it is the one that the run's escort has taken."""
+        if self.pool:
+            return self.slot(slot_of_run(self._run_id, self.flow, self.pool))
+        return self.slot(Want(name=key, gpu_class=LOCAL_GPU_CLASS, purpose=f"a {self.flow} run"))
 
     def heavy_turn(self) -> AbstractContextManager[None]:
-        """One machine does one heavy job at a time. Someone is waiting for `quantize`."""
-        purpose = f"the machine, which is busy with a {self.flow} run"
-        return self.lock(HEAVY_LOCK, purpose, priority=self.flow == "quantize")
+        return serving.heavy_turn(self.world, self.flow, self._waiting())
 
     @contextmanager
     def stage(self, name: str, always: bool = False) -> Iterator[None]:

@@ -30,7 +30,7 @@ from flows.judges import BATCH, Case, Judge, judge_of
 from flows.leaderboard import publish_table
 from flows.replicas import awake
 from flows.serving import Replicas
-from flows.stages import KILLED, stage
+from flows.stages import cause_of, stage
 from flows.world import World
 
 
@@ -48,7 +48,7 @@ def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> 
     world, name = World.configured(Settings.load()), flow_run.parameters.get("judging_id")
     world.ledger.journal.end_run(str(flow_run.id), Outcome.FAILED, None)
     if name and name in world.ledger.judgings.unfinished():
-        _fail(world, name, PaddockError(str(state.message)) if state.is_failed() else KILLED)
+        _fail(world, name, cause_of(state))
 
 
 @flow(

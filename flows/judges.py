@@ -23,7 +23,6 @@ from domain.source import Access
 from domain.spec import is_folder
 from flows import serving
 from flows.inspection import examine
-from flows.job import HEAVY_LOCK
 from flows.sources import lay_out
 from flows.world import World
 
@@ -112,9 +111,11 @@ class RewardJudge:
             report(f"waiting for {ahead}")
 
         want = Want(name=f"judge {self.name}", gpu_class=LOCAL_GPU_CLASS, purpose="a judge run")
-        busy = "the machine, which is busy with a judge run"
+        if self._world.on_cluster:  # There it has a pod of its own, without a GPU.
+            yield
+            return
         with (
-            self._world.ledger.locks.hold(HEAVY_LOCK, busy, waiting),
+            serving.heavy_turn(self._world, "judge", waiting),
             serving.slot(self._world, want, waiting) as slot,
         ):
             os.environ.update(slot_environment(slot))

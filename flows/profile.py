@@ -12,7 +12,7 @@ from domain.conversation import ReplicaRequest
 from domain.latency import Level, Profile, next_level
 from domain.lifecycle import Status
 from domain.probes import load_request
-from domain.resources import Kind, ReplicaSpec, profile_key
+from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, profile_key
 from flows.job import Job, current
 from flows.replicas import wait_ready
 from flows.serving import Replicas
@@ -27,29 +27,35 @@ def profile(
     remeasure: Annotated[bool, Field(description="Measure even if a profile exists.")] = False,
 ) -> None:
     """Measure latency and throughput at rising concurrency, on a replica of its own."""
-    from gpu.device import hardware
-
-    job, machine = current(), hardware()
-    single = job.submission.single
-    key = profile_key(single.plan.serving.key, machine, single.params)
-    job.ledger.claims.claim(job.submission, key)
+    job = current()
+    key = _claim(job)
     with job.lock(key, "a profile of the same replica and request shape"):
-        if not remeasure and (known := _sound_profile(job, key)):
-            job.log(f"Reusing {key}: same replica, hardware and request shape.")
+        if not remeasure and (known := reuse_profile(job)):
             store(known)
             return
         with job.serving(key, Status.DEPLOYED), job.heavy_turn(), job.own_slot(key) as slot:
             spec = render_private_replica(clear_leftovers(key))
             try:
-                store(sweep(wait_ready(start_private_replica(spec, slot)), machine))
+                store(sweep(wait_ready(start_private_replica(spec, slot))))
             finally:
                 remove_replica(spec)
+
+
+def reuse_profile(job: Job) -> Profile | None:
+    """Give the submission the sound profile of its replica and request shape, if there is one."""
+    resource = job.ledger.claims.resource(_claim(job))
+    known = Profile(**resource.result) if resource and resource.result else None
+    if known is None or known.disturbed:
+        return None
+    job.log(f"Reusing {known.key}: same replica, hardware and request shape.")
+    _note(job, known)
+    return known
 
 
 @stage("clear leftovers")
 def clear_leftovers(key: str) -> str:
     """This run has the machine to itself, so any private replica is from a run that died."""
-    runtime = current().world.runtime
+    runtime = current().world.children
     for name in runtime.names():
         if Kind.of(name) is Kind.PROFILE:
             runtime.stop(name)
@@ -65,12 +71,15 @@ def render_private_replica(key: str) -> ReplicaSpec:
 
 @stage("start replica")
 def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
-    current().world.runtime.start(spec, slot)
+    job = current()
+    job.world.start_replica(spec, slot, job.report)
     return [spec]
 
 
 @stage("sweep")
-def sweep(replicas: Replicas, hardware: str) -> Profile:
+def sweep(replicas: Replicas) -> Profile:
+    from gpu.device import hardware
+
     job = current()
     settings, [(key, replica)] = job.settings, replicas.items()
     job.report("warming up")
@@ -87,21 +96,20 @@ def sweep(replicas: Replicas, hardware: str) -> Profile:
     if disturbed := _live_traffic(job).items() - traffic.items():
         job.log("Live traffic shared the machine, so these figures are too low.", "WARNING")
     levels.sort(key=lambda level: level.batch_size)
-    return Profile(key=key, hardware=hardware, levels=tuple(levels), disturbed=bool(disturbed))
+    return Profile(key=key, hardware=hardware(), levels=tuple(levels), disturbed=bool(disturbed))
 
 
 @stage("store")
 def store(result: Profile) -> None:
     job = current()
     job.ledger.claims.mark_ready(result.key, result)
-    for submission_id in job.audience():
-        job.ledger.submissions.note(submission_id, profile=result)
+    _note(job, result)
     publish("profile", [level.model_dump() for level in result.levels])
 
 
 @stage("remove replica", always=True)
 def remove_replica(spec: ReplicaSpec) -> None:
-    current().world.runtime.stop(spec.name)
+    current().world.children.stop(spec.name)
 
 
 def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
@@ -127,14 +135,29 @@ def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
 def _live_traffic(job: Job) -> dict[str, tuple[int, int]]:
     """The counters of each live replica that has had a request. Any work moves them."""
     counts = {}
-    for name in job.world.runtime.names():
+    for name in job.world.children.names():
         replica = job.world.replica(name) if Kind.of(name) is Kind.REPLICA else None
         if (health := replica.health() if replica else None) and health.requests:
             counts[name] = (health.requests, health.in_flight)
     return counts
 
 
-def _sound_profile(job: Job, key: str) -> Profile | None:
-    resource = job.ledger.claims.resource(key)
-    known = Profile(**resource.result) if resource and resource.result else None
-    return known if known and not known.disturbed else None
+def _claim(job: Job) -> str:
+    """A work pool's hardware is known without a look at it, so a reuse there takes no GPU."""
+    single = job.submission.single
+    serving = single.plan.serving
+    if job.pool:
+        serving = serving.model_copy(update={"gpu_class": job.pool})
+        machine = job.settings.gpu_classes[job.pool].name
+    else:
+        from gpu.device import hardware
+
+        machine = hardware()
+    key = profile_key(serving.key, machine, single.params, job.settings.engine)
+    job.ledger.claims.claim(job.submission, key)
+    return key
+
+
+def _note(job: Job, result: Profile) -> None:
+    for submission_id in job.audience():
+        job.ledger.submissions.note_profile(submission_id, job.pool or LOCAL_GPU_CLASS, result)

@@ -3,12 +3,12 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from blocks.machine import slot_environment
 from domain.artifact import Manifest
-from domain.errors import Cancelled, explain
+from domain.errors import Cancelled, PaddockError, explain
 from domain.lifecycle import Failure, Status
 from domain.plan import Part
 from domain.resources import State
@@ -100,7 +100,8 @@ def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
         job.ledger.claims.rebuild(key, build_id)  # Whoever wants it next gets a run of their own.
         raise
     except Exception as error:
-        job.world.store.remove(key)
+        with suppress(PaddockError):  # The store may be the cause. A teardown removes them too.
+            job.world.store.remove(key)
         shutil.rmtree(job.world.workshop(key), ignore_errors=True)
         job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
         raise

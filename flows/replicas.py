@@ -25,7 +25,7 @@ def start_shared_replicas(specs: list[ReplicaSpec], uses: ExitStack) -> list[Rep
     def wanted(_: str) -> None:
         job.audience()
 
-    serving.check_room(job.world, len(specs))
+    serving.check_room(job.world, specs)
     with ExitStack() as gathering:
         if len(specs) > 1:  # Two that each held a part would wait for each other for ever.
             gathering.enter_context(job.lock("several slots", "another blend to get its slots"))

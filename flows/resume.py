@@ -30,6 +30,6 @@ def resume(world: World) -> None:
             ledger.journal.drop_run(submission_id, flow)
         else:
             ledger.journal.write([submission_id], "INFO", f"{flow}: resuming after a restart")
-            dispatch.start(flow, submission_id)
+            dispatch.start(flow, ledger.submissions.get(submission_id))
     for judging_id in ledger.judgings.unfinished():
         dispatch.start_judging(judging_id)

@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from blocks.hub import Report
 from blocks.replica_client import ReplicaClient
 from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError, Unavailable, explain
 from domain.lifecycle import Status
@@ -13,7 +15,6 @@ from domain.resources import ReplicaSpec, Serving
 from domain.slots import Occupant, Want
 from flows.world import World
 
-Report = Callable[[str], None]
 Replicas = dict[str, ReplicaClient]
 
 
@@ -32,16 +33,28 @@ def slot(
         world.runtime.stop(key)
         _tell(world, key, f"The replica sleeps, since {want.purpose} needed its slot.")
 
-    return world.ledger.slots.use(want, world.slot_count, waiting, put_to_sleep, spare)
+    return world.ledger.slots.use(want, world.slots[want.gpu_class], waiting, put_to_sleep, spare)
 
 
-def check_room(world: World, replicas: int) -> None:
-    if replicas > world.slot_count:
-        raise Conflict(
-            f"The blend needs {replicas} replicas at once, and there are slots for only "
-            f"{world.slot_count}.",
-            "Blend fewer models, or raise the setting slots.",
-        )
+def heavy_turn(world: World, flow: str, waiting: Report) -> AbstractContextManager[None]:
+    """One machine does one heavy job at a time. Someone is waiting for `quantize`."""
+    if world.on_cluster:
+        return nullcontext()
+    purpose = f"the machine, which is busy with a {flow} run"
+    return world.ledger.locks.hold("heavy", purpose, waiting, priority=int(flow == "quantize"))
+
+
+def check_room(world: World, replicas: Iterable[Serving | ReplicaSpec]) -> None:
+    """Raises unless they can all be awake at once."""
+    for gpu_class, count in Counter(each.gpu_class for each in replicas).items():
+        if gpu_class not in world.slots:
+            raise Conflict(f"The GPU class {gpu_class!r} is gone.", "Resubmit the model.")
+        if count > world.slots[gpu_class]:
+            raise Conflict(
+                f"The blend needs {count} replicas at once, and there are slots for only "
+                f"{world.slots[gpu_class]}.",
+                "Blend fewer models, or raise the setting slots.",
+            )
 
 
 def want_of(spec: ReplicaSpec) -> Want:
@@ -52,46 +65,49 @@ def start(world: World, spec: ReplicaSpec, number: int, report: Report) -> bool:
     """Start the replica in its slot, unless it runs. `report` raises if nobody wants it."""
     with world.ledger.locks.hold(spec.name, "the replica to be started or removed", report):
         report("starting the replica")
-        if started := world.runtime.start(spec, number):
+        if started := world.start_replica(spec, number, report):
             world.ledger.slots.mark(spec.name, Occupant.LOADING)
     return started
 
 
 def await_ready(world: World, name: str, report: Report, relay: Report) -> ReplicaClient:
-    """Wait until the replica answers. What it says while it starts goes to `relay`."""
+    """Wait until the replica answers. What it says, and what holds it up, goes to `relay`."""
     if (replica := world.replica(name)) and replica.health():
         return replica
-    timeout = world.settings.replica_start_timeout
+    runtime, timeout = world.runtime_of(name), world.settings.replica_start_timeout
     deadline = time.monotonic() + timeout
-    said: list[str] = []
+    lines, troubles = 0, set()
     while True:
-        replica = world.replica(name)
-        ready = replica and replica.health()
-        for line in world.runtime.output(name)[len(said) :]:
-            said.append(line)
+        trouble, replica = runtime.trouble(name), world.replica(name)
+        ready = replica and replica.health()  # KServe may call it Ready before it answers.
+        for line in runtime.output(name)[lines:]:
+            lines += 1
             if not line.startswith((" ", "Traceback")):
                 relay(f"replica: {line}")
         if replica and ready:
             return replica
-        if replica is None:
-            last_words = f"Its last words: {said[-1]}" if said else "It said nothing."
-            raise ReplicaError(
-                f"The replica ended while it was starting. {last_words}",
-                "If they name no cause, it most likely ran out of memory: try a smaller model.",
-            )
+        if trouble and trouble.lasting:
+            raise ReplicaError(trouble.cause, trouble.remedy)
         if time.monotonic() > deadline:
-            raise ReplicaError(
-                f"The replica was not ready after {timeout:g} s.",
-                "For a large model or a slow disk, raise the setting replica_start_timeout.",
+            late = f"The replica was not ready after {timeout:g} s."
+            raise (
+                ReplicaError(f"{late} {trouble.cause}", trouble.remedy)
+                if trouble
+                else ReplicaError(
+                    late, "For a large model, raise the setting replica_start_timeout."
+                )
             )
-        report("loading the model")
-        time.sleep(0.25)
+        if trouble and trouble not in troubles:
+            troubles.add(trouble)
+            relay(f"replica: {trouble.cause}")
+        report(trouble.cause if trouble else "loading the model")
+        time.sleep(0.5)
 
 
 @contextmanager
 def connected(world: World, servings: Sequence[Serving]) -> Iterator[Replicas]:
     """The replicas, kept from sleep during the block. Never waits: it wakes them and raises."""
-    check_room(world, len(servings))
+    check_room(world, servings)
     specs = [world.replica_spec(serving) for serving in servings]
     with world.ledger.slots.use_if_awake([want_of(spec) for spec in specs]) as awake:
         running = {spec.name: client for spec in specs if (client := world.replica(spec.name))}

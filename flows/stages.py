@@ -38,6 +38,11 @@ KILLED = PaddockError(
 )
 
 
+def cause_of(state: State) -> PaddockError:
+    """Of a run that ended without a word in the ledger."""
+    return PaddockError(str(state.message)) if state.is_failed() else KILLED
+
+
 def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """A Prefect task that is timed, logged, and retried if its cause of failure will pass."""
 
@@ -81,17 +86,18 @@ def submission_flow(
             world, submission_id = World.load(), flow_run.parameters["submission_id"]
             with get_client(sync_client=True) as client:
                 client.update_flow_run(flow_run.id, tags={*flow_run.tags, submission_id})
-            with world.ledger.locks.hold(f"{name}:{submission_id}", f"another {name} run"):
+                pool = client.read_flow_run(flow_run.id).work_pool_name
+            with world.ledger.locks.hold(f"{name}:{pool}:{submission_id}", f"another {name} run"):
                 try:
                     submission = world.ledger.submissions.get(submission_id)
                 except PaddockError as error:
                     return Failed(message=str(error))
+                job = Job(world, submission, name, flow_run.id, get_run_logger(), pool)
                 if submission.status not in acts_on:
-                    world.ledger.journal.drop_run(submission_id, name)
+                    world.ledger.journal.drop_run(submission_id, job.flow)
                     return Completed(
                         name="Skipped", message=f"{submission_id} is {submission.status}."
                     )
-                job = Job(world, submission, name, flow_run.id, get_run_logger())
                 return _perform(job, lambda: work(*args, **kwargs), on_failure)
 
         def ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
@@ -99,13 +105,20 @@ def submission_flow(
             world, run_id = World.configured(Settings.load()), str(flow_run.id)
             journal, submission_id = world.ledger.journal, flow_run.parameters["submission_id"]
             for run in journal.runs(submission_id):
-                if run.flow == name and run.outcome.open and run.prefect_run_id in (run_id, None):
-                    submission = world.ledger.submissions.get(submission_id)
-                    job = Job(world, submission, name, run_id, logging.getLogger())
-                    cause = PaddockError(str(state.message)) if state.is_failed() else KILLED
+                submission, pool = (
+                    world.ledger.submissions.get(submission_id),
+                    flow_run.work_pool_name,
+                )
+                job = Job(world, submission, name, run_id, logging.getLogger(), pool)
+                if (
+                    run.flow == job.flow
+                    and run.outcome.open
+                    and run.prefect_run_id in (run_id, None)
+                ):
+                    failure = Failure.of(cause_of(state), name)
                     job.begin()
-                    on_failure(job, Failure.of(cause, name))
-                    journal.end_run(run_id, Outcome.FAILED, Failure.of(cause, name))
+                    on_failure(job, failure)
+                    journal.end_run(run_id, Outcome.FAILED, failure)
 
         return flow(
             name=name,

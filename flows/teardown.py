@@ -66,7 +66,7 @@ def _remove(job: Job, key: str) -> None:
     if Kind.of(key) is Kind.PROFILE:  # Ends a sweep now, not after its requests.
         with suppress(Cancelled):
             still_unclaimed()
-            job.world.runtime.stop(key)
+            job.world.children.stop(key)
     with suppress(Cancelled), job.ledger.locks.hold(key, "a teardown", still_unclaimed):
         still_unclaimed()
         _delete(job.world, key)
@@ -77,7 +77,7 @@ def _remove(job: Job, key: str) -> None:
 def _delete(world: World, key: str) -> None:
     match Kind.of(key):
         case Kind.REPLICA | Kind.PROFILE:
-            world.runtime.stop(key)
+            world.runtime_of(key).stop(key)
             world.ledger.slots.mark(key, Occupant.JOB)
         case Kind.ARTIFACT:
             world.store.remove(key)

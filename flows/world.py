@@ -1,60 +1,67 @@
 """The blocks through which flows and the API reach the outside world."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 from urllib.parse import quote
 
-from prefect.blocks.core import Block
 from pydantic import SecretStr
 
 from blocks import machine
+from blocks.extras import needing_cluster_extra
 from blocks.hub import Hub
 from blocks.ledger import Ledger
 from blocks.replica_client import ReplicaClient
-from blocks.runtime import ProcessRuntime
+from blocks.runtime import ProcessRuntime, Runtime
 from blocks.secret_files import encryption_key
 from blocks.settings import Settings
-from blocks.store import FolderStore
-from domain.resources import ReplicaSpec, Serving
+from blocks.store import FolderStore, Store
+from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving
 
 BLOCK_NAME = "paddock"
-
-B = TypeVar("B", bound=Block)
 
 
 @dataclass(frozen=True)
 class World:
     settings: Settings
     hub: Hub
-    store: FolderStore
-    runtime: ProcessRuntime
+    store: Store
+    runtime: Runtime
     ledger: Ledger
 
     @classmethod
     def configured(cls, settings: Settings) -> "World":
         """The blocks that the settings describe. This needs no Prefect server."""
         home = settings.home
+        file = SecretStr(f"sqlite:///{quote(str(home / 'ledger.db'))}")
+        secret = settings.encryption_key or encryption_key(home)
         return cls(
             settings,
             Hub(cache=home / "sources", endpoint=settings.hub_endpoint),
-            FolderStore(root=home / "artifacts"),
-            ProcessRuntime(folder=home / "replicas"),
-            Ledger(
-                url=SecretStr(f"sqlite:///{quote(str(home / 'ledger.db'))}"),
-                encryption_key=encryption_key(home),
-            ),
+            _store(settings),
+            _runtime(settings),
+            Ledger(url=settings.database_url or file, encryption_key=secret),
         )
 
     @classmethod
     def load(cls) -> "World":
-        """The blocks as Prefect has them."""
-        blocks = _load(Hub), _load(FolderStore), _load(ProcessRuntime), _load(Ledger)
-        return cls(Settings.load(), *blocks)
+        """The blocks as Prefect has them, but for their folders, which are this machine's."""
+
+        def load(block: Any) -> Any:
+            folders = {name: value for name, value in block if isinstance(value, Path)}
+            return block.load(BLOCK_NAME).model_copy(update=folders)
+
+        here = cls.configured(Settings.load())
+        return cls(here.settings, *map(load, here.blocks))
+
+    @property
+    def blocks(self) -> tuple[Any, ...]:
+        return self.hub, self.store, self.runtime, self.ledger
 
     def save(self) -> None:
-        blocks: tuple[Any, ...] = (self.hub, self.store, self.runtime, self.ledger)
-        for block in blocks:
+        for block in self.blocks:
             block.save(BLOCK_NAME, overwrite=True)
 
     def workshop(self, artifact: str) -> Path:
@@ -62,8 +69,23 @@ class World:
         return self.settings.home / "building" / artifact
 
     @property
-    def slot_count(self) -> int:
-        return self.settings.slots or machine.slot_count()
+    def on_cluster(self) -> bool:
+        return self.settings.namespace is not None
+
+    @property
+    def slots(self) -> dict[str, int]:
+        """How many each GPU class has."""
+        if self.on_cluster:
+            return {name: each.slots for name, each in self.settings.gpu_classes.items()}
+        return {LOCAL_GPU_CLASS: self.settings.slots or machine.slot_count()}
+
+    @property
+    def children(self) -> ProcessRuntime:
+        """Runs private replicas, on a cluster too: there the GPU goes when the pod does."""
+        return _processes(self.settings)
+
+    def runtime_of(self, name: str) -> Runtime:
+        return self.children if Kind.of(name) is Kind.PROFILE else self.runtime
 
     def replica_spec(self, serving: Serving) -> ReplicaSpec:
         return ReplicaSpec(
@@ -71,13 +93,55 @@ class World:
             gpu_class=serving.gpu_class,
             model_uri=serving.model and self.store.uri(serving.model),
             ranker_uri=serving.ranker and self.store.uri(serving.ranker),
+            engine=self.settings.engine,
         )
+
+    def start_replica(self, spec: ReplicaSpec, slot: int, report: Callable[[str], None]) -> bool:
+        """Says whether it had to. KServe fetches the artifacts itself; a process needs folders."""
+        runtime = self.runtime_of(spec.name)
+        with ExitStack() as held:
+            if isinstance(runtime, ProcessRuntime) and not runtime.address(spec.name):
+                for role, uri in spec.uris.items():
+                    folder = held.enter_context(self.store.local(uri, report))
+                    spec = spec.model_copy(update={f"{role}_uri": str(folder)})
+            return runtime.start(spec, slot)
 
     def replica(self, name: str) -> ReplicaClient | None:
         """A client for the replica, if it runs."""
-        address = self.runtime.address(name)
+        address = self.runtime_of(name).address(name)
         return ReplicaClient(address, name, self.settings.request_timeout) if address else None
 
 
-def _load(kind: type[B]) -> B:
-    return cast(B, kind.load(BLOCK_NAME))
+def _store(settings: Settings) -> Store:
+    if settings.s3_bucket is None:
+        return FolderStore(root=settings.home / "artifacts")
+    with needing_cluster_extra():
+        from blocks.s3 import S3Store
+
+    return S3Store(
+        bucket=settings.s3_bucket,
+        prefix=settings.s3_prefix,
+        endpoint=settings.s3_endpoint,
+        region=settings.s3_region,
+        checksums=settings.s3_checksums,
+        cache=settings.home / "models",
+        cache_gb=settings.model_cache_gb,
+    )
+
+
+def _runtime(settings: Settings) -> Runtime:
+    if settings.namespace is None:
+        return _processes(settings)
+    with needing_cluster_extra():
+        from blocks.kubernetes.kserve import KServeRuntime
+
+    return KServeRuntime(
+        namespace=settings.namespace,
+        image=str(settings.image),
+        gpu_classes=settings.gpu_classes,
+        start_timeout=settings.replica_start_timeout,
+    )
+
+
+def _processes(settings: Settings) -> ProcessRuntime:
+    return ProcessRuntime(folder=settings.home / "replicas")

@@ -1,6 +1,5 @@
 """The built-in engine: one thread that steps all running requests together."""
 
-import json
 import logging
 import queue
 import threading
@@ -11,55 +10,37 @@ from pathlib import Path
 import torch
 
 from domain.conversation import Candidate
-from domain.errors import InvalidInput, Overloaded, ReplicaError, first_line
-from gpu.architecture import load_config
+from domain.errors import ReplicaError, first_line
 from gpu.decoders import load_decoder
 from gpu.decoders.base import Memory
 from gpu.device import device
+from gpu.engine_base import MAX_WAITING, BaseEngine
 from gpu.generation import Generation, Order
-from gpu.inspection import context_length
-from gpu.tokenizer import Tokenizer
 
 MAX_RUNNING = 16  # requests in one batch
-MAX_WAITING = 128
 
 log = logging.getLogger(__name__)
 
 
-class Engine:
+class Engine(BaseEngine):
     def __init__(self, folder: Path, max_waiting: int = MAX_WAITING) -> None:
-        self.tokenizer = Tokenizer(folder)
-        config = load_config(folder)
-        self.context_length = context_length(config)
-        self._vocabulary: int = config.get_text_config().vocab_size
-        self._end_tokens = _end_tokens(folder, self.tokenizer)
+        super().__init__(folder)
         self._decoder = load_decoder(folder, device())
         self._waiting: queue.Queue[Generation | None] = queue.Queue(max_waiting)
         self._running: dict[Generation, Memory] = {}
         self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
         self._thread.start()
 
-    def submit(self, order: Order) -> Future[list[Candidate]]:
-        """Queue an order. Cancelling the future drops its work."""
-        if not order.prompt:
-            raise InvalidInput(
-                "The prompt is empty.", "Send a message, or set a response template."
-            )
-        if (token := max(map(max, [order.prompt, *order.given]))) >= self._vocabulary:
-            raise InvalidInput(
-                f"The model has no embedding for the token {self.tokenizer.decode([token])!r}.",
-                "Take it out of the templates.",
-            )
-        generation = Generation(order, self.tokenizer, self._end_tokens)
-        try:
-            self._waiting.put_nowait(generation)
-        except queue.Full:
-            raise Overloaded("The replica's queue is full.", "Try again in a moment.") from None
-        return generation.result
-
     def close(self) -> None:
         self._waiting.put(None)
         self._thread.join()
+
+    def _queue(self, order: Order) -> Future[list[Candidate]] | None:
+        generation = Generation(order, self.tokenizer, self._end_tokens)
+        with suppress(queue.Full):
+            self._waiting.put_nowait(generation)
+            return generation.result
+        return None
 
     @torch.inference_mode()
     def _work(self) -> None:
@@ -117,13 +98,3 @@ class Engine:
             if generation.result.set_running_or_notify_cancel():
                 failure = ReplicaError(f"The model could not generate: {first_line(error)}")
                 generation.result.set_exception(failure)
-
-
-def _end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
-    """Chat models name the end of a turn in any of three files."""
-    named = [tokenizer.eos]
-    for name in ("config.json", "generation_config.json"):
-        with suppress(OSError, ValueError, AttributeError):
-            value = json.loads((folder / name).read_bytes()).get("eos_token_id")
-            named += value if isinstance(value, list) else [value]
-    return {token for token in named if isinstance(token, int)}

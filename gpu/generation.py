@@ -11,7 +11,7 @@ from torch import Tensor
 
 from domain.conversation import Candidate
 from domain.params import GenerationParams
-from domain.replies import cut_at_stop
+from domain.replies import cut_at_stop, tidy
 from gpu.sampler import GREEDY_BELOW, log_probabilities, sample
 from gpu.tokenizer import Tokenizer
 
@@ -109,6 +109,4 @@ class Generation:
         before_stop = cut_at_stop(self._text(tokens), self.order.stopping_words)
         if before_stop is not None:
             text = text[: len(before_stop)]
-        for special in self._tokenizer.special_spellings(tokens):
-            text = text.replace(special, "")
-        return text.replace("\0", "").rstrip("\N{REPLACEMENT CHARACTER}").strip()
+        return tidy(text, self._tokenizer.special_spellings(tokens))

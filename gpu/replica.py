@@ -6,7 +6,7 @@ from domain.conversation import Candidate, ReplicaRequest, Reply
 from domain.errors import InvalidInput
 from domain.prompt import fit
 from domain.replies import likeliest, stopping_words
-from gpu.engine import Engine
+from gpu.engine_base import BaseEngine
 from gpu.generation import Order
 from gpu.reward import RewardModel
 
@@ -14,7 +14,7 @@ from gpu.reward import RewardModel
 class Replica:
     """Without a reward model, the engine's mean log-probability a token ranks the candidates."""
 
-    def __init__(self, engine: Engine, reward: RewardModel | None = None) -> None:
+    def __init__(self, engine: BaseEngine, reward: RewardModel | None = None) -> None:
         self._engine, self._reward = engine, reward
         self._tokenizer = engine.tokenizer
 

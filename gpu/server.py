@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import hashlib
 import logging
 import os
 import socket
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import get_args
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -16,15 +18,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
+from domain.artifact import MANIFEST, Manifest
 from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
-from domain.errors import Cancelled, InvalidInput, NotFound, PaddockError, explain
+from domain.errors import Cancelled, InvalidInput, NotFound, PaddockError, StorageError, explain
 from domain.params import GenerationParams
+from domain.resources import EngineName
 from domain.values import Input, Value, invalid
 from gpu.device import hardware
 from gpu.engine import Engine
 from gpu.generation import Order
 from gpu.replica import Ranker, Replica
 from gpu.reward import RewardModel
+from gpu.vllm import start_vllm
 
 log = logging.getLogger("replica")
 
@@ -79,15 +84,25 @@ def create_app(name: str, replica: Replica | Ranker) -> FastAPI:
     return app
 
 
-def _load(model: Path | None, ranker: Path | None) -> Replica | Ranker:
+def _verify(folder: Path) -> None:
+    for name, checksum in Manifest.read((folder / MANIFEST).read_bytes()).sha256.items():
+        with (folder / name).open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                raise StorageError(
+                    f"{name} does not match its checksum.", "Tear down and resubmit."
+                )
+
+
+def _load(model: Path | None, ranker: Path | None, engine_name: str) -> Replica | Ranker:
+    reward = RewardModel(ranker) if ranker else None
     if model is None:
-        if ranker is None:
+        if reward is None:
             raise InvalidInput("Give --model, --ranker, or both.")
-        return Ranker(RewardModel(ranker))
-    engine = Engine(model)
+        return Ranker(reward)
+    engine = start_vllm(model) if engine_name == "vllm" else Engine(model)
     # The kernels compile on first use, and no request should pay for that.
     engine.submit(Order([0], GenerationParams(max_output_tokens=2), full_length=True)).result()
-    return Replica(engine, RewardModel(ranker) if ranker else None)
+    return Replica(engine, reward)
 
 
 def _end_with(parent: int) -> None:
@@ -101,27 +116,36 @@ def main() -> None:
     parser.add_argument("--name", required=True)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--ranker", type=Path)
-    parser.add_argument("--socket", type=int, required=True, help="a bound socket's descriptor")
+    parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
+    parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--socket", type=int, help="a bound socket's descriptor, in their place")
     parser.add_argument("--parent", type=int, help="end when this process does")
     args = parser.parse_args()
     if args.parent:
         threading.Thread(target=_end_with, args=(args.parent,), daemon=True).start()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(format="%(message)s")
+    log.setLevel(logging.INFO)
 
     began = time.monotonic()
-    log.info("Loading the model on %s", hardware())
+    log.info("Loading the model on %s", "vLLM" if args.engine == "vllm" else hardware())
     try:
-        replica = _load(args.model, args.ranker)
+        for folder in filter(None, (args.model, args.ranker)) if args.verify else ():
+            _verify(folder)
+        replica = _load(args.model, args.ranker, args.engine)
     except Exception as error:
         sys.exit(str(explain(error)))
     log.info("Loaded in %.1f s", time.monotonic() - began)
     config = uvicorn.Config(
         create_app(args.name, replica),
+        host=args.host,
+        port=args.port,
         log_level="warning",
         timeout_keep_alive=30,
         timeout_graceful_shutdown=2,
     )
-    uvicorn.Server(config).run([socket.socket(fileno=args.socket)])
+    uvicorn.Server(config).run([socket.socket(fileno=args.socket)] if args.socket else None)
 
 
 if __name__ == "__main__":

@@ -78,8 +78,10 @@ class Tokenizer:
         text: str = self._backend.decode(ids, skip_special_tokens=False)
         return text
 
-    def special_spellings(self, ids: list[int]) -> set[str]:
-        return {self._spell(token) for token in self._special_ids.intersection(ids)}
+    def special_spellings(self, ids: list[int] | None = None) -> set[str]:
+        """Of the special tokens among `ids`, or of all."""
+        special = self._special_ids if ids is None else self._special_ids.intersection(ids)
+        return {self._spell(token) for token in special}
 
     def render_chat(self, turns: list[tuple[str, str]], opening: bool) -> str | None:
         messages = [{"role": role, "content": content} for role, content in turns]

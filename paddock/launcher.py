@@ -18,6 +18,7 @@ from domain.errors import Conflict, PaddockError
 from paddock import telemetry
 
 URL_FILE = "url"
+LOCK_FILE = ".platform.lock"
 RUNNER_READY = "The deployments are served."
 PREFECT_PORT = 4200
 START_SECONDS = 300
@@ -50,12 +51,14 @@ def launch(settings: Settings) -> Iterator[Platform]:
     Stopping kills the flows where they stand, so a start after Ctrl-C and a start after a power
     cut are the same thing: see `flows.resume`.
     """
+    if settings.namespace:
+        raise Conflict("These settings are a cluster's.", "For one machine, leave out namespace.")
     home = settings.home
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     services = ProcessTable(home / "services")
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(home / ".platform.lock", timeout=0))
+            stack.enter_context(FileLock(home / LOCK_FILE, timeout=0))
         except Timeout:
             raise AlreadyRunning(
                 f"A platform already runs in {home}.", "For a second one, set PADDOCK_HOME."
@@ -78,7 +81,7 @@ def answers(url: str) -> bool:
 
 def _start_services(settings: Settings, services: ProcessTable) -> Platform:
     """Each server inherits a bound socket, so two homes that start at once cannot collide."""
-    with _bind(settings.host, settings.port, "--port") as api, _bind_prefect(settings) as prefect:
+    with bind(settings.host, settings.port, "--port") as api, _bind_prefect(settings) as prefect:
         platform = Platform(_url(api), _url(prefect), services)
         environment = _environment(settings, platform.prefect_url)
         for name, module, listener in (
@@ -116,14 +119,14 @@ def _wait(platform: Platform, ready: Callable[[], bool]) -> None:
 def _bind_prefect(settings: Settings) -> socket.socket:
     """Prefect has no keys of its own, so it stays on loopback."""
     if settings.prefect_port is not None:
-        return _bind("127.0.0.1", settings.prefect_port, "the setting prefect_port")
+        return bind("127.0.0.1", settings.prefect_port, "the setting prefect_port")
     try:
-        return _bind("127.0.0.1", PREFECT_PORT, "")
+        return bind("127.0.0.1", PREFECT_PORT, "")
     except Conflict:
-        return _bind("127.0.0.1", 0, "")
+        return bind("127.0.0.1", 0, "")
 
 
-def _bind(host: str, port: int, option: str) -> socket.socket:
+def bind(host: str, port: int, option: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)

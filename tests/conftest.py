@@ -1,25 +1,55 @@
 import os
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from paddock import telemetry
 
-# Before anything imports Prefect: no test may touch the user's own Prefect or Paddock.
-for name in [name for name in os.environ if name.startswith(("PADDOCK_", "PREFECT_"))]:
+# Before anything imports them: no test may touch the user's own Paddock, Prefect, cloud or cluster.
+_OWN = ("PADDOCK_", "PREFECT_", "AWS_", "KUBERNETES_")
+for name in [name for name in os.environ if name.startswith(_OWN)]:
     del os.environ[name]
 _prefect_home = tempfile.TemporaryDirectory(prefix="paddock-tests-")
-os.environ.update(telemetry.OFF, PREFECT_HOME=_prefect_home.name)
+os.environ.update(
+    telemetry.OFF,
+    PREFECT_HOME=_prefect_home.name,
+    KUBECONFIG=f"{_prefect_home.name}/kubeconfig",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="paddock-tests",
+    AWS_SECRET_ACCESS_KEY="s3-secret-password",
+    OMP_WAIT_POLICY="passive",  # Several processes compute at once, on few cores.
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow tests")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a platform or a file go to one worker, in order, and long groups first."""
+    long = ["test_cluster", "platform", "test_small_team", "test_arena", "test_launcher"]
+
+    def group(item):
+        if "platform" in item.fixturenames:
+            return "platform"
+        if item.path.stem == "test_runtimes":
+            return "test_cluster"
+        return item.path.stem if item.path.parent.name in ("flows", "paddock") else str(item.path)
+
+    items.sort(key=lambda item: long.index(group(item)) if group(item) in long else len(long))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item).rpartition("/tests/")[2]))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--all"):
         pytest.skip("slow: runs with --all")
+    if item.get_closest_marker("cluster") and not item.config.getoption("--all"):
+        pytest.skip("needs Kubernetes, S3, PostgreSQL or llama.cpp: runs with --all")
     if item.get_closest_marker("cuda"):
         import torch
 
@@ -83,3 +113,50 @@ def platform(tmp_path_factory, hub_server, encoder):
     running = Platform(home, PADDOCK_HUB_ENDPOINT=hub_server.url).start()
     yield running
     running.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.servers import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    from tests.support.servers import Minio
+
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kubelet(tmp_path_factory):
+    """A real control plane, with stand-ins for its kubelets and for KServe's controller."""
+    from tests.support.kserve_controller import KServeController
+    from tests.support.kubelet import Kubelet
+    from tests.support.servers import ControlPlane
+
+    with ControlPlane() as plane:
+        plane.add_node("cpu-node")
+        folder = tmp_path_factory.mktemp("pods")
+        with closing(Kubelet(plane, folder, KServeController(plane))) as running:
+            yield running
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])
+def database_url(request, tmp_path):
+    """Every test of the ledger is a contract for both databases."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def ledger(database_url):
+    from blocks.ledger.database import connect
+    from tests.support.ledger import open_ledger
+
+    yield open_ledger(database_url)
+    connect(database_url)._engine.dispose()

@@ -33,7 +33,7 @@ def convert(folder: Path, out: Path) -> None:
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
         kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
         data = gguf.quants.quantize(tensor.float().numpy(), kind)
-        writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=kind)
+        writer.add_tensor(str(names.get_name(name, [".weight"])), data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,12 +1,15 @@
 """The database that is the truth about submissions. Everything else converges to it."""
 
+from collections.abc import Mapping
+
 from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
+from blocks.ledger import copying
 from blocks.ledger.arena import Arena
 from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
-from blocks.ledger.database import Database, connect
+from blocks.ledger.database import Condition, Database, connect
 from blocks.ledger.journal import Journal
 from blocks.ledger.judgings import Judgings
 from blocks.ledger.keys import Keys
@@ -14,6 +17,7 @@ from blocks.ledger.locks import Locks
 from blocks.ledger.samples import Samples
 from blocks.ledger.slots import Slots
 from blocks.ledger.submissions import Submissions
+from domain.plan import BlendPlan, Plan
 
 
 class Ledger(Block):
@@ -26,6 +30,16 @@ class Ledger(Block):
 
     def migrate(self) -> None:
         self._database.migrate()
+
+    def condition(self) -> Condition:
+        return self._database.condition()
+
+    def require_empty(self) -> None:
+        with self._database.read() as db:
+            copying.require_empty(db)
+
+    def copy_from(self, source: "Ledger", plans: Mapping[str, Plan | BlendPlan]) -> None:
+        copying.copy(source._database, self._database, plans)
 
     @property
     def submissions(self) -> Submissions:

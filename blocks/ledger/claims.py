@@ -43,17 +43,10 @@ class Claims:
             submissions.c.status == submission.status,
             submissions.c.attempt == submission.attempt,
         )
-        claim = {"submission_id": submission.id, "key": key}
         with self._database.write() as db:
             if not db.scalar(select(unchanged)):
                 raise Cancelled(f"{submission.id} is no longer {submission.status}.")
-            resource = _resource(db, key)
-            if resource is None:
-                db.execute(resources.insert().values(key=key, **_afresh()))
-            elif resource.state in (State.DELETING, State.FAILED):
-                db.execute(resources.update().filter_by(key=key).values(_afresh()))
-            if not db.execute(select(claims).filter_by(**claim)).first():
-                db.execute(claims.insert().values(claim))
+            claim(db, submission.id, key)
 
     def resource(self, key: str) -> Resource | None:
         with self._database.read() as db:
@@ -99,6 +92,16 @@ class Claims:
     def _update(self, key: str, condition: Any, **values: Any) -> None:
         with self._database.write() as db:
             db.execute(resources.update().filter_by(key=key).where(condition).values(values))
+
+
+def claim(db: Connection, submission_id: str, key: str) -> None:
+    resource, row = _resource(db, key), {"submission_id": submission_id, "key": key}
+    if resource is None:
+        db.execute(resources.insert().values(key=key, **_afresh()))
+    elif resource.state in (State.DELETING, State.FAILED):
+        db.execute(resources.update().filter_by(key=key).values(_afresh()))
+    if not db.execute(select(claims).filter_by(**row)).first():
+        db.execute(claims.insert().values(row))
 
 
 def release(db: Connection, submission_id: str, kinds: Collection[Kind]) -> None:

@@ -10,6 +10,8 @@ from blocks.ledger.schema import log_lines, runs, stages
 from domain.lifecycle import Failure
 from domain.submission import LogLine, Outcome, Run, Stage
 
+_OPEN = runs.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
+
 
 class Journal:
     def __init__(self, database: Database) -> None:
@@ -46,6 +48,12 @@ class Journal:
         with self._database.read() as db:
             return [Run.model_validate(row) for row in db.execute(query).mappings()]
 
+    def open_runs(self) -> list[tuple[str, Run]]:
+        """Those that are queued or running, each with its submission's id."""
+        with self._database.read() as db:
+            rows = db.execute(select(runs).where(_OPEN)).mappings()
+            return [(row["submission_id"], Run.model_validate(row)) for row in rows]
+
     def drop_run(self, submission_id: str, flow: str) -> None:
         """A queued run turned out to have nothing to do."""
         queued = {"submission_id": submission_id, "flow": flow, "outcome": Outcome.QUEUED}
@@ -54,11 +62,10 @@ class Journal:
 
     def requeue_interrupted(self) -> list[tuple[str, str]]:
         """For a start, when nothing runs: the (submission, flow) pairs that are still owed."""
-        owed = runs.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
         with self._database.write() as db:
             _close_stages(db, true(), Outcome.CANCELLED)
-            db.execute(runs.update().where(owed).values(outcome=Outcome.QUEUED))
-            rows = db.execute(select(runs.c.submission_id, runs.c.flow).where(owed))
+            db.execute(runs.update().where(_OPEN).values(outcome=Outcome.QUEUED))
+            rows = db.execute(select(runs.c.submission_id, runs.c.flow).where(_OPEN))
             return [(submission_id, flow) for submission_id, flow in rows]
 
     def begin_stage(
@@ -83,7 +90,7 @@ class Journal:
 
 
 def write(db: Connection, submission_ids: Collection[str], level: str, entry: str) -> None:
-    line = {"timestamp": now(), "level": level, "entry": entry}
+    line = {"timestamp": now(), "level": level, "entry": entry.replace("\0", "")}
     for submission_id in submission_ids:
         db.execute(log_lines.insert().values(submission_id=submission_id, **line))
 

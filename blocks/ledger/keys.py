@@ -28,6 +28,15 @@ class Keys:
             db.execute(keys.insert().values(**info.model_dump(), digest=_digest(key)))
         return NewKey(**info.model_dump(), key=key)
 
+    def adopt(self, key: str, developer: Developer) -> None:
+        """Take on a key that was made elsewhere. One that has been revoked stays so."""
+        info = {"developer_uid": developer.uid, "admin": developer.admin, "created": now()}
+        with self._database.write() as db:
+            if not db.execute(select(keys).filter_by(digest=_digest(key))).first():
+                db.execute(
+                    keys.insert().values(id=secrets.token_hex(4), digest=_digest(key), **info)
+                )
+
     def authenticate(self, key: str) -> Developer:
         with self._database.read() as db:
             row = db.execute(select(keys).filter_by(digest=_digest(key), revoked=None)).first()

@@ -21,13 +21,13 @@ from sqlalchemy import (
 
 
 class Utc(TypeDecorator[datetime]):
-    """SQLite forgets the time zone."""
+    """SQLite forgets the time zone, and PostgreSQL answers in that of its session."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value.replace(tzinfo=UTC) if value and not value.tzinfo else value
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
 def _required(name: str, kind: Any = Text, index: bool = False) -> Column[Any]:
@@ -66,6 +66,7 @@ submissions = Table(
     Column("failure", Document),
     Column("pinned", Boolean, nullable=False, server_default=false()),
     Column("retirement", Document),
+    Column("other_profiles", Document),
 )
 
 transitions = Table(

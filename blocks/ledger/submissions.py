@@ -11,6 +11,7 @@ from blocks.ledger.database import Database, now
 from blocks.ledger.schema import submissions, transitions
 from domain import ids
 from domain.errors import Cancelled, NotFound, StorageError
+from domain.latency import Profile
 from domain.lifecycle import RELEASES, Failure, Status, Transition, check_transition
 from domain.source import Access
 from domain.spec import Spec
@@ -115,6 +116,16 @@ class Submissions:
         }
         with self._database.write() as db:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
+
+    def note_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
+        with self._database.write() as db:
+            submission, document = _get(db, submission_id), profile.model_dump(mode="json")
+            others = submission.model_dump(mode="json")["other_profiles"] or {}
+            own = gpu_class == submission.single.plan.gpu_class
+            values = (
+                {"profile": document} if own else {"other_profiles": others | {gpu_class: document}}
+            )
+            db.execute(submissions.update().filter_by(id=submission_id).values(values))
 
     def access(self, submission: Submission) -> Access:
         with self._database.read() as db:

@@ -3,19 +3,19 @@
 import socket
 import sys
 
-import uvicorn
-
 from blocks.secret_files import ADMIN_KEY, read_secret, write_secret
 from blocks.settings import Settings
 from domain.errors import Unauthenticated
 from domain.submission import ADMIN
 from flows.world import World
-from paddock.api.app import create_app
+from paddock.api.server import serve
 
 
 def ensure_admin_key(world: World) -> None:
     """Whoever can write to the home is an admin, so a lost or revoked file is replaced."""
     home, keys = world.settings.home, world.ledger.api_keys
+    if given := world.settings.admin_key:
+        keys.adopt(given.get_secret_value().strip(), ADMIN)
     stored = read_secret(home, ADMIN_KEY)
     try:
         keys.authenticate(stored.get_secret_value() if stored else "")
@@ -28,10 +28,7 @@ def main() -> None:
     world.ledger.migrate()
     world.ledger.slots.clear()  # The launcher has stopped every replica.
     ensure_admin_key(world)
-    config = uvicorn.Config(
-        create_app(world), log_level="warning", timeout_keep_alive=30, timeout_graceful_shutdown=1
-    )
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    serve(world, socket.socket(fileno=int(sys.argv[1])))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from fastapi import APIRouter
 
 from domain.lifecycle import Status
-from domain.resources import LOCAL_GPU_CLASS
 from domain.slots import ShownHolder, ShownWaiter, SlotBoard
 from paddock.api.auth import Caller, TheWorld
 
@@ -14,7 +13,9 @@ router = APIRouter(tags=["slots"])
 def slots(world: TheWorld, caller: Caller) -> SlotBoard:
     """Other developers' submissions stay unnamed."""
     ledger = world.ledger
-    holders, waiters = ledger.slots.of(LOCAL_GPU_CLASS)
+    by_class = [ledger.slots.of(gpu_class) for gpu_class in world.slots]
+    holders = [holder for found, _ in by_class for holder in found]
+    waiters = [waiter for _, found in by_class for waiter in found]
     owners = ledger.submissions.owners()
 
     def claimants(key: str) -> tuple[str, ...]:
@@ -25,7 +26,8 @@ def slots(world: TheWorld, caller: Caller) -> SlotBoard:
     held = {holder.name for holder in holders}
     first_waiters = sorted({w.name: w for w in reversed(waiters)}.values(), key=lambda w: w.since)
     return SlotBoard(
-        slots=world.slot_count,
+        slots=sum(world.slots.values()),
+        gpu_classes=world.slots,
         holders=tuple(
             ShownHolder(**dict(h) | hidden, submissions=claimants(h.name)) for h in holders
         ),

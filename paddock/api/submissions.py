@@ -137,9 +137,16 @@ def teardown(submission: Own, world: TheWorld, caller: Caller) -> Record:
 
 @router.get("/models/{submission_id}/evaluate", include_in_schema=False)
 @router.post("/models/{submission_id}/evaluate")
-def evaluate(submission: Own, world: TheWorld) -> Record:
+def evaluate(
+    submission: Own,
+    world: TheWorld,
+    gpu: Annotated[str | None, Query(description="Only profile, on this GPU class.")] = None,
+) -> Record:
     """Add samples to the score, and profile again unless a sound profile exists."""
-    actions.evaluate(world, submission)
+    if gpu:
+        actions.profile_on(world, submission, gpu)
+    else:
+        actions.evaluate(world, submission)
     return record_of(world, submission.id)
 
 

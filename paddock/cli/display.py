@@ -102,6 +102,9 @@ def _facts(record: Record) -> dict[str, object]:
         else missing("throughput_3p7s"),
         "Profile": record.profile_disturbed and "disturbed by live traffic",
     }
+    for name, speed in record.other_profiles.items():
+        at = f", {speed.throughput_3p7s} at 3.7 s" if speed.throughput_3p7s else ""
+        facts[f"On {name}"] = f"{speed.peak_throughput:.3f} requests/s at the peak{at}"
     score = record.family_friendly
     facts["Family friendly"] = (score and score.overall) or missing("family_friendly_score")
     if score:

@@ -7,7 +7,7 @@ import typer
 
 from domain.errors import explain
 from paddock import telemetry
-from paddock.cli import arena, chat, judging, keys, offline, platform, submissions
+from paddock.cli import arena, chat, cluster, judging, keys, offline, platform, submissions
 from paddock.cli.display import say
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "The platform": (platform.run, platform.up, platform.slots),
+    "The platform": (platform.run, platform.up, platform.slots, cluster.doctor),
     "Submissions": (
         submissions.submit,
         submissions.blend,
@@ -29,6 +29,7 @@ for panel, commands in {
         submissions.deactivate,
         submissions.redeploy,
         submissions.resubmit,
+        submissions.evaluate,
         submissions.teardown,
     ),
     "The arena": (
@@ -44,6 +45,7 @@ for panel, commands in {
     for command in commands:
         name = command.__name__.rstrip("_").replace("_", "-")
         app.command(name, rich_help_panel=panel)(command)
+app.add_typer(cluster.app, name="cluster", rich_help_panel="The platform")
 app.add_typer(keys.app, name="keys", rich_help_panel="The platform")
 
 

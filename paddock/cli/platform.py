@@ -105,16 +105,24 @@ def slots(as_json: Json = False) -> None:
     if as_json:
         display.print_json(board)
         return
-    rows: dict[int, tuple[object, ...]] = {n: (n, "free", None, None) for n in range(board.slots)}
+    rows: dict[tuple[str, int], tuple[object, ...]] = {
+        (name, n): (name, n, "free", None, None)
+        for name, count in board.gpu_classes.items()
+        for n in range(count)
+    }
     for holder in board.holders:
         state = "draining" if holder.draining else "idle" if holder.users == 0 else "held"
         state = "loading" if holder.occupant is Occupant.LOADING else state
-        rows[holder.number] = (holder.number, state, holder.purpose, " ".join(holder.submissions))
+        slot = (holder.gpu_class, holder.number)
+        rows[slot] = (*slot, state, holder.purpose, " ".join(holder.submissions))
     waiting = [
-        (None, "waiting", each.purpose, " ".join(each.submissions)) for each in board.waiters
+        (each.gpu_class, None, "waiting", each.purpose, " ".join(each.submissions))
+        for each in board.waiters
     ]
-    asleep = [(None, "asleep", "a replica", name) for name in board.asleep]
-    display.print_table(("slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep])
+    asleep = [(None, None, "asleep", "a replica", name) for name in board.asleep]
+    display.print_table(
+        ("class", "slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep]
+    )
 
 
 @contextmanager

@@ -72,6 +72,27 @@ def teardown(submission_id: Id, no_wait: NoWait = False, as_json: Json = False) 
     _act(submission_id, "teardown", _cleaned_up, no_wait, as_json)
 
 
+def evaluate(
+    submission_id: Id,
+    gpu: Annotated[
+        str, typer.Option(metavar="CLASS", help="Only profile, on this GPU class.")
+    ] = "",
+    no_wait: NoWait = False,
+    as_json: Json = False,
+) -> None:
+    """Add samples to the score, and profile unless a sound profile exists."""
+    client = connect()
+    before = client.info(submission_id)
+    record = Record(**client.call("POST", path_of(submission_id, "evaluate"), gpu=gpu))
+    started = {run.flow for run in record.runs if run.outcome.open}
+    if not no_wait:
+        record = watch(client, submission_id, lambda info: info.settled, len(before.logs)).record
+    display.print_json(record) if as_json else display.print_record(record)
+    for run in record.runs:
+        if run.failure and run.flow in started:
+            raise PaddockError(str(run.failure))
+
+
 def list_(as_json: Json = False) -> None:
     """List submissions, newest first."""
     records = connect().records()

@@ -10,13 +10,8 @@ from domain.formatter import Formatter
 from domain.leaderboard import HUMAN, Filters
 from domain.submission import Developer
 from domain.vote_file import read_votes
-from tests.support.ledger import open_ledger, submit
+from tests.support.ledger import submit
 from tests.support.votes import rate, series
-
-
-@pytest.fixture
-def ledger(tmp_path):
-    return open_ledger(tmp_path)
 
 
 def fight(ledger, name, label=None, **changes):

@@ -3,15 +3,10 @@ import pytest
 from domain.errors import Cancelled
 from domain.lifecycle import Failure, Status
 from domain.resources import State
-from tests.support.ledger import move, open_ledger, submit
+from tests.support.ledger import move, submit
 
 KEY = "artifact-1"
 FAILURE = Failure(stage="quantize", cause="The disk is full.", remedy="")
-
-
-@pytest.fixture
-def ledger(tmp_path):
-    return open_ledger(tmp_path)
 
 
 def claimant(ledger, *keys):

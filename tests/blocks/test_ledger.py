@@ -1,4 +1,7 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -8,19 +11,23 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, text
 
 from blocks.ledger.schema import metadata
-from domain.errors import Cancelled, Conflict, NotFound, StorageError, Unauthenticated
+from domain.errors import (
+    Cancelled,
+    Conflict,
+    NotFound,
+    PaddockError,
+    StorageError,
+    Unauthenticated,
+    Unavailable,
+)
 from domain.friendliness import Sample
 from domain.lifecycle import Status
 from domain.submission import ADMIN, Developer, Outcome
 from tests.support.ledger import move, open_ledger, submit
+from tests.support.servers import ROOT, Postgres, programs
 
 ANN = Developer(uid="ann")
 TOKEN = "hf_verysecret"
-
-
-@pytest.fixture
-def ledger(tmp_path):
-    return open_ledger(tmp_path)
 
 
 @pytest.fixture
@@ -31,32 +38,35 @@ def sql(ledger):
     engine.dispose()
 
 
-def on_disk(folder):
-    return b"".join(path.read_bytes() for path in folder.glob("ledger.db*"))
+def stored(url):
+    if url.startswith("sqlite"):
+        folder = Path(url.removeprefix("sqlite:///")).parent
+        return b"".join(path.read_bytes() for path in folder.glob("ledger.db*"))
+    return subprocess.check_output([programs() / "pg_dump", url])
 
 
 def test_the_migrations_build_the_schema(sql):
     assert compare_metadata(MigrationContext.configure(sql), metadata) == []
 
 
-def test_a_restart_keeps_the_submissions(ledger, tmp_path):
+def test_a_restart_keeps_the_submissions(ledger, database_url):
     submission = submit(ledger, formatter="chatml", generation_params={"top_k": 7})
-    assert open_ledger(tmp_path).submissions.get("o-m_v1") == submission
+    assert open_ledger(database_url).submissions.get("o-m_v1") == submission
 
 
-def test_a_ledger_of_the_first_format_opens_whole(tmp_path):
-    engine = create_engine(f"sqlite:///{tmp_path}/ledger.db")
+def test_a_ledger_of_the_first_format_opens_whole(database_url):
+    engine = create_engine(database_url)
     with engine.begin() as connection:
         settings = Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "blocks.ledger:migrations")
         upgrade(settings, "0001")
         connection.exec_driver_sql(
             "INSERT INTO submissions (id, slug, version, developer_uid, admin, timestamp, spec, "
-            "status, attempt) VALUES ('o-m_v1', 'o-m', 1, 'ann', 0, '2025-01-02 03:04:05', "
+            "status, attempt) VALUES ('o-m_v1', 'o-m', 1, 'ann', false, '2025-01-02 03:04:05', "
             """'{"model_repo": "o/m", "formatter": "chatml"}', 'inactive', 2)"""
         )
     engine.dispose()
-    old = open_ledger(tmp_path).submissions.get("o-m_v1")
+    old = open_ledger(database_url).submissions.get("o-m_v1")
     assert (old.spec.formatter, old.attempt, old.pinned, old.retired) == ("chatml", 2, False, None)
 
 
@@ -69,7 +79,47 @@ def test_a_ledger_from_a_newer_paddock_is_refused(ledger, sql):
 def test_a_file_that_is_no_database_is_refused(tmp_path):
     (tmp_path / "ledger.db").write_text("not a database\n" * 100)
     with pytest.raises(StorageError, match="ledger cannot be used"):
-        open_ledger(tmp_path)
+        open_ledger(f"sqlite:///{tmp_path}/ledger.db")
+
+
+@pytest.mark.cluster
+def test_a_postgresql_that_is_down_is_a_passing_cause_and_a_wrong_password_is_not():
+    with Postgres() as server:
+        ledger = open_ledger(url := server.new_database())
+        with pytest.raises(StorageError, match="authentication failed") as raised:
+            open_ledger(url.replace(server.PASSWORD, "mistyped"))
+        assert "mistyped" not in str(raised.value)
+        server.stop()
+        with pytest.raises(Unavailable, match="database_url"):
+            submit(ledger)
+        server.start()
+        assert submit(ledger).id == "o-m_v1"
+
+
+def test_processes_that_start_and_submit_at_once_get_distinct_versions(database_url):
+    code = (
+        "import sys; from tests.support.ledger import open_ledger, submit\n"
+        "print(flush=True); input(); ledger = open_ledger(sys.argv[1])\n"
+        "print(*(submit(ledger).id for _ in range(20)))"
+    )
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
+    racers = [
+        subprocess.Popen([sys.executable, "-c", code, database_url], **options) for _ in "123"
+    ]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        print(file=racer.stdin, flush=True)
+    made = [name for racer in racers for name in racer.communicate()[0].split()]
+    assert sorted(made) == sorted(f"o-m_v{version}" for version in range(1, 61))
+
+
+def test_a_nul_character_is_a_clear_error_in_an_id_and_is_dropped_from_a_log(ledger):
+    with pytest.raises(PaddockError) as raised:
+        ledger.submissions.get("a\0b")
+    assert raised.value.http_status < 500
+    ledger.journal.write([name := submit(ledger).id], "INFO", "a\0b")
+    assert ledger.journal.lines(name)[-1].entry == "ab"
 
 
 def test_concurrent_submissions_of_one_slug_get_distinct_versions(ledger):
@@ -136,13 +186,13 @@ def test_a_sample_taken_again_replaces_the_first(ledger):
     assert (ledger.samples.of(name, "v1"), ledger.samples.of(name, "v2")) == ([replied], [])
 
 
-def test_a_token_is_encrypted_at_rest(ledger, tmp_path):
+def test_a_token_is_encrypted_at_rest(ledger, database_url):
     submission = submit(ledger, hf_auth_token=TOKEN)
     assert ledger.submissions.access(submission).token.get_secret_value() == TOKEN
     with pytest.raises(StorageError, match="another encryption key"):
-        open_ledger(tmp_path).submissions.access(submission)
-    assert submission.id.encode() in on_disk(tmp_path)
-    assert TOKEN.encode() not in on_disk(tmp_path)
+        open_ledger(database_url).submissions.access(submission)
+    assert submission.id.encode() in stored(database_url)
+    assert TOKEN.encode() not in stored(database_url)
 
 
 def test_a_token_outlasts_deactivation_but_not_teardown(ledger):
@@ -151,11 +201,11 @@ def test_a_token_outlasts_deactivation_but_not_teardown(ledger):
     assert ledger.submissions.access(move(ledger, inactive, Status.TORNDOWN)).token is None
 
 
-def test_only_a_keys_hash_is_stored(ledger, tmp_path):
+def test_only_a_keys_hash_is_stored(ledger, database_url):
     new = ledger.api_keys.create(ANN)
     assert ledger.api_keys.authenticate(new.key) == ANN
-    assert new.id.encode() in on_disk(tmp_path)
-    assert new.key[-32:].encode() not in on_disk(tmp_path)
+    assert new.id.encode() in stored(database_url)
+    assert new.key[-32:].encode() not in stored(database_url)
 
 
 def test_revoked_and_unknown_keys_are_refused(ledger):

@@ -7,15 +7,14 @@ from blocks.ledger import leases as module
 from blocks.ledger.database import connect, now
 from blocks.ledger.schema import tickets
 from domain.errors import Cancelled
-from tests.support.ledger import open_ledger
 
 pytestmark = pytest.mark.timeout(60)
 
 
 @pytest.fixture
-def ledger(tmp_path, monkeypatch):
+def ledger(ledger, monkeypatch):
     monkeypatch.setattr(module, "POLL_SECONDS", 0.01)
-    return open_ledger(tmp_path)
+    return ledger
 
 
 def give_up(ahead):

@@ -8,15 +8,14 @@ import pytest
 from blocks.ledger import leases
 from domain.errors import Cancelled
 from domain.slots import Occupant, Want
-from tests.support.ledger import open_ledger
 
 pytestmark = pytest.mark.timeout(120)
 
 
 @pytest.fixture
-def slots(tmp_path, monkeypatch):
+def slots(ledger, monkeypatch):
     monkeypatch.setattr(leases, "POLL_SECONDS", 0.01)
-    return open_ledger(tmp_path).slots
+    return ledger.slots
 
 
 def want(name):

@@ -1,4 +1,4 @@
-"""A real ledger in a folder."""
+"""A real ledger."""
 
 from cryptography.fernet import Fernet
 
@@ -7,10 +7,8 @@ from domain.spec import Spec
 from domain.submission import ADMIN
 
 
-def open_ledger(folder):
-    ledger = Ledger(
-        url=f"sqlite:///{folder}/ledger.db", encryption_key=Fernet.generate_key().decode()
-    )
+def open_ledger(url):
+    ledger = Ledger(url=url, encryption_key=Fernet.generate_key().decode())
     ledger.migrate()
     return ledger
 

@@ -1,0 +1,17 @@
+"""The packages that only S3, PostgreSQL and Kubernetes need."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from domain.errors import PaddockError
+
+
+@contextmanager
+def needing_cluster_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PaddockError(
+            f"This needs the package {error.name}.",
+            "Install Paddock with its extra: `pip install '.[cluster]'` in the checkout.",
+        ) from None

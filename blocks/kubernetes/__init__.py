@@ -1,0 +1,1 @@
+"""The cluster: InferenceServices for replicas, and Jobs for flow runs."""

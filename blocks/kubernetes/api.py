@@ -1,0 +1,72 @@
+"""The API server, with objects as plain dictionaries and errors in the operator's words."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from kubernetes import client, config
+from urllib3.exceptions import HTTPError
+
+from domain.errors import Conflict, NotFound, PaddockError, Unavailable, first_line
+
+Object = dict[str, Any]
+
+
+@cache
+def connection() -> client.ApiClient:
+    """As the pod's service account, or outside a pod, by the kubeconfig."""
+    settings = client.Configuration()
+    try:
+        config.load_incluster_config(settings)
+    except config.ConfigException:
+        try:
+            config.load_kube_config(client_configuration=settings)
+        except config.ConfigException as error:
+            raise PaddockError(
+                f"There is no way to a Kubernetes cluster: {first_line(error)}",
+                "Run this in one of Paddock's pods, or set KUBECONFIG.",
+            ) from None
+    settings.connection_pool_maxsize = 32
+    return client.ApiClient(settings)
+
+
+def ask(method: Callable[..., Any], *args: object, **options: object) -> Object:
+    answer: Object = json.loads(ask_raw(method, *args, **options))
+    return answer
+
+
+def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> bytes:
+    try:
+        response = method(*args, **options, _preload_content=False, _request_timeout=30)
+        content: bytes = response.data
+    except client.ApiException as error:
+        raise _refusal(error.status or 503, error.body or error.reason or "") from None
+    except HTTPError as error:
+        raise Unavailable(f"Kubernetes cannot be reached: {first_line(error)}") from None
+    if response.status >= 400:
+        raise _refusal(response.status, content)
+    return content
+
+
+def pods(namespace: str, selector: str, leaving: bool = False) -> list[Object]:
+    """Newest first. Those on their way out count only with `leaving`."""
+    core = client.CoreV1Api(connection())
+    found = ask(core.list_namespaced_pod, namespace, label_selector=selector)["items"]
+    staying = [pod for pod in found if leaving or "deletionTimestamp" not in pod["metadata"]]
+    return sorted(staying, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+
+
+def _refusal(status: int, body: str | bytes) -> PaddockError:
+    said = body.decode(errors="replace") if isinstance(body, bytes) else body
+    with suppress(ValueError, KeyError):
+        said = json.loads(said)["message"]
+    cause = f"Kubernetes answered {status}: {said.strip().rstrip('.')}."
+    if status == 404:
+        return NotFound(cause)
+    if status == 409:
+        return Conflict(cause)
+    if status == 429 or status >= 500:
+        return Unavailable(cause)
+    return PaddockError(cause, "`paddock doctor` checks the cluster's set-up.")

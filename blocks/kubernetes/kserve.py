@@ -1,0 +1,172 @@
+"""Replicas as KServe InferenceServices."""
+
+import time
+from contextlib import suppress
+
+from kubernetes import client
+from prefect.blocks.core import Block
+from pydantic import Field
+
+from blocks.kubernetes import api
+from blocks.kubernetes.api import Object
+from blocks.kubernetes.pods import COMPONENT, HOME, OWNER, diagnose, pod_spec
+from domain.errors import NotFound, PaddockError, Unavailable
+from domain.gpus import GpuClass
+from domain.resources import ReplicaSpec, Trouble
+
+GROUP, VERSION, PLURAL = "serving.kserve.io", "v1beta1", "inferenceservices"
+ACCOUNT = "paddock-replica"  # Its Secret gives KServe's downloader the bucket.
+CONTAINER = "kserve-container"
+PORT = 8080
+MODELS = "/mnt/models"
+STOP_SECONDS = 120
+ADDRESS_SECONDS = 2  # for which an address is reused, so that no chat has to ask the API server
+
+_addresses: dict[tuple[str, str], tuple[float, str]] = {}
+
+
+class KServeRuntime(Block):
+    """Runs each replica as an InferenceService, on one GPU of its class."""
+
+    _block_type_name = "Paddock KServe Runtime"
+
+    namespace: str
+    image: str = Field(description="Built from deploy/Dockerfile.")
+    gpu_classes: dict[str, GpuClass]
+    start_timeout: float = Field(default=600, description="Seconds that a model may take to load.")
+
+    def render(self, spec: ReplicaSpec) -> Object:
+        folders = {role: f"{MODELS}/{role}" for role in spec.uris}
+        probe = {"httpGet": {"path": f"/v1/models/{spec.name}", "port": PORT}, "timeoutSeconds": 10}
+        container = {
+            "name": CONTAINER,
+            "image": self.image,
+            "command": ["python", "-P", "-m", "gpu.server"],
+            "args": [
+                *spec.arguments,
+                *("--host", "0.0.0.0", "--port", str(PORT), "--verify"),
+                *(part for role, folder in folders.items() for part in (f"--{role}", folder)),
+            ],
+            "env": [{"name": "HOME", "value": HOME}, {"name": "HF_HUB_OFFLINE", "value": "1"}],
+            "ports": [{"containerPort": PORT, "protocol": "TCP"}],
+            "startupProbe": probe
+            | {"periodSeconds": 2, "failureThreshold": int(self.start_timeout / 2) + 1},
+            "readinessProbe": probe | {"periodSeconds": 5},
+            "livenessProbe": probe | {"periodSeconds": 15, "failureThreshold": 4},
+        }
+        predictor = pod_spec(container, self.gpu_classes[spec.gpu_class], ACCOUNT) | {
+            "minReplicas": 1,
+            "maxReplicas": 1,
+            "deploymentStrategy": {"type": "Recreate"},  # There is no spare GPU to roll over to.
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 10,
+            "storageUris": [
+                {"uri": spec.uris[role], "mountPath": folders[role]} for role in folders
+            ],
+        }
+        labels = {COMPONENT: "replica", "networking.kserve.io/visibility": "cluster-local"}
+        return {
+            "apiVersion": f"{GROUP}/{VERSION}",
+            "kind": "InferenceService",
+            "metadata": {
+                "name": spec.name,
+                "labels": OWNER | labels | {"paddock/gpu-class": spec.gpu_class},
+                "annotations": {
+                    f"{GROUP}/deploymentMode": "Standard",
+                    f"{GROUP}/autoscalerClass": "none",
+                },
+            },
+            "spec": {"predictor": predictor},
+        }
+
+    def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
+        if self._service(spec.name):
+            trouble = self.trouble(spec.name)
+            if not (trouble and trouble.lasting):
+                return False
+            self.stop(spec.name)
+        self.create(spec)
+        return True
+
+    def create(self, spec: ReplicaSpec, **options: str) -> None:
+        try:
+            # Without Strict, the API server silently drops a field that its KServe does not know.
+            self._ask("create", self.render(spec), field_validation="Strict", **options)
+        except NotFound as error:
+            raise PaddockError(error.cause, "Install KServe, and Paddock's manifests.") from None
+
+    def address(self, name: str) -> str | None:
+        asked, address = _addresses.get((self.namespace, name), (0.0, ""))
+        if address and time.monotonic() - asked < ADDRESS_SECONDS:
+            return address
+        try:
+            service = self._service(name) or {}
+        except Unavailable:  # Replicas go on without the API server, so chats can too.
+            if not address:
+                raise
+        else:
+            address = service.get("status", {}).get("address", {}).get("url", "")
+        _addresses[self.namespace, name] = time.monotonic(), address
+        return address or None
+
+    def trouble(self, name: str) -> Trouble | None:
+        service = self._service(name)
+        if service is None or "deletionTimestamp" in service["metadata"]:
+            return Trouble(cause=f"The InferenceService {name} has been deleted.", remedy="")
+        if trouble := next(map(diagnose, self._pods(name)), None):
+            return trouble
+        if not (status := service.get("status")):
+            remedy = "Check that its controller runs."
+            return Trouble(cause="KServe has not taken it up yet.", remedy=remedy, lasting=False)
+        model = status.get("modelStatus", {})
+        if model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
+            failure = model.get("lastFailureInfo", {})
+            said = f"{failure.get('reason', model['transitionStatus'])}: {failure.get('message')}"
+            return Trouble(
+                cause=f"KServe could not load the model ({said}).",
+                remedy="Check the Secret paddock-s3 and its annotations.",
+            )
+        return None
+
+    def output(self, name: str) -> list[str]:
+        read = client.CoreV1Api(api.connection()).read_namespaced_pod_log
+        for pod in self._pods(name):
+            with suppress(PaddockError):  # A container that has not started has no log.
+                log = api.ask_raw(
+                    read, pod["metadata"]["name"], self.namespace, container=CONTAINER
+                )
+                return log.decode(errors="replace").split("\n")[:-1]
+        return []
+
+    def names(self) -> list[str]:
+        ours = ",".join(f"{label}={value}" for label, value in OWNER.items())
+        services = self._ask("list", label_selector=ours)["items"]
+        return sorted(service["metadata"]["name"] for service in services)
+
+    def stop(self, name: str) -> None:
+        """In the foreground, so that the GPU is free when the InferenceService is gone."""
+        _addresses.pop((self.namespace, name), None)
+        with suppress(NotFound):
+            self._ask("delete", name, propagation_policy="Foreground")
+        deadline = time.monotonic() + STOP_SECONDS
+        while self._service(name):
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"The InferenceService {name} is still there after {STOP_SECONDS} s.",
+                    "Check that its node and KServe's controller run.",
+                )
+            time.sleep(0.25)
+
+    def _service(self, name: str) -> Object | None:
+        with suppress(NotFound):
+            return self._ask("get", name)
+        return None
+
+    def _pods(self, name: str) -> list[Object]:
+        return api.pods(self.namespace, f"{GROUP}/inferenceservice={name}")
+
+    def _ask(self, verb: str, *args: object, **options: object) -> Object:
+        method = getattr(
+            client.CustomObjectsApi(api.connection()), f"{verb}_namespaced_custom_object"
+        )
+        return api.ask(method, GROUP, VERSION, self.namespace, PLURAL, *args, **options)

@@ -1,0 +1,64 @@
+"""Copies one ledger into another, whole or not at all."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, Table, func, select
+
+from blocks.ledger import claims, schema
+from blocks.ledger.database import Database
+from domain.errors import Conflict
+from domain.lifecycle import Status
+from domain.plan import BlendPlan, Plan
+from domain.resources import Kind, State
+
+_PAGE = 5000
+_OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets)
+_RECOMPUTED = (schema.boards, schema.standings)  # An empty ledger may have had a leaderboard run.
+
+
+def require_empty(db: Connection) -> None:
+    if any(db.execute(select(t).limit(1)).first() for t in (schema.submissions, schema.votes)):
+        raise Conflict(
+            "The ledger holds submissions or votes already.", "Import into an empty one."
+        )
+
+
+def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPlan]) -> None:
+    """The submissions named in `plans` get those plans, and the replicas that go with them."""
+    with source.read() as old, target.write() as new:
+        require_empty(new)
+        for table in _RECOMPUTED:
+            new.execute(table.delete())
+        new.execute(schema.keys.delete().where(schema.keys.c.digest.in_(_digests(old))))
+        for table in schema.metadata.sorted_tables:
+            if table not in _OF_PROCESSES:
+                for page in old.execute(select(table)).mappings().partitions(_PAGE):
+                    new.execute(table.insert(), list(map(dict, page)))
+                _continue_ids(new, table)
+        for submission_id, plan in plans.items():
+            _replan(new, submission_id, plan)
+
+
+def _digests(db: Connection) -> list[str]:
+    return list(db.scalars(select(schema.keys.c.digest)))
+
+
+def _continue_ids(db: Connection, table: Table) -> None:
+    if db.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
+        sequence = func.pg_get_serial_sequence(table.name, column.name)
+        db.execute(select(func.setval(sequence, func.max(column))))
+
+
+def _replan(db: Connection, submission_id: str, plan: Plan | BlendPlan) -> None:
+    row = (
+        schema.submissions.update()
+        .filter_by(id=submission_id)
+        .returning(schema.submissions.c.status)
+    )
+    status = db.scalar(row.values(plan=plan.model_dump(mode="json")))
+    claims.release(db, submission_id, [Kind.REPLICA])
+    gone = schema.resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
+    db.execute(gone.where(schema.resources.c.key.startswith(Kind.REPLICA)))
+    for serving in plan.servings if status == Status.DEPLOYED else ():
+        claims.claim(db, submission_id, serving.key)
+        db.execute(schema.resources.update().filter_by(key=serving.key).values(state=State.READY))

@@ -1,0 +1,91 @@
+# The API and the flows start and stop replicas, and read why one fails.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: paddock
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: paddock
+rules:
+  - apiGroups: [serving.kserve.io]
+    resources: [inferenceservices]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [paddock-replica]
+    verbs: [get]  # for `paddock doctor`
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: paddock
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: paddock}
+subjects:
+  - {kind: ServiceAccount, name: paddock}
+---
+# The workers make a Job for each flow run, and put a replica to sleep when one needs its GPU.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: paddock-workers
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: paddock-workers
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [serving.kserve.io]
+    resources: [inferenceservices]
+    verbs: [get, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: paddock-workers
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: paddock-workers}
+subjects:
+  - {kind: ServiceAccount, name: paddock-workers}
+---
+# The one right outside the namespace. Only `paddock doctor` uses it, to count GPUs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paddock-count-gpus
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: paddock-count-gpus
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: paddock-count-gpus}
+subjects:
+  - {kind: ServiceAccount, name: paddock}
+---
+# Replicas have no rights. KServe gives this Secret to the container that downloads their models.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: paddock-replica
+automountServiceAccountToken: false
+secrets:
+  - name: paddock-s3

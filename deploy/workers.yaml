@@ -1,0 +1,66 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: paddock-workers
+spec:
+  # One at a time: each takes over the runs of the one before it.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: workers
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: workers
+    spec:
+      serviceAccountName: paddock-workers
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - {name: home, emptyDir: {}}
+      initContainers:
+        - name: install
+          image: from-settings
+          command: [paddock, cluster, install]
+          envFrom:
+            - configMapRef: {name: paddock}
+            - secretRef: {name: paddock}
+            - secretRef: {name: paddock-s3}
+          volumeMounts:
+            - {name: home, mountPath: /var/lib/paddock}
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+      containers:
+        - name: workers
+          image: from-settings
+          command: [paddock, cluster, workers]
+          envFrom:
+            - configMapRef: {name: paddock}
+            - secretRef: {name: paddock}
+            - secretRef: {name: paddock-s3}
+          env:
+            # With these two, Prefect needs no rights outside the namespace.
+            - name: PREFECT_INTEGRATIONS_KUBERNETES_OBSERVER_NAMESPACES
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: PREFECT_INTEGRATIONS_KUBERNETES_CLUSTER_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Jobs get Prefect's password by reference.
+            - name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_NAME
+              value: paddock
+            - name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_KEY
+              value: PREFECT_API_AUTH_STRING
+          volumeMounts:
+            - {name: home, mountPath: /var/lib/paddock}
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}

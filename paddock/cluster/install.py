@@ -1,0 +1,68 @@
+"""Makes Prefect, the ledger and the bucket match the settings."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from prefect import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.deployments.runner import RunnerDeployment
+
+from blocks.kubernetes.jobs import job_template
+from domain.submission import ADMIN, Outcome
+from flows import dispatch
+from flows.deployments import deployments
+from flows.world import BLOCK_NAME, World
+
+
+class Step(NamedTuple):
+    """Taking it twice changes nothing more."""
+
+    what: str
+    take: Callable[[], object]
+
+
+def steps(world: World) -> Iterator[Step]:
+    settings = world.settings
+    yield Step("the ledger's tables", world.ledger.migrate)
+    if key := settings.admin_key:
+        adopt = partial(world.ledger.api_keys.adopt, key.get_secret_value().strip(), ADMIN)
+        yield Step("the admin key", adopt)
+    yield Step(f"the bucket {settings.s3_bucket}", world.store.prepare)
+    slugs = ", ".join(f"{block.get_block_type_slug()}/{BLOCK_NAME}" for block in world.blocks)
+    yield Step(f"the blocks {slugs}", world.save)
+    for pool in settings.pools:
+        gpu = settings.gpu_classes.get(pool)
+        on = f": {gpu.slots} slot(s) on nodes with {gpu.selector}" if gpu else ""
+        yield Step(f"the work pool {pool}{on}", partial(_save_pool, world, pool))
+    for deployment in deployments(settings):
+        yield Step(_describe(deployment), deployment.apply)
+    yield Step("a run for all work that is queued", partial(_start_queued, world))
+
+
+def _save_pool(world: World, pool: str) -> None:
+    settings = world.settings
+    template = job_template(
+        str(settings.namespace),
+        str(settings.image),
+        settings.gpu_classes.get(pool),
+        settings.job_ttl,
+    )
+    with get_client(sync_client=True) as client:
+        wanted = WorkPoolCreate(name=pool, type="kubernetes", base_job_template=template)
+        client.create_work_pool(wanted, overwrite=True)
+
+
+def _describe(deployment: RunnerDeployment) -> str:
+    facts = [f"pool {deployment.work_pool_name}"]
+    facts += [f"limit {deployment.concurrency_limit}"] if deployment.concurrency_limit else []
+    facts += ["triggered"] if deployment.triggers else []
+    facts += ["scheduled"] if deployment.schedules else []
+    return f"the deployment {deployment.full_name}: {', '.join(facts)}"
+
+
+def _start_queued(world: World) -> None:
+    """An event is lost if it comes before its trigger, or while that is replaced."""
+    for submission_id, run in world.ledger.journal.open_runs():
+        if run.outcome is Outcome.QUEUED:
+            dispatch.start_once(run.flow, world.ledger.submissions.get(submission_id))

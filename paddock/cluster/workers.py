@@ -1,0 +1,81 @@
+"""A Prefect Kubernetes worker for each work pool, all in one process."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from prefect import get_client
+from prefect.client.schemas import FlowRun, StateType
+from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
+from prefect.states import Scheduled
+from prefect_kubernetes.worker import (
+    KubernetesWorker,
+    KubernetesWorkerJobConfiguration,
+    KubernetesWorkerResult,
+)
+
+from flows.escort import Escort
+from flows.world import World
+
+log = logging.getLogger(__name__)
+
+
+class Worker(KubernetesWorker):
+    """It hands each run to an escort, who says when to create the Job."""
+
+    def __init__(self, world: World, pool: str) -> None:
+        super().__init__(
+            work_pool_name=pool, name=f"paddock-{pool}", create_pool_if_not_found=False
+        )
+        self._world = world
+
+    @classmethod
+    def __dispatch_key__(cls) -> None:
+        """The pools stay ordinary Kubernetes pools."""
+
+    async def run(
+        self,
+        flow_run: FlowRun,
+        configuration: KubernetesWorkerJobConfiguration,
+        task_status: Any = None,
+    ) -> KubernetesWorkerResult:
+        loop, create = asyncio.get_running_loop(), super().run
+
+        def create_job() -> str:
+            creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
+            return str(creating.result().identifier)
+
+        fresh = flow_run.model_copy(update={"infrastructure_pid": None})
+        _escort(await asyncio.to_thread(Escort, self._world, fresh), create_job)
+        task_status.started(None)
+        return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
+
+
+def serve(world: World) -> None:
+    pools = world.settings.pools
+
+    async def work() -> None:
+        await asyncio.gather(*(Worker(world, pool).start() for pool in pools))
+
+    _take_over(world, pools)
+    asyncio.run(work())
+
+
+def _take_over(world: World, pools: list[str]) -> None:
+    """The runs of the last worker, which is gone: there is only ever one."""
+    under_way = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(under_way),
+            work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
+        ):
+            if run.infrastructure_pid:
+                _escort(Escort(world, run), None)
+            else:
+                client.set_flow_run_state(run.id, Scheduled(), force=True)
+
+
+def _escort(escort: Escort, create_job: Callable[[], str] | None) -> None:
+    threading.Thread(target=escort.accompany, args=(create_job,), daemon=True).start()

@@ -1,0 +1,167 @@
+"""One contract for both runtimes, and then the states that only a pod can be in."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from cryptography.fernet import Fernet
+
+from blocks.settings import Settings
+from domain.conversation import ReplicaRequest
+from domain.errors import PaddockError, ReplicaError
+from domain.resources import Serving
+from flows.serving import await_ready
+from flows.world import World
+from tests.support.homes import store_model
+from tests.support.platform import HELLO, SMALL, until
+
+pytestmark = pytest.mark.cluster
+
+CLASSES = {
+    "spare": {"name": "Spare Card", "memory_gb": 8},
+    "absent": {"name": "No Such Card", "memory_gb": 8},
+}
+
+
+@pytest.fixture(scope="module")
+def on_s3(minio, tiny, tmp_path_factory):
+    home = tmp_path_factory.mktemp("runtime")
+    world = World.configured(Settings(home=home, s3_bucket="runtimes", s3_endpoint=minio.url))
+    store_model(world.store, tiny, home / "scratch", "artifact-tiny")
+    return world
+
+
+@pytest.fixture(scope="module")
+def on_kserve(on_s3, kubelet, minio, postgres):
+    """With the rights that the shipped RBAC gives to flows."""
+    from tests.support.cluster import prepare_namespace
+    from tests.support.kubelet import IMAGE
+    from tests.support.servers import ROOT
+
+    plane = kubelet.plane
+    prepare_namespace(plane, minio, "contract")
+    documents = (ROOT / "deploy/rbac.yaml").read_text().split("---")
+    plane.kubectl(
+        "-n",
+        "contract",
+        "apply",
+        "-f",
+        "-",
+        stdin="---".join(d for d in documents if "Cluster" not in d),
+    )
+    plane.add_node("spare-node", "Spare-Card", gpus=1)
+    plane.kubeconfig_of("contract", "paddock", Path(os.environ["KUBECONFIG"]))
+    cluster = {"namespace": "contract", "image": IMAGE, "gpu_classes": CLASSES}
+    secrets = {
+        "database_url": postgres.url("unused"),
+        "encryption_key": Fernet.generate_key().decode(),
+    }
+    return World.configured(Settings(**dict(on_s3.settings) | cluster | secrets))
+
+
+@pytest.fixture(params=["on_s3", "on_kserve"], ids=["processes", "kserve"])
+def world(request):
+    return request.getfixturevalue(request.param)
+
+
+def start(world, model="artifact-tiny", gpu_class="spare"):
+    spec = world.replica_spec(Serving(model=model, gpu_class=gpu_class, ranker=None))
+    return spec.name, world.start_replica(spec, 0, print)
+
+
+def failure(world, name):
+    """The error that the submission gets, and the lines of its log."""
+    said = []
+    try:
+        with pytest.raises(ReplicaError) as raised:
+            await_ready(world, name, lambda _: None, said.append)
+    finally:
+        world.runtime.stop(name)
+    return str(raised.value), said
+
+
+def changed(world, **settings):
+    return World.configured(world.settings.model_copy(update=settings))
+
+
+def test_a_replica_starts_once_answers_and_stops_even_twice(world):
+    name, started = start(world)
+    assert (started, start(world)[1], world.runtime.names()) == (True, False, [name])
+    replica = await_ready(world, name, lambda _: None, print)
+    assert len(replica.predict(ReplicaRequest(conversation=HELLO, params=SMALL)).candidates) == 2
+    assert world.runtime.trouble(name) is None
+
+    world.runtime.stop(name)
+    world.runtime.stop(name)
+    assert (world.runtime.names(), world.runtime.address(name), replica.health()) == (
+        [],
+        None,
+        None,
+    )
+    assert world.runtime.trouble(name).lasting
+
+
+def test_a_replica_that_cannot_load_is_quoted_and_can_be_started_afresh(world, tiny, tmp_path):
+    config = Path(shutil.copy(tiny / "config.json", tmp_path))
+    world.store.put("artifact-empty", config)
+    files = {"files": {config.name: config.stat().st_size}}
+    world.store.commit(
+        "artifact-empty", world.store.manifest("artifact-tiny").model_copy(update=files)
+    )
+    name, _ = start(world, "artifact-empty")
+    until(lambda: (trouble := world.runtime.trouble(name)) and trouble.lasting)
+    assert "Its last words: " in world.runtime.trouble(name).cause
+    assert start(world, "artifact-empty") == (name, True)
+    world.runtime.stop(name)
+
+
+def test_an_unschedulable_replica_is_explained_and_awaited_until_the_deadline(on_kserve):
+    impatient = changed(on_kserve, replica_start_timeout=6)
+    error, said = failure(impatient, start(impatient, gpu_class="absent")[0])
+    assert "not ready after 6 s. The pod is Unschedulable: 0/" in error
+    assert sum("didn't match Pod's node affinity/selector" in line for line in said) == 1
+
+
+def test_an_image_that_cannot_be_pulled_is_named(on_kserve):
+    wrong = changed(on_kserve, image="paddock:misspelt")
+    name, _ = start(wrong)
+    until(lambda: "image" in str(wrong.runtime.trouble(name)))
+    error, said = failure(changed(wrong, replica_start_timeout=1), name)
+    assert "paddock:misspelt cannot be pulled (ImagePullBackOff" in error
+    assert "ImagePullBackOff" in said[0]
+
+
+def test_a_replica_that_runs_out_of_memory_fails_at_once(on_kserve, kubelet):
+    before = set(kubelet.pods)
+    name, _ = start(on_kserve)
+    [pod] = until(
+        lambda: [p for uid, p in list(kubelet.pods.items()) if uid not in before and p.process]
+    )
+    pod.run_out_of_memory()
+    assert "(OOMKilled). Raise its memory limit" in failure(on_kserve, name)[0]
+
+
+def test_a_model_that_kserve_cannot_fetch_fails_at_once(on_kserve):
+    error, _ = failure(on_kserve, start(on_kserve, "artifact-absent")[0])
+    assert "ModelLoadFailed: No model found in s3://runtimes/artifacts/artifact-absent/" in error
+
+
+def test_a_file_that_changed_on_its_way_is_refused(on_kserve, minio, tiny, tmp_path):
+    store_model(on_kserve.store, tiny, tmp_path, "artifact-changed")
+    minio.s3.put_object(Bucket="runtimes", Key="artifacts/artifact-changed/config.json", Body=b"{}")
+    error, _ = failure(on_kserve, start(on_kserve, "artifact-changed")[0])
+    assert "config.json does not match its checksum" in error
+
+
+def test_a_field_that_the_crd_does_not_know_is_refused(on_kserve, monkeypatch):
+    kind = type(on_kserve.runtime)
+
+    def misspelt(runtime, spec, render=kind.render):
+        rendered = render(runtime, spec)
+        rendered["spec"]["predictor"]["nodeSelektor"] = {}
+        return rendered
+
+    monkeypatch.setattr(kind, "render", misspelt)
+    with pytest.raises(PaddockError, match=r"unknown field .*nodeSelektor"):
+        start(on_kserve)

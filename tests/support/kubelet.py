@@ -1,0 +1,203 @@
+"""A stand-in for the kubelets: it runs each bound pod's own commands as local processes.
+
+Nothing is isolated. In place of a network and of mounts, each pod gets a loopback address and a
+folder for each volume, and its command and environment are rewritten to name those.
+"""
+
+import base64
+import itertools
+import os
+import random
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.support.servers import end_with_parent
+
+IMAGE = "paddock:test"  # Any other cannot be pulled.
+_OF_THE_MACHINE = re.compile(r"HF_|SSL_|PYTHON|OMP_|LANG|TMPDIR|.*CA_BUNDLE|AWS_EC2_METADATA")
+
+
+class Kubelet:
+    def __init__(self, plane, folder, controller):
+        self.plane, self.folder, self.pods = plane, folder, {}
+        self._controller, self._stopped = controller, threading.Event()
+        network = f"127.{random.randrange(1, 250)}.{random.randrange(250)}"
+        self._free = (f"{network}.{number}" for number in itertools.count(2))
+        self.prefect_address = next(self._free)  # The one Service that pods ask for by name.
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def close(self):
+        self._stopped.set()
+        self._thread.join()
+        for pod in self.pods.values():
+            pod.kill()
+
+    def running(self, component):
+        return [p for p in list(self.pods.values()) if p.component == component and p.ready]
+
+    def _work(self):
+        while not self._stopped.wait(0.5):
+            listed = self.plane.get("/api/v1/pods")["items"]
+            self._controller.reconcile(listed)
+            for found in listed:
+                uid = found["metadata"]["uid"]
+                if "deletionTimestamp" in found["metadata"]:
+                    if uid in self.pods:
+                        self.pods[uid].kill()
+                    self.plane.http.delete(path_of(found), params={"gracePeriodSeconds": 0})
+                elif found["spec"].get("nodeName") and uid not in self.pods:
+                    prefect = component_of(found) == "prefect"
+                    address = self.prefect_address if prefect else next(self._free)
+                    self.pods[uid] = Pod(self, found, address, self._controller.download)
+
+
+def path_of(pod):
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def component_of(pod):
+    return pod["metadata"].get("labels", {}).get("app.kubernetes.io/component")
+
+
+class Pod:
+    def __init__(self, kubelet, found, address, download):
+        self.object, self.spec, self.address = found, found["spec"], address
+        self.component, self.ready, self.process = component_of(found), False, None
+        self.folder = kubelet.folder / f"{found['metadata']['name']}-{found['metadata']['uid'][:4]}"
+        self._kubelet, self._plane, self._download = kubelet, kubelet.plane, download
+        self._killed, self._out_of_memory = threading.Event(), False
+        self.folder.mkdir(parents=True)
+        threading.Thread(target=self._live, daemon=True).start()
+
+    def kill(self):
+        self._killed.set()
+        self.ready = False
+        self._end_processes()
+
+    def run_out_of_memory(self):
+        self._out_of_memory = True
+        self._end_processes()
+
+    def log(self):
+        return "".join(path.read_text() for path in sorted(self.folder.glob("*.log")))
+
+    def execute(self, *command):
+        """As `kubectl exec`."""
+        _, environment = self._prepare(self.spec["containers"][0])
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    def _live(self):
+        [container] = self.spec["containers"]
+        if container["image"] != IMAGE:
+            waiting = {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
+            self._report("Pending", container, {"waiting": waiting})
+        elif self._download(self):
+            for each in self.spec.get("initContainers", ()):
+                while self._run(each, "Pending")["exitCode"] and not self._killed.wait(5):
+                    pass
+            while not self._killed.is_set():
+                ended = {"terminated": self._run(container, "Running")}
+                if self.spec["restartPolicy"] == "Never":
+                    phase = "Failed" if ended["terminated"]["exitCode"] else "Succeeded"
+                    return self._report(phase, container, ended)
+                self._report(
+                    "Running", container, {"waiting": {"reason": "CrashLoopBackOff"}}, ended
+                )
+                self._killed.wait(10)
+        return None
+
+    def _run(self, container, phase):
+        command, environment = self._prepare(container)
+        log = self.folder / f"{container['name']}.log"
+        with log.open("ab") as output:
+            options = {"stdout": output, "stderr": output, "cwd": self.folder, "env": environment}
+            self.process = subprocess.Popen(command, preexec_fn=end_with_parent, **options)
+        self._report(phase, container, {"running": {}})
+        while self.process.poll() is None:
+            if self._killed.wait(0.3):
+                self._end_processes()
+            elif phase == "Running" and not self.ready and self._probe(container):
+                self.ready = True
+                self._report(phase, container, {"running": {}})
+        self.ready, code = False, self.process.returncode
+        reason = "OOMKilled" if self._out_of_memory else "Error" if code else "Completed"
+        message = log.read_text()[-2048:] if code else ""
+        return {"exitCode": 128 - code if code < 0 else code, "reason": reason, "message": message}
+
+    def _probe(self, container):
+        if probe := container.get("readinessProbe"):
+            url = "http://{}:{port}{path}".format(self.address, **probe["httpGet"])
+            with suppress(httpx.TransportError):
+                return self._plane.http.send(httpx.Request("GET", url)).is_success
+        return not probe
+
+    def _report(self, phase, container, state, last=None):
+        main = self.spec["containers"][0]
+        status = {"name": main["name"], "image": main["image"], "imageID": "", "restartCount": 0}
+        status |= {"ready": self.ready, "lastState": last or {}}
+        status["state"] = state if container is main else {"waiting": {"reason": "PodInitializing"}}
+        conditions = [{"type": "Ready", "status": str(self.ready)}]
+        changes = {"phase": phase, "conditions": conditions, "containerStatuses": [status]}
+        if not self._killed.is_set():
+            self._plane.patch(f"{path_of(self.object)}/status", status=changes)
+
+    def _prepare(self, container):
+        namespace = self.object["metadata"]["namespace"]
+
+        def read(kind, name):
+            data = self._plane.get(f"/api/v1/namespaces/{namespace}/{kind}/{name}")["data"]
+            decode = (lambda text: base64.b64decode(text).decode()) if kind == "secrets" else str
+            return {key: decode(value) for key, value in data.items()}
+
+        own = {}
+        for source in container.get("envFrom", ()):
+            [(kind, reference)] = source.items()
+            own |= read("secrets" if kind == "secretRef" else "configmaps", reference["name"])
+        for variable in container.get("env", ()):
+            match variable.get("valueFrom"):
+                case {"secretKeyRef": {"name": name, "key": key}}:
+                    own[variable["name"]] = read("secrets", name)[key]
+                case {"fieldRef": {"fieldPath": "metadata.namespace"}}:
+                    own[variable["name"]] = namespace
+                case None:
+                    own[variable["name"]] = variable.get("value", "")
+
+        places = {"0.0.0.0": self.address, "//prefect:": f"//{self._kubelet.prefect_address}:"}
+        for path in (mount["mountPath"] for mount in container.get("volumeMounts", ())):
+            places[path] = str(self.mount(path))
+
+        def here(text):
+            return re.sub("|".join(map(re.escape, places)), lambda found: places[found[0]], text)
+
+        environment = {name: os.environ[name] for name in os.environ if _OF_THE_MACHINE.match(name)}
+        environment |= {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HF_HOME": os.getenv("HF_HOME", str(Path.home() / ".cache/huggingface")),
+            "KUBECONFIG": str(self.folder / "kubeconfig"),
+        }
+        if self.spec.get("automountServiceAccountToken", True):
+            account = self.spec["serviceAccountName"]
+            self._plane.kubeconfig_of(namespace, account, self.folder / "kubeconfig")
+        command = [*container.get("command", ()), *container.get("args", ())]
+        return list(map(here, command)), environment | {k: here(v) for k, v in own.items()}
+
+    def mount(self, path):
+        folder = self.folder / path.strip("/").replace("/lib/", "-lib-").replace("mnt/", "mnt-")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _end_processes(self):
+        if self.process and self.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                parent = psutil.Process(self.process.pid)
+                for process in (*parent.children(recursive=True), parent):
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
