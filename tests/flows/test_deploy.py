@@ -1,5 +1,7 @@
 """Submissions that go wrong, and flows started by hand, on a real platform."""
 
+import time
+
 import psutil
 import pytest
 
@@ -86,13 +88,10 @@ def test_a_killed_quantize_fails_its_submission_and_a_resubmission_builds_afresh
 
     repo.open.set()
     again = platform.json("resubmit", name)["submission_id"]
-    platform.in_stage(again, "sweep")
-
-    def disturb():
+    platform.in_stage(again, "start replica")
+    while not platform.info(again)["latencies"]:  # A tiny model's sweep is over in a moment.
         platform.chat(again)
-        return platform.info(again)["latencies"]
-
-    until(disturb)
+        time.sleep(0 if "profile: start replica" in platform.log(again) else 0.5)
     assert platform.info(again)["profile_disturbed"]
     platform.tear_down(name, again)
     assert platform.stored() == []

@@ -25,6 +25,7 @@ from gpu.generation import Order
 from gpu.remote import RemoteEngine
 from tests.support.platform import until
 
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 FRANCE = {"chat_history": [{"sender": "user", "message": "What is the capital of France?"}]}
 
 
@@ -58,7 +59,7 @@ def ask(request, smollm, gguf, tmp_path_factory):
         fields = {"seed": seed, "full_length": full_length, "params": params}
         formatter = {
             "memory_template": "",
-            "prompt_template": "",
+            "prompt_template": f"<|im_start|>system\n{SYSTEM}<|im_end|>\n",
             "user_template": "<|im_start|>user\n{message}<|im_end|>\n",
             "response_template": "<|im_start|>assistant\n",
         }

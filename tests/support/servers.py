@@ -187,7 +187,7 @@ class ControlPlane(Server):
         self.wait(lambda: self.http.get("/readyz").is_success)
         self.kubeconfig = self.write_kubeconfig(self.folder / "admin.config", token)
         self.kubectl("create", "-f", "-", stdin=_kserve_crd())
-        self.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
+        self.wait(lambda: self.http.get("/apis/serving.kserve.io/v1beta1").is_success)
         common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false")
         self.run("kube-controller-manager", *common, f"--controllers={self.CONTROLLERS}")
         self.run("kube-scheduler", *common)
