@@ -62,7 +62,7 @@ class Settings(BaseSettings):
     encryption_key: SecretStr | None = None
     database_url: SecretStr | None = None
     s3_bucket: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")
-    s3_prefix: str = Field(default="artifacts/", pattern=r"^([\w.-]+/)+$")
+    s3_prefix: str = Field(default="artifacts/", pattern=r"^(\w[\w.-]*/)+$")
     s3_endpoint: str | None = Field(default=None, pattern=r"^https?://[^\s/@]+/?$")
     s3_region: str = Field(default="us-east-1", pattern=r"^[\w-]+$")
     s3_checksums: Literal["when_supported", "when_required"] = "when_supported"

@@ -32,8 +32,8 @@ class Worker(KubernetesWorker):
         self._world = world
 
     @classmethod
-    def __dispatch_key__(cls) -> None:
-        """The pools stay ordinary Kubernetes pools."""
+    def __dispatch_key__(cls) -> str:
+        return "paddock"  # Its `type` is inherited, so the pools stay ordinary Kubernetes pools.
 
     async def run(
         self,
