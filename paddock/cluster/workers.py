@@ -47,7 +47,8 @@ class Worker(KubernetesWorker):
             creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
             return str(creating.result().identifier)
 
-        fresh = flow_run.model_copy(update={"infrastructure_pid": None})
+        place = {"work_pool_name": self.work_pool.name, "infrastructure_pid": None}
+        fresh = flow_run.model_copy(update=place)
         _escort(await asyncio.to_thread(Escort, self._world, fresh), create_job)
         task_status.started(None)
         return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
