@@ -5,7 +5,7 @@ from functools import cache
 import httpx
 
 from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
-from domain.errors import ReplicaError, from_http_status
+from domain.errors import ReplicaError, Unavailable, from_http_status
 
 
 class ReplicaClient:
@@ -23,7 +23,11 @@ class ReplicaClient:
     def predict(self, request: ReplicaRequest) -> Reply:
         body = {"instances": [request.model_dump(mode="json")]}
         try:
-            response = _http().post(f"{self._url}:predict", json=body, timeout=self._timeout)
+            response = _http().post(
+                f"{self._url}:predict", json=body, timeout=httpx.Timeout(self._timeout, connect=5)
+            )
+        except (httpx.ConnectError, httpx.ConnectTimeout):  # Its pod is being replaced.
+            raise Unavailable("The replica is restarting.", "Try again in a moment.") from None
         except httpx.TimeoutException:
             raise ReplicaError(
                 f"The replica did not answer within {self._timeout:g} s.",

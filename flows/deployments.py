@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 import yaml
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.flows import load_flow_from_entrypoint
@@ -39,11 +40,15 @@ def _entries() -> dict[str, Any]:
 
 def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> RunnerDeployment:
     gpu_class = None if pool == CPU_POOL else pool
+    limit = None if gpu_class else entry.get("concurrency_limit")
+    if limit and pool:  # By default, a run whose pod takes over five minutes loses its place.
+        patience = min(86_400, int(settings.pod_start_timeout) + 300)
+        limit = ConcurrencyLimitConfig(limit=limit, grace_period_seconds=patience)
     return RunnerDeployment.from_flow(
         load_flow_from_entrypoint(entry["entrypoint"]),
         name=gpu_class or DEFAULT,
         work_pool_name=pool,
-        concurrency_limit=None if gpu_class else entry.get("concurrency_limit"),
+        concurrency_limit=limit,
         interval=[
             timedelta(seconds=settings.leaderboard_interval or schedule["interval"])
             for schedule in entry.get("schedules", ())

@@ -8,10 +8,12 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
+from uuid import UUID
 
+import httpx
 from prefect import Flow, get_client
-from prefect.client.schemas import FlowRun, State
+from prefect.client.schemas import State
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Cancelled as CancelledState
 from prefect.states import Completed, Failed
@@ -25,66 +27,80 @@ from domain.submission import Outcome
 from flows import dispatch, serving
 from flows.deployments import needs_gpu
 from flows.job import Job, slot_of_run
-from flows.profile import reuse_profile
+from flows.profile import claim_profile, reuse_profile
 from flows.stages import KILLED
 from flows.world import World
 
 POLL_SECONDS = 1
+NO_JOB = "none:"  # as a run's infrastructure id
 NO_POD = Trouble(
     cause="Its Job has made no pod.",
     remedy="`kubectl describe job` says why, such as a quota or an admission rule.",
     lasting=False,
 )
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 
 class Escort:
-    def __init__(self, world: World, run: FlowRun) -> None:
-        self._world, self._run, self._namespace = world, run, str(world.settings.namespace)
+    def __init__(self, world: World, run_id: UUID) -> None:
+        self._world, self._namespace = world, str(world.settings.namespace)
+        self._run = run = dispatch.read(run_id)
         with get_client(sync_client=True) as client:
             assert run.deployment_id
             entrypoint = client.read_deployment(run.deployment_id).entrypoint
         self._flow: Flow[..., Any] = load_flow_from_entrypoint(str(entrypoint))
+        self._pool = str(run.work_pool_name)
         self._job_name = (run.infrastructure_pid or "").rpartition(":")[2]
         self._told: set[str] = set()
 
     def accompany(self, create_job: Callable[[], str] | None = None) -> None:
         """Without `create_job`, the run has its Job from an earlier worker."""
         try:
-            if create_job and self._needs_no_pod():
-                self._end(Completed(message="Reused a profile, without a GPU."))
-                return
-            with ExitStack() as held:
-                if needs_gpu(self._flow.name):
-                    want = slot_of_run(str(self._run.id), self._flow.name, self._pool)
-                    held.enter_context(serving.slot(self._world, want, self._waiting_for_slot))
-                if create_job:
-                    self._remember(create_job())
-                self._await_start()
-                self._await_end()
-        except Cancelled as error:
-            if job := self._job():
-                job.ledger.journal.drop_run(job.submission.id, job.flow)
-            self._end(CancelledState(message=str(error)))
+            _patiently(lambda: self._see_through(create_job))
+        except Cancelled:
+            _patiently(self._withdraw)
         except Exception as error:
-            failed: State = Failed(message=str(explain(error)))
-            for hook in self._flow.on_crashed_hooks:
-                hook(self._flow, self._run, failed)
-            self._end(failed)
+            cause = explain(error)
+            _patiently(lambda: self._fail(cause))
+
+    def _see_through(self, create_job: Callable[[], str] | None) -> None:
+        """After an outage it starts over, and keeps its Job."""
+        with ExitStack() as held:
+            if self._flow.name == "profile" and (job := self._job()):
+                self._tell(None)
+                # Or several would each take a GPU, only to wait for the one that measures.
+                purpose, turn = "a profile of the same replica", f"pod for {claim_profile(job)}"
+                held.enter_context(job.ledger.locks.hold(turn, purpose, self._waiting))
+                if not (self._job_name or self._run.parameters.get("remeasure")) and reuse_profile(
+                    job
+                ):
+                    job.begin()
+                    job.ledger.journal.end_run(str(self._run.id), Outcome.COMPLETED, None)
+                    self._end(Completed(message="Reused a profile, without a GPU."))
+                    return
+            if needs_gpu(self._flow.name):
+                want = slot_of_run(str(self._run.id), self._flow.name, self._pool)
+                held.enter_context(serving.slot(self._world, want, self._waiting))
+            if create_job:
+                self._job_name = self._job_name or create_job().rpartition(":")[2]
+                _patiently(self._name_the_job)
+            _patiently(self._await_start)
+            _patiently(self._await_end)
 
     def _await_start(self) -> None:
         timeout = self._world.settings.pod_start_timeout
         deadline, trouble = time.monotonic() + timeout, None
         while time.monotonic() < deadline:
-            with suppress(Unavailable):
-                pod = jobs.pod_of(self._namespace, self._job_name)
-                if pod["status"]["phase"] != "Pending" if pod else self._is_over():
-                    return
-                trouble = diagnose(pod) if pod else NO_POD
-                if trouble and trouble.lasting:
-                    raise PaddockError(trouble.cause, trouble.remedy)
-                self._tell(trouble.cause if pod and trouble else None)
+            pod = jobs.pod_of(self._namespace, self._job_name)
+            if pod["status"]["phase"] != "Pending" if pod else self._is_over():
+                return
+            trouble = diagnose(pod) if pod else NO_POD
+            if trouble and trouble.lasting:
+                raise PaddockError(trouble.cause, trouble.remedy)
+            self._tell(trouble.cause if pod and trouble else None)
             time.sleep(POLL_SECONDS)
         late = f"Its pod had not started after {timeout:g} s."
         if trouble:
@@ -92,35 +108,25 @@ class Escort:
         raise PaddockError(late, "For a slow registry, raise the setting pod_start_timeout.")
 
     def _await_end(self) -> None:
-        while True:
-            with suppress(Unavailable):
-                pod = jobs.pod_of(self._namespace, self._job_name, leaving=True)
-                if pod is None or pod["status"]["phase"] in ("Succeeded", "Failed"):
-                    if self._is_over():
-                        return
-                    trouble = diagnose(pod) if pod else None
-                    raise PaddockError(trouble.cause, trouble.remedy) if trouble else KILLED
+        while pod := jobs.pod_of(self._namespace, self._job_name):
+            if pod["status"]["phase"] in ("Succeeded", "Failed"):
+                break
             time.sleep(POLL_SECONDS)
+        if not self._is_over():
+            trouble = diagnose(pod) if pod else None
+            raise PaddockError(trouble.cause, trouble.remedy) if trouble else KILLED
 
     def _is_over(self) -> bool:
         """Whether the run has recorded its own end, or was evicted and goes on in another Job."""
         run = dispatch.read(self._run.id)
-        moved = not (run.infrastructure_pid or "").endswith(f":{self._job_name}")
-        state = run.state
-        ended = state and (state.is_scheduled() or state.is_final()) and not state.is_crashed()
-        return bool(moved or ended)
+        assert run.state
+        if run.infrastructure_pid != self._identifier or run.state.is_scheduled():
+            return True
+        if run.state.is_cancelled() and not run.run_count:
+            raise PaddockError(f"Prefect cancelled the run before it began: {run.state.message}")
+        return run.state.is_final() and not run.state.is_crashed()
 
-    def _needs_no_pod(self) -> bool:
-        job = self._job()
-        if not job or self._flow.name != "profile" or self._run.parameters.get("remeasure"):
-            return False
-        self._tell(None)
-        if reused := reuse_profile(job) is not None:
-            job.begin()
-            job.ledger.journal.end_run(str(self._run.id), Outcome.COMPLETED, None)
-        return reused
-
-    def _waiting_for_slot(self, ahead: str) -> None:
+    def _waiting(self, ahead: str) -> None:
         self._tell(f"waiting for {ahead}")
 
     def _tell(self, news: str | None) -> None:
@@ -129,9 +135,8 @@ class Escort:
             return
         submission, audience = job.submission, [job.submission.id]
         if self._flow.name == "quantize":
-            audience = job.ledger.claims.claimants(
-                submission.single.plan.model.artifact, Status.PENDING
-            )
+            key = submission.single.plan.model.artifact
+            audience = job.ledger.claims.claimants(key, Status.PENDING)
         elif self._flow.name == "profile" and submission.status is not Status.DEPLOYED:
             audience = []
         if not audience:
@@ -140,23 +145,46 @@ class Escort:
             self._told.add(news)
             job.ledger.journal.write(audience, "INFO", f"{job.flow}: {news}")
 
+    def _withdraw(self) -> None:
+        if job := self._job():
+            job.ledger.journal.drop_run(job.submission.id, job.flow)
+            if self._flow.name == "quantize" and (build := self._run.idempotency_key):
+                # Whoever wants the artifact next gets a run of their own.
+                job.ledger.claims.rebuild(job.submission.single.plan.model.artifact, build)
+        self._end(CancelledState(message="The work is no longer wanted."))
+
+    def _fail(self, cause: PaddockError) -> None:
+        failed: State = Failed(message=str(cause))
+        for hook in self._flow.on_crashed_hooks:
+            hook(self._flow, self._run, failed)
+        self._end(failed)
+
+    def _end(self, state: State) -> None:
+        if self._job_name:
+            jobs.delete_job(self._namespace, self._job_name)
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_state(self._run.id, state, force=True)
+
+    def _name_the_job(self) -> None:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(self._run.id, infrastructure_pid=self._identifier)
+
     def _job(self) -> Job | None:
         with suppress(KeyError, NotFound):
             submission = self._world.ledger.submissions.get(self._run.parameters["submission_id"])
             return Job(self._world, submission, self._flow.name, str(self._run.id), log, self._pool)
         return None
 
-    def _remember(self, identifier: str) -> None:
-        self._job_name = identifier.rpartition(":")[2]
-        with get_client(sync_client=True) as client:
-            client.update_flow_run(self._run.id, infrastructure_pid=identifier)
-
-    def _end(self, state: State) -> None:
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_state(self._run.id, state, force=True)
-        if self._job_name:
-            jobs.delete_job(self._namespace, self._job_name)
-
     @property
-    def _pool(self) -> str:
-        return str(self._run.work_pool_name)
+    def _identifier(self) -> str:
+        return f"{self._namespace}:{self._job_name}"
+
+
+def _patiently(work: Callable[[], T]) -> T:
+    """Outlast any outage of the ledger, of Prefect or of Kubernetes."""
+    while True:
+        try:
+            return work()
+        except (Unavailable, httpx.HTTPError) as error:
+            log.warning("Trying again in a moment: %s", error)
+            time.sleep(5 * POLL_SECONDS)

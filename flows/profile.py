@@ -28,7 +28,7 @@ def profile(
 ) -> None:
     """Measure latency and throughput at rising concurrency, on a replica of its own."""
     job = current()
-    key = _claim(job)
+    key = claim_profile(job)
     with job.lock(key, "a profile of the same replica and request shape"):
         if not remeasure and (known := reuse_profile(job)):
             store(known)
@@ -43,7 +43,7 @@ def profile(
 
 def reuse_profile(job: Job) -> Profile | None:
     """Give the submission the sound profile of its replica and request shape, if there is one."""
-    resource = job.ledger.claims.resource(_claim(job))
+    resource = job.ledger.claims.resource(claim_profile(job))
     known = Profile(**resource.result) if resource and resource.result else None
     if known is None or known.disturbed:
         return None
@@ -142,7 +142,7 @@ def _live_traffic(job: Job) -> dict[str, tuple[int, int]]:
     return counts
 
 
-def _claim(job: Job) -> str:
+def claim_profile(job: Job) -> str:
     """A work pool's hardware is known without a look at it, so a reuse there takes no GPU."""
     single = job.submission.single
     serving = single.plan.serving

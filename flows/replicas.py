@@ -40,8 +40,13 @@ def start_shared_replicas(specs: list[ReplicaSpec], uses: ExitStack) -> list[Rep
 @stage("wait ready")
 def wait_ready(specs: list[ReplicaSpec]) -> Replicas:
     job, replicas = current(), {}
+    # A cluster's flows do not take turns, so two would evict each other at every batch.
+    shield = job.settings.min_awake if job.world.on_cluster and job.flow != "deploy" else 0
+    awake_before = job.ledger.slots.awake()
     for spec in specs:
         replicas[spec.name] = serving.await_ready(job.world, spec.name, job.report, job.log)
         if not spec.private:
-            job.ledger.slots.mark(spec.name, Occupant.AWAKE)
+            job.ledger.slots.mark(
+                spec.name, Occupant.AWAKE, shield * (spec.name not in awake_before)
+            )
     return replicas

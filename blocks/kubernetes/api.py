@@ -50,12 +50,11 @@ def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> byt
     return content
 
 
-def pods(namespace: str, selector: str, leaving: bool = False) -> list[Object]:
-    """Newest first. Those on their way out count only with `leaving`."""
+def pods(namespace: str, selector: str) -> list[Object]:
+    """Newest first."""
     core = client.CoreV1Api(connection())
     found = ask(core.list_namespaced_pod, namespace, label_selector=selector)["items"]
-    staying = [pod for pod in found if leaving or "deletionTimestamp" not in pod["metadata"]]
-    return sorted(staying, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+    return sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
 
 
 def _refusal(status: int, body: str | bytes) -> PaddockError:

@@ -1,13 +1,14 @@
 """Flow runs as Jobs."""
 
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from kubernetes import client
 from prefect_kubernetes.worker import KubernetesWorker
 
 from blocks.kubernetes import api
 from blocks.kubernetes.api import Object
-from blocks.kubernetes.pods import COMPONENT, HOME, OWNER, pod_spec
+from blocks.kubernetes.pods import COMPONENT, OWNER, pod_spec
 from domain.errors import NotFound
 from domain.gpus import GpuClass
 
@@ -32,15 +33,21 @@ def job_template(namespace: str, image: str, gpu: GpuClass | None, ttl: int) -> 
 
     job = template["job_configuration"]["job_manifest"]["spec"]["template"]
     [container] = job["spec"]["containers"]
-    # Prefect adds its own variables to a list.
-    container |= {"envFrom": SETTINGS, "env": [{"name": "HOME", "value": HOME}]}
+    # A CUDA image that asks for no GPU sees all those of its node. Prefect adds to this list.
+    blind = [] if gpu else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+    container |= {"envFrom": SETTINGS, "env": blind}
     job["spec"] |= pod_spec(container, gpu, ACCOUNT)
     job["metadata"] = {"labels": OWNER | {COMPONENT: "flow"}}
     return template
 
 
-def pod_of(namespace: str, job: str, leaving: bool = False) -> Object | None:
-    return next(iter(api.pods(namespace, f"batch.kubernetes.io/job-name={job}", leaving)), None)
+def pod_of(namespace: str, job: str) -> Object | None:
+    """A pod on a dead node stays for ever, so one that should have gone by now counts as gone."""
+    for pod in api.pods(namespace, f"batch.kubernetes.io/job-name={job}"):
+        due = pod["metadata"].get("deletionTimestamp")
+        if due is None or datetime.now(UTC) < datetime.fromisoformat(due) + timedelta(seconds=30):
+            return pod
+    return None
 
 
 def delete_job(namespace: str, name: str) -> None:

@@ -19,7 +19,7 @@ ACCOUNT = "paddock-replica"  # Its Secret gives KServe's downloader the bucket.
 CONTAINER = "kserve-container"
 PORT = 8080
 MODELS = "/mnt/models"
-STOP_SECONDS = 120
+STOP_SECONDS = 60
 ADDRESS_SECONDS = 2  # for which an address is reused, so that no chat has to ask the API server
 
 _addresses: dict[tuple[str, str], tuple[float, str]] = {}
@@ -144,18 +144,19 @@ class KServeRuntime(Block):
         return sorted(service["metadata"]["name"] for service in services)
 
     def stop(self, name: str) -> None:
-        """In the foreground, so that the GPU is free when the InferenceService is gone."""
+        """First in the foreground, so that the GPU is free. A pod on a dead node never ends."""
         _addresses.pop((self.namespace, name), None)
-        with suppress(NotFound):
-            self._ask("delete", name, propagation_policy="Foreground")
-        deadline = time.monotonic() + STOP_SECONDS
-        while self._service(name):
-            if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"The InferenceService {name} is still there after {STOP_SECONDS} s.",
-                    "Check that its node and KServe's controller run.",
-                )
-            time.sleep(0.25)
+        for policy in ("Foreground", "Background"):
+            with suppress(NotFound):
+                self._ask("delete", name, propagation_policy=policy)
+            deadline = time.monotonic() + STOP_SECONDS
+            while time.monotonic() < deadline:
+                if self._service(name) is None:
+                    return
+                time.sleep(0.25)
+        raise Unavailable(
+            f"The InferenceService {name} does not go away.", "Check that KServe's controller runs."
+        )
 
     def _service(self, name: str) -> Object | None:
         with suppress(NotFound):
@@ -163,7 +164,8 @@ class KServeRuntime(Block):
         return None
 
     def _pods(self, name: str) -> list[Object]:
-        return api.pods(self.namespace, f"{GROUP}/inferenceservice={name}")
+        found = api.pods(self.namespace, f"{GROUP}/inferenceservice={name}")
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
 
     def _ask(self, verb: str, *args: object, **options: object) -> Object:
         method = getattr(

@@ -1,7 +1,6 @@
 """A Prefect Kubernetes worker for each work pool, all in one process."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -16,10 +15,8 @@ from prefect_kubernetes.worker import (
     KubernetesWorkerResult,
 )
 
-from flows.escort import Escort
+from flows.escort import NO_JOB, Escort
 from flows.world import World
-
-log = logging.getLogger(__name__)
 
 
 class Worker(KubernetesWorker):
@@ -47,9 +44,9 @@ class Worker(KubernetesWorker):
             creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
             return str(creating.result().identifier)
 
-        place = {"work_pool_name": self.work_pool.name, "infrastructure_pid": None}
-        fresh = flow_run.model_copy(update=place)
-        _escort(await asyncio.to_thread(Escort, self._world, fresh), create_job)
+        # A run that was evicted still names its last Job.
+        await self.client.update_flow_run(flow_run.id, infrastructure_pid=NO_JOB)
+        _escort(await asyncio.to_thread(Escort, self._world, flow_run.id), create_job)
         task_status.started(None)
         return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
 
@@ -72,8 +69,8 @@ def _take_over(world: World, pools: list[str]) -> None:
             flow_run_filter=FlowRunFilter.model_validate(under_way),
             work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
         ):
-            if run.infrastructure_pid:
-                _escort(Escort(world, run), None)
+            if run.infrastructure_pid not in (None, NO_JOB):
+                _escort(Escort(world, run.id), None)
             else:
                 client.set_flow_run_state(run.id, Scheduled(), force=True)
 

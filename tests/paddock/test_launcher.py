@@ -55,7 +55,10 @@ def test_work_goes_on_after_a_stop_and_after_a_kill(tmp_path, hub_server, encode
 
 @pytest.mark.slow
 def test_the_wheel_takes_the_real_model_through_every_stage_in_another_folder(tmp_path, smollm):
-    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True)
+    rules = (ROOT / "deploy/Dockerfile.dockerignore").read_text().split()
+    (context := tmp_path / "context").mkdir()  # only what the image's build gets
+    subprocess.run(["cp", "-a", *(ROOT / r[1:] for r in rules if r[0] == "!"), context], check=True)
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, context], check=True)
     # An environment with the wheel alone, which borrows the dependencies but not the checkout.
     venv.create(tmp_path / "env")
     [site] = tmp_path.glob("env/lib/*/site-packages")
