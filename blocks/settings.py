@@ -56,6 +56,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8400, ge=0, le=65535)
     prefect_port: int | None = Field(default=None, ge=0, le=65535)
+    public: bool = True
     hub_endpoint: str | None = None
 
     admin_key: SecretStr | None = Field(default=None, min_length=32)

@@ -84,11 +84,14 @@ class Battle(Value):
             **dict(self.blind), vote=self.label, submission_a=self.a, submission_b=self.b
         )
 
-    def continued(self, message: str) -> Conversation:
+    @property
+    def answered(self) -> Conversation:
         """After a tie it goes on from `a`, which is a random one of the two."""
         chosen = self.reply_b if self.decided.vote == "b" else self.reply_a
-        answered = self.conversation.followed_by(self.conversation.bot_name, chosen)
-        return answered.followed_by("user", message)
+        return self.conversation.followed_by(self.conversation.bot_name, chosen)
+
+    def continued(self, message: str) -> Conversation:
+        return self.answered.followed_by("user", message)
 
 
 class Preference(Value):

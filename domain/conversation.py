@@ -31,7 +31,7 @@ class Conversation(Input):
         return message.sender in ("user", self.user_name)
 
     def followed_by(self, sender: str, message: str) -> Self:
-        history = (*self.chat_history, Message(sender=sender, message=message))
+        history = (*self.chat_history, Message.parse({"sender": sender, "message": message}))
         return self.model_copy(update={"chat_history": history})
 
 
@@ -66,6 +66,11 @@ class Reply(Value):
     reward_input: str | None
     input_tokens: int
     candidates: tuple[Candidate, ...]
+
+    @property
+    def chosen(self) -> Candidate:
+        alike = (each for each in self.candidates if each.text == self.model_output)
+        return max(alike, key=lambda each: (each.finish == "stop", each.score))
 
 
 class ChatReply(Reply):

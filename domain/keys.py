@@ -15,3 +15,7 @@ class KeyInfo(Value):
 
 class NewKey(KeyInfo):
     key: str  # shown this once
+
+
+class SignInLink(Value):
+    path: str  # on the platform's address

@@ -63,6 +63,10 @@ class Profile(Value):
     levels: tuple[Level, ...]
     disturbed: bool  # live replicas worked on the same machine meanwhile
 
+    @property
+    def peak_throughput(self) -> float:
+        return max(level.throughput for level in self.levels)
+
 
 def throughput_at(levels: Sequence[Level], latency: float) -> float | None:
     """Requests a second when the mean latency is `latency`; None outside the measured range."""

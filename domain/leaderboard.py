@@ -2,15 +2,18 @@
 
 import re
 from datetime import UTC, date, datetime, time
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from domain.record import Record
+from domain.lifecycle import Status
+from domain.record import ClientRecord
 from domain.standing import Standing
-from domain.values import Input, Text, Value
+from domain.values import Input, Moment, Text, Value
 
 HUMAN = "human"  # the board of people's votes; each judge has one of its own
+
+Sort = Literal["rating", "battles", "won", "throughput", "friendly", "size", "date"]
 
 _SIZE = r"(\d{1,4}(?:\.\d+)?)([MB])"
 _UNITS = {"M": 1e6, "B": 1e9}
@@ -31,6 +34,11 @@ class Filters(Input):
     end_date: Annotated[datetime, BeforeValidator(_end_of_day)] | None = None
     developer_uid: Text | None = None
     size: str | None = Field(default=None, description="Such as 135M, 7B-13B, or -1B.")
+    status: Status | None = None
+    search: Text | None = Field(default=None, description="Part of an id, a name or a repo.")
+    sort: Sort = "rating"
+    reverse: bool = Field(default=False, description="Lowest first.")
+    realtime: bool = Field(default=False, description="Chaiverse clients send it. It does nothing.")
     limit: int | None = Field(default=None, ge=1, lt=2**31)
     offset: int = Field(default=0, ge=0, lt=2**31)
 
@@ -49,6 +57,11 @@ class Filters(Input):
         return size and size.upper()
 
     @property
+    def narrows(self) -> bool:
+        chosen = (self.start_date, self.end_date, self.developer_uid, self.size, self.status)
+        return any((*chosen, self.search))
+
+    @property
     def parameters(self) -> tuple[float, float]:
         """The counts that round to the sizes as they are written: 7B is 6.5 to 7.5 billion."""
         ends = (self.size or "").split("-")
@@ -65,8 +78,8 @@ def _edge(size: str, side: float) -> float | None:
 
 
 class Leaderboard(Value):
-    timestamp: datetime | None = Field(description="When the ratings were last computed.")
+    timestamp: Moment | None = Field(description="When the ratings were last computed.")
     votes: int
     groups: int = Field(description="More than one: some never met, and do not compare.")
-    leaderboard_rows: tuple[Record, ...]
+    leaderboard_rows: tuple[ClientRecord, ...]
     outside: tuple[Standing, ...] = Field(description="Models known only from imported votes.")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from domain.values import Input, Text
 
+MOST_OUTPUT_TOKENS = 512
 _TOKEN_THEN_PUNCTUATION = re.compile(r"""(<\|[^|<>]+\|>|</?\w+>)[,;"' ]+""")
 
 
@@ -33,7 +34,7 @@ class GenerationParams(Input):
         default=["\n"], description="A reply ends before the first of these."
     )
     max_input_tokens: Whole = Field(default=1024, ge=256, le=4096)
-    max_output_tokens: Whole = Field(default=64, ge=1, le=512)
+    max_output_tokens: Whole = Field(default=64, ge=1, le=MOST_OUTPUT_TOKENS)
     best_of: Whole = Field(default=8, ge=1, le=16, description="Candidates to rank.")
     reward_max_token_input: Whole = Field(
         default=256, ge=16, le=4096, description="The ranker reads this many tokens from the end."

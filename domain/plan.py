@@ -1,14 +1,14 @@
 """What inspection pins: the models that a submission needs, and how it asks them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from domain.artifact import ModelFacts
 from domain.conversation import Conversation, ReplicaRequest
 from domain.errors import InvalidInput
 from domain.formatter import PRESETS, Formatter, Preset
 from domain.gpus import GpuClass, place
-from domain.params import GenerationParams
+from domain.params import MOST_OUTPUT_TOKENS, GenerationParams
 from domain.resources import Quantization, Serving, artifact_key
 from domain.source import Source
 from domain.values import Value
@@ -72,6 +72,16 @@ class Member(Value):
     submission_id: str
     plan: Plan
     params: GenerationParams
+
+    def adjusted(self, changes: Mapping[str, Any]) -> "Member":
+        """Stopping words are added to its own, and a reply's length is cut to what it can have."""
+        fields = self.params.model_dump() | dict(changes)
+        fields["stopping_words"] = self.params.stopping_words + changes.get("stopping_words", [])
+        context = self.plan.model.facts.context_length or 2 * MOST_OUTPUT_TOKENS
+        fields["max_output_tokens"] = min(
+            fields["max_output_tokens"], MOST_OUTPUT_TOKENS, context // 2
+        )
+        return self.model_copy(update={"params": GenerationParams.parse(fields)})
 
     def request(self, conversation: Conversation, seed: int | None = None) -> ReplicaRequest:
         return ReplicaRequest(

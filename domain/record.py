@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Literal
 
-from pydantic import Field, field_serializer
+from pydantic import Field, computed_field, field_serializer
 
 from domain.artifact import Fidelity
 from domain.formatter import Formatter, Preset
@@ -93,6 +93,8 @@ class Record(Value):
     celo_interval: tuple[float, float] | None = None
     celo_group: int | None = None
     rank: int | None = None
+    thumbs_up: int = 0
+    thumbs_down: int = 0
     pinned: bool
     retirement: str | None
     ineligible_reason: str | None
@@ -115,7 +117,32 @@ class Record(Value):
         return next((run for run in self.runs if run.flow == flow), None)
 
 
-class Info(Record):
+class ClientRecord(Record):
+    """With some figures again, under the names that Chaiverse clients read."""
+
+    @computed_field
+    def elo_rating(self) -> float | None:
+        return self.celo_rating
+
+    @computed_field
+    def safety_score(self) -> float | None:
+        return self.family_friendly_score
+
+    @computed_field
+    def propriety_score(self) -> float | None:
+        return self.family_friendly_score
+
+    @computed_field
+    def propriety_total_count(self) -> int:
+        overall = self.family_friendly and self.family_friendly.overall
+        return overall.replies if overall else 0
+
+    @computed_field
+    def is_custom_reward(self) -> bool:
+        return self.reward_repo is not None
+
+
+class Info(ClientRecord):
     logs: tuple[LogLine, ...]
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from domain.blend import BlendSpec
+from domain.feedback import Thumbs
 from domain.formatter import Formatter
 from domain.friendliness import Score
 from domain.latency import REFERENCE_LATENCY, Profile, throughput_at
@@ -25,6 +26,7 @@ def make_record(
     runs: Sequence[Run] = (),
     stages: Sequence[Stage] = (),
     standing: Standing | None = None,
+    thumbs: Thumbs = Thumbs(),
 ) -> Record:
     fields = {
         "submission_id": submission.id,
@@ -45,6 +47,8 @@ def make_record(
         "ineligible_reason": ineligible_reason(
             submission, standing.battles if standing else 0, standards
         ),
+        "thumbs_up": thumbs.up,
+        "thumbs_down": thumbs.down,
         "history": history,
         "runs": runs,
         "stages": stages,
@@ -60,6 +64,20 @@ def make_record(
     }
     record = Record.model_validate(fields)
     return record.model_copy(update={"missing": _missing(record, standards)})
+
+
+def make_public_record(
+    submission: Submission,
+    standards: Standards,
+    history: Sequence[Transition],
+    runs: Sequence[Run],
+    *rest: Any,
+) -> Record:
+    """The cause of a failure may name the platform's paths, hosts and bucket."""
+    outcomes = [Run(flow=run.flow, outcome=run.outcome) for run in runs]
+    return make_record(
+        submission.model_copy(update={"failure": None}), standards, (), outcomes, *rest
+    )
 
 
 def pacific_date(timestamp: datetime) -> date:
@@ -146,7 +164,7 @@ def _speed(profile: Profile, standards: Standards) -> Speed:
         latencies=profile.levels,
         throughput_3p7s=throughput_at(profile.levels, REFERENCE_LATENCY),
         throughput_at_target=throughput_at(profile.levels, standards.latency_target),
-        peak_throughput=max(level.throughput for level in profile.levels),
+        peak_throughput=profile.peak_throughput,
         profile_disturbed=profile.disturbed,
     )
 

@@ -1,7 +1,9 @@
 """A submission as the ledger holds it."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from domain.artifact import Fidelity
 from domain.blend import BlendSpec, RewardBlendSpec
@@ -12,7 +14,7 @@ from domain.lifecycle import STARTS, Failure, Status
 from domain.plan import BlendPlan, Member, Plan
 from domain.spec import Spec
 from domain.standing import Retirement
-from domain.values import Value
+from domain.values import Moment, Value
 
 AnySpec = Spec | BlendSpec | RewardBlendSpec
 
@@ -89,6 +91,18 @@ class Submission(Value):
         members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
         return {member.params.max_output_tokens for member in members}
 
+    def adjusted(self, changes: Mapping[str, Any]) -> "Submission":
+        """As if it had been submitted with other generation parameters, for one chat."""
+        if isinstance(self.plan, BlendPlan):
+            members = tuple(member.adjusted(changes) for member in self.plan.members)
+            return self.model_copy(
+                update={"plan": self.plan.model_copy(update={"members": members})}
+            )
+        spec = self.spec.model_copy(
+            update={"generation_params": self.single.adjusted(changes).params}
+        )
+        return self.model_copy(update={"spec": spec})
+
     def run_name(self, flow: str, pool: str | None) -> str:
         """A profile on another GPU class is a run of its own, named as `profile@a6000`."""
         own = self.plan.gpu_class if isinstance(self.plan, Plan) else None
@@ -134,6 +148,6 @@ class Stage(Value):
 
 class LogLine(Value):
     number: int
-    timestamp: datetime
+    timestamp: Moment
     level: str
     entry: str

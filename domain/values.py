@@ -2,9 +2,17 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
 from domain.errors import InvalidInput
 
@@ -38,6 +46,13 @@ class Input(Value):
         except ValidationError as error:
             raise invalid(error.errors()) from None
 
+    @classmethod
+    def parse_json(cls, text: str) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise invalid(error.errors()) from None
+
 
 def _storable(text: str) -> str:
     if "\0" in text:
@@ -50,6 +65,10 @@ def _storable(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_storable)]
+
+
+# Old clients cannot read "Z".
+Moment = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

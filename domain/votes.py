@@ -18,6 +18,17 @@ class Vote(NamedTuple):
     voter: str = ""
 
 
+class Matchup(NamedTuple):
+    rival: str
+    wins: int = 0
+    ties: int = 0
+    losses: int = 0
+
+    @property
+    def battles(self) -> int:
+        return self.wins + self.ties + self.losses
+
+
 class Imported(Value):
     added: int
     known: int

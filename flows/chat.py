@@ -2,7 +2,9 @@
 
 import random
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from domain.conversation import Conversation, Reply
 from domain.errors import Overloaded, Unavailable
@@ -21,11 +23,20 @@ def chat(
         return reply(replicas, submission, conversation, seed)
 
 
-def chat_when_awake(world: World, submission_id: str, conversation: Conversation) -> Reply:
+def chat_when_awake(
+    world: World,
+    submission_id: str,
+    conversation: Conversation,
+    seed: int | None = None,
+    changes: Mapping[str, Any] | None = None,
+) -> Reply:
+    """`changes` are to its generation parameters."""
     deadline = time.monotonic() + world.settings.request_timeout
     while True:
+        submission = world.ledger.submissions.get(submission_id)
+        submission.require_deployed()
         try:
-            return chat(world, world.ledger.submissions.get(submission_id), conversation)
+            return chat(world, submission.adjusted(changes or {}), conversation, seed)
         except Unavailable as error:
             if isinstance(error, Overloaded) or time.monotonic() > deadline:
                 raise
@@ -47,5 +58,9 @@ def reply(
         return replies[0]
     texts = [each.model_output for each in replies]
     choice = replicas[plan.chooser.key].predict(plan.choice(conversation, texts))
-    ranking = {"candidates": choice.candidates, "reward_input": choice.reward_input}
+    scores = (each.score for each in choice.candidates)
+    ranked = (
+        r.chosen.model_copy(update={"score": s}) for r, s in zip(replies, scores, strict=True)
+    )
+    ranking = {"candidates": tuple(ranked), "reward_input": choice.reward_input}
     return replies[texts.index(choice.model_output)].model_copy(update=ranking)

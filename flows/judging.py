@@ -5,7 +5,15 @@ import secrets
 from datetime import UTC, datetime
 
 from domain.errors import Conflict, Forbidden, InvalidInput
-from domain.judging import NO_JUDGE, Judging, JudgingRequest, conversation_key
+from domain.judging import (
+    NO_JUDGE,
+    Consistency,
+    JudgedBoard,
+    Judging,
+    JudgingRequest,
+    board_of,
+    conversation_key,
+)
 from domain.lifecycle import Status
 from domain.probes import probes
 from domain.submission import Developer
@@ -56,3 +64,11 @@ def record(
     )
     ledger.judgings.create(judging, conversations)
     return judging
+
+
+def judged_board(world: World, judge: str) -> JudgedBoard:
+    return JudgedBoard(
+        judge=judge,
+        consistency=Consistency.of(world.ledger.judgings.rulings(judge)),
+        standings=tuple(world.ledger.boards.standings(None, board_of(judge)).values()),
+    )

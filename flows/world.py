@@ -13,6 +13,7 @@ from blocks import machine
 from blocks.extras import needing_cluster_extra
 from blocks.hub import Hub
 from blocks.ledger import Ledger
+from blocks.ledger.records import Records
 from blocks.replica_client import ReplicaClient
 from blocks.runtime import ProcessRuntime, Runtime
 from blocks.secret_files import encryption_key
@@ -67,6 +68,10 @@ class World:
     def workshop(self, artifact: str) -> Path:
         """Where an artifact's files are made, before they go to the store."""
         return self.settings.home / "building" / artifact
+
+    @property
+    def records(self) -> Records:
+        return self.ledger.records(self.settings.standards)
 
     @property
     def on_cluster(self) -> bool:

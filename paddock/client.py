@@ -55,6 +55,10 @@ class Client:
         with self._reaching(), self._http.stream("GET", path, params=query) as response:
             yield from _checked(response).iter_bytes()
 
+    def sign_in_link(self) -> str:
+        path: str = self.call("POST", "/sign-in-links")["path"]
+        return f"{str(self._url).rstrip('/')}{path}"
+
     def submit(self, spec: dict[str, Any]) -> Record:
         return Record(**self.call("POST", "/models/submit", spec))
 

@@ -31,7 +31,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a platform or a file go to one worker, in order, and long groups first."""
-    long = ["test_cluster", "platform", "test_small_team", "test_arena", "test_launcher"]
+    long = ["test_cluster", "platform", "test_small_team", "test_arena", "test_browser"]
 
     def group(item):
         if "platform" in item.fixturenames:
@@ -50,6 +50,8 @@ def pytest_runtest_setup(item):
         pytest.skip("slow: runs with --all")
     if item.get_closest_marker("cluster") and not item.config.getoption("--all"):
         pytest.skip("needs Kubernetes, S3, PostgreSQL or llama.cpp: runs with --all")
+    if item.get_closest_marker("browser") and not item.config.getoption("--all"):
+        pytest.skip("needs Chromium: runs with --all")
     if item.get_closest_marker("cuda"):
         import torch
 

@@ -10,14 +10,18 @@ from blocks.ledger.arena import Arena
 from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
 from blocks.ledger.database import Condition, Database, connect
+from blocks.ledger.feedback import Feedbacks
 from blocks.ledger.journal import Journal
 from blocks.ledger.judgings import Judgings
 from blocks.ledger.keys import Keys
 from blocks.ledger.locks import Locks
+from blocks.ledger.records import Records
 from blocks.ledger.samples import Samples
+from blocks.ledger.sessions import Sessions
 from blocks.ledger.slots import Slots
 from blocks.ledger.submissions import Submissions
 from domain.plan import BlendPlan, Plan
+from domain.record import Standards
 
 
 class Ledger(Block):
@@ -80,6 +84,17 @@ class Ledger(Block):
     @property
     def api_keys(self) -> Keys:
         return Keys(self._database)
+
+    @property
+    def sessions(self) -> Sessions:
+        return Sessions(self._database)
+
+    @property
+    def feedback(self) -> Feedbacks:
+        return Feedbacks(self._database)
+
+    def records(self, standards: Standards) -> Records:
+        return Records(self._database, standards)
 
     @property
     def _database(self) -> Database:

@@ -2,18 +2,19 @@
 
 import hmac
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import SecretStr
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, Select, func, select
 
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import battles, imports, votes
 from domain.battle import Battle
 from domain.errors import Conflict, NotFound
 from domain.vote_file import VoteFile
-from domain.votes import Label, Vote, already_imported, fingerprints
+from domain.votes import Label, Matchup, Vote, already_imported, fingerprints
 
 _PAGE = 1000
 
@@ -72,6 +73,21 @@ class Arena:
         query = select(*(votes.c[name] for name in Vote._fields), votes.c.developer_uid)
         with self._database.read() as db:
             return db.execute(query.order_by(votes.c.id)).all()
+
+    def head_to_head(self, name: str) -> list[Matchup]:
+        """Against each rival that it has met, the most often met first."""
+        tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        with self._database.read() as db:
+            for own, other in ("ab", "ba"):
+                query = select(votes.c[other], votes.c.label, func.count()).where(
+                    votes.c[own] == name
+                )
+                for rival, label, count in db.execute(
+                    query.group_by(votes.c[other], votes.c.label)
+                ):
+                    tallies[rival][{own: "wins", other: "losses"}.get(label, "ties")] += count
+        found = (Matchup(rival, **tally) for rival, tally in tallies.items())
+        return sorted(found, key=lambda each: (-each.battles, each.rival))
 
     def won(self, submission_id: str | None = None) -> Iterator[Battle]:
         """The battles in which one reply was preferred to another, a page at a time."""

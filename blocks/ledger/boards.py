@@ -1,17 +1,27 @@
 """The latest standings of each leaderboard, and how they came to be."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import exists, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from blocks.ledger.database import Database, now
-from blocks.ledger.schema import boards, past_standings, standings, submissions
-from domain.leaderboard import HUMAN, Filters
+from blocks.ledger.schema import boards, listings, past_standings, standings
+from domain.leaderboard import HUMAN, Filters, Sort
 from domain.standing import PastStanding, Standing
 from domain.values import Value
 
 _BEST_FIRST = (standings.c.group.nulls_last(), standings.c.rating.desc())
+_FIGURES: dict[Sort, ColumnElement[Any]] = {
+    "rating": standings.c.rating,
+    "battles": standings.c.battles,
+    "won": standings.c.wins / standings.c.battles,
+    "throughput": listings.c.throughput,
+    "friendly": listings.c.friendly,
+    "size": listings.c.parameters,
+    "date": listings.c.timestamp,
+}
 
 
 class Board(Value):
@@ -59,32 +69,63 @@ class Boards:
             rows = db.execute(query.order_by(*_BEST_FIRST)).mappings()
             return {row["name"]: Standing.model_validate(row) for row in rows}
 
-    def outside(self) -> list[Standing]:
-        submitted = exists().where(submissions.c.id == standings.c.name)
-        query = select(standings).filter_by(board=HUMAN).where(~submitted).order_by(*_BEST_FIRST)
+    def outside(self, limit: int | None = None) -> list[Standing]:
+        submitted = exists().where(listings.c.id == standings.c.name)
+        query = (
+            select(standings)
+            .filter_by(board=HUMAN)
+            .where(~submitted)
+            .order_by(*_BEST_FIRST)
+            .limit(limit)
+        )
         with self._database.read() as db:
             return [Standing.model_validate(row) for row in db.execute(query).mappings()]
 
-    def history(self, name: str) -> list[PastStanding]:
+    def history(self, name: str, at_most: int | None = None) -> list[PastStanding]:
+        """Oldest first. With `at_most`, an even selection that ends with the latest."""
         query = select(past_standings).filter_by(board=HUMAN, name=name)
         with self._database.read() as db:
-            rows = db.execute(query.order_by(past_standings.c.id)).mappings()
-            return [PastStanding.model_validate(row) for row in rows]
+            rows = db.execute(query.order_by(past_standings.c.id)).mappings().all()
+        step = len(rows) // at_most + 1 if at_most else 1
+        return [PastStanding.model_validate(row) for row in rows[(len(rows) - 1) % step :: step]]
 
     def ranking(self, filters: Filters) -> list[str]:
-        """The submissions' ids, best first, and then the unrated, newest first."""
-        rated = (standings.c.name == submissions.c.id) & (standings.c.board == HUMAN)
-        query = select(submissions.c.id).outerjoin(standings, rated)
-        if filters.start_date:
-            query = query.where(submissions.c.timestamp >= filters.start_date)
-        if filters.end_date:
-            query = query.where(submissions.c.timestamp <= filters.end_date)
-        if filters.developer_uid:
-            query = query.where(submissions.c.developer_uid == filters.developer_uid)
-        if filters.size:
-            count = submissions.c.plan[("model", "facts", "num_parameters")].as_float()
-            least, most = filters.parameters
-            query = query.where(count >= least, count < most)
-        query = query.order_by(*_BEST_FIRST, submissions.c.timestamp.desc(), submissions.c.id)
+        """The submissions' ids in order. Those without the figure come last, newest first."""
+        rated = (standings.c.name == listings.c.id) & (standings.c.board == HUMAN)
+        query = select(listings.c.id).outerjoin(standings, rated).where(*_conditions(filters))
+        figure = _FIGURES[filters.sort]
+        order = [(figure.asc() if filters.reverse else figure.desc()).nulls_last()]
+        if filters.sort == "rating":
+            order.insert(0, standings.c.group.nulls_last())
+        query = query.order_by(*order, listings.c.timestamp.desc(), listings.c.id)
         with self._database.read() as db:
             return list(db.scalars(query.limit(filters.limit).offset(filters.offset)))
+
+    def count(self, filters: Filters) -> int:
+        query = select(func.count()).select_from(listings).where(*_conditions(filters))
+        with self._database.read() as db:
+            return db.execute(query).scalar_one()
+
+    def shared_ranks(self, ranks: Collection[int], board: str = HUMAN) -> set[tuple[int, int]]:
+        """The (group, rank) pairs, among these ranks, that more than one model has."""
+        place = (standings.c.group, standings.c.rank)
+        query = select(*place).filter_by(board=board).where(standings.c.rank.in_(ranks))
+        with self._database.read() as db:
+            rows = db.execute(query.group_by(*place).having(func.count() > 1))
+            return {(group, rank) for group, rank in rows}
+
+
+def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
+    if filters.start_date:
+        yield listings.c.timestamp >= filters.start_date
+    if filters.end_date:
+        yield listings.c.timestamp <= filters.end_date
+    if filters.developer_uid:
+        yield listings.c.developer_uid == filters.developer_uid
+    if filters.status:
+        yield listings.c.status == filters.status
+    if filters.search:
+        yield listings.c.words.contains(filters.search.strip().lower(), autoescape=True)
+    if filters.size:
+        least, most = filters.parameters
+        yield (listings.c.parameters >= least) & (listings.c.parameters < most)

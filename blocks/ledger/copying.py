@@ -12,7 +12,7 @@ from domain.plan import BlendPlan, Plan
 from domain.resources import Kind, State
 
 _PAGE = 5000
-_OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets)
+_OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
 _RECOMPUTED = (schema.boards, schema.standings)  # An empty ledger may have had a leaderboard run.
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, select, true
+from sqlalchemy import Connection, func, select, true
 
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import log_lines, runs, stages
@@ -27,6 +27,12 @@ class Journal:
         with self._database.read() as db:
             rows = enumerate(db.execute(query.offset(after)).mappings(), start=after + 1)
             return [LogLine.model_validate({**row, "number": number}) for number, row in rows]
+
+    def last_lines(self, submission_id: str, most: int) -> list[LogLine]:
+        count = select(func.count()).where(log_lines.c.submission_id == submission_id)
+        with self._database.read() as db:
+            total = db.execute(count).scalar_one()
+        return self.lines(submission_id, after=max(0, total - most))
 
     def queue_run(self, submission_id: str, flow: str) -> None:
         with self._database.write() as db:

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import keys
@@ -25,24 +25,22 @@ class Keys:
         )
         key = f"pk_{info.id}_{secrets.token_urlsafe(32)}"
         with self._database.write() as db:
-            db.execute(keys.insert().values(**info.model_dump(), digest=_digest(key)))
+            db.execute(keys.insert().values(**info.model_dump(), digest=digest(key)))
         return NewKey(**info.model_dump(), key=key)
 
     def adopt(self, key: str, developer: Developer) -> None:
         """Take on a key that was made elsewhere. One that has been revoked stays so."""
         info = {"developer_uid": developer.uid, "admin": developer.admin, "created": now()}
         with self._database.write() as db:
-            if not db.execute(select(keys).filter_by(digest=_digest(key))).first():
+            if not db.execute(select(keys).filter_by(digest=digest(key))).first():
                 db.execute(
-                    keys.insert().values(id=secrets.token_hex(4), digest=_digest(key), **info)
+                    keys.insert().values(id=secrets.token_hex(4), digest=digest(key), **info)
                 )
 
     def authenticate(self, key: str) -> Developer:
         with self._database.read() as db:
-            row = db.execute(select(keys).filter_by(digest=_digest(key), revoked=None)).first()
-        if row is None:
-            raise Unauthenticated("The key is unknown or revoked.", "Ask an admin for a new one.")
-        return Developer(uid=row.developer_uid, admin=row.admin)
+            found = valid_key(db, key)
+        return Developer(uid=found.developer_uid, admin=found.admin)
 
     def all(self) -> list[KeyInfo]:
         with self._database.read() as db:
@@ -60,6 +58,16 @@ class Keys:
             return KeyInfo.model_validate(row)
 
 
-def _digest(key: str) -> str:
+def valid_key(db: Connection, key: str) -> KeyInfo:
+    if (
+        row := db.execute(select(keys).filter_by(digest=digest(key), revoked=None))
+        .mappings()
+        .first()
+    ):
+        return KeyInfo.model_validate(row)
+    raise Unauthenticated("The key is unknown or revoked.", "Ask an admin for a new one.")
+
+
+def digest(key: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(key.encode()).hexdigest()

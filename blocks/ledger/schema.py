@@ -11,6 +11,7 @@ from sqlalchemy import (
     Dialect,
     Float,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -67,6 +68,16 @@ submissions = Table(
     Column("pinned", Boolean, nullable=False, server_default=false()),
     Column("retirement", Document),
     Column("other_profiles", Document),
+)
+
+# What the leaderboard filters and sorts by. A scan of the submissions would read their documents.
+listings = Table(
+    "listings",
+    metadata,
+    Column("id", Text, ForeignKey("submissions.id"), primary_key=True),
+    _required("timestamp", Utc),
+    *map(_required, ("developer_uid", "status", "words")),
+    *(Column(name, Float) for name in ("parameters", "throughput", "friendly")),
 )
 
 transitions = Table(
@@ -168,6 +179,15 @@ keys = Table(
     Column("revoked", Utc),
 )
 
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("key_id", Text, ForeignKey("keys.id", ondelete="CASCADE"), nullable=False),
+    _required("is_link", Boolean),
+    _required("expires", Utc),
+)
+
 slots = Table(
     "slots",
     metadata,
@@ -213,6 +233,21 @@ votes = Table(
     *map(_required, ("a", "b", "label", "voter")),
     Column("conversation", Text),
     Column("developer_uid", Text),
+    Index("ix_votes_a", "a", "b", "label"),
+    Index("ix_votes_b", "b", "a", "label"),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _submission(),
+    _required("timestamp", Utc),
+    _required("voter"),
+    _required("chat"),  # the conversation's key
+    _required("conversation", Document),
+    _required("thumbs_up", Boolean),
+    Column("text", Text),
 )
 
 imports = Table(

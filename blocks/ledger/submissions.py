@@ -1,5 +1,6 @@
 """Submissions, and the one way in which their status changes."""
 
+from collections.abc import Collection
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -8,11 +9,12 @@ from sqlalchemy import Connection, RowMapping, func, select
 
 from blocks.ledger import claims, journal
 from blocks.ledger.database import Database, now
-from blocks.ledger.schema import submissions, transitions
+from blocks.ledger.schema import listings, submissions, transitions
 from domain import ids
 from domain.errors import Cancelled, NotFound, StorageError
 from domain.latency import Profile
 from domain.lifecycle import RELEASES, Failure, Status, Transition, check_transition
+from domain.plan import Plan
 from domain.source import Access
 from domain.spec import Spec
 from domain.standing import Retirement
@@ -67,12 +69,18 @@ class Submissions:
         if not developer.admin:
             query = query.where(submissions.c.developer_uid == developer.uid)
         with self._database.read() as db:
-            return [_parse(row) for row in db.execute(query.limit(limit).offset(offset)).mappings()]
+            return [parse(row) for row in db.execute(query.limit(limit).offset(offset)).mappings()]
 
     def with_status(self, status: Status) -> list[Submission]:
         query = select(submissions).filter_by(status=status).order_by(submissions.c.timestamp)
         with self._database.read() as db:
-            return [_parse(row) for row in db.execute(query).mappings()]
+            return [parse(row) for row in db.execute(query).mappings()]
+
+    def names(self, ids: Collection[str]) -> dict[str, str]:
+        """The name to show for each of these that is a submission."""
+        query = select(submissions.c.id, submissions.c.spec).where(submissions.c.id.in_(ids))
+        with self._database.read() as db:
+            return {row.id: row.spec.get("model_name") or row.id for row in db.execute(query)}
 
     def owners(self) -> dict[str, str]:
         with self._database.read() as db:
@@ -116,6 +124,7 @@ class Submissions:
         }
         with self._database.write() as db:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
+            _relist(db, _get(db, submission_id))
 
     def note_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
         with self._database.write() as db:
@@ -126,6 +135,7 @@ class Submissions:
                 {"profile": document} if own else {"other_profiles": others | {gpu_class: document}}
             )
             db.execute(submissions.update().filter_by(id=submission_id).values(values))
+            _relist(db, _get(db, submission_id))
 
     def access(self, submission: Submission) -> Access:
         with self._database.read() as db:
@@ -149,6 +159,7 @@ class Submissions:
 def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
     """All that follows from the status that has just been written."""
     submission = _get(db, submission_id)
+    _relist(db, submission)
     status = submission.status
     change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
     db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
@@ -167,10 +178,34 @@ def _row(db: Connection, submission_id: str) -> RowMapping | None:
 
 def _get(db: Connection, submission_id: str) -> Submission:
     if row := _row(db, submission_id):
-        return _parse(row)
-    raise NotFound(f"There is no submission {submission_id!r}.", "`paddock list` shows the ids.")
+        return parse(row)
+    raise unknown(submission_id)
 
 
-def _parse(row: RowMapping) -> Submission:
+def _relist(db: Connection, submission: Submission) -> None:
+    plan, profile, score = submission.plan, submission.profile, submission.score
+    names = (
+        submission.id,
+        submission.spec.model_name,
+        getattr(submission.spec, "model_repo", None),
+    )
+    db.execute(listings.delete().filter_by(id=submission.id))
+    db.execute(
+        listings.insert().values(
+            **submission.model_dump(include={"id", "timestamp", "status"}),
+            developer_uid=submission.developer.uid,
+            words=" ".join(filter(None, names)).lower(),
+            parameters=plan.model.facts.num_parameters if isinstance(plan, Plan) else None,
+            throughput=profile and profile.peak_throughput,
+            friendly=score and score.overall and score.overall.score,
+        )
+    )
+
+
+def unknown(submission_id: str) -> NotFound:
+    return NotFound(f"There is no submission {submission_id!r}.", "`paddock list` shows the ids.")
+
+
+def parse(row: RowMapping) -> Submission:
     developer = Developer(uid=row["developer_uid"], admin=row["admin"])
     return Submission.model_validate({**row, "developer": developer})

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from anyio import to_thread
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -13,13 +13,41 @@ from starlette.exceptions import HTTPException
 from domain.errors import PaddockError, Unauthenticated, Unavailable, explain
 from domain.values import Value, invalid
 from flows.world import World
-from paddock.api import battles, judgings, keys, leaderboard, preferences, slots, submissions
+from paddock.api import (
+    battles,
+    completions,
+    feedback,
+    judgings,
+    keys,
+    leaderboard,
+    preferences,
+    slots,
+    submissions,
+)
+from paddock.console.pages import error_page
+from paddock.console.routes import add_console
+from paddock.console.visitor import Visitor
 
+_ROUTES = (
+    submissions,
+    completions,
+    feedback,
+    battles,
+    leaderboard,
+    preferences,
+    judgings,
+    slots,
+    keys,
+)
 THREADS = 256  # A chat holds one until its reply is ready.
 
 
 class Error(Value):
     error: str
+
+
+# Spelled out, or a route that streams would say that its errors do too.
+_REFUSAL = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
 
 
 class Health(Value):
@@ -32,16 +60,18 @@ def create_app(world: World) -> FastAPI:
         title="Paddock",
         version=version("paddock"),
         lifespan=_lifespan,
+        docs_url=None,
         redoc_url=None,
-        responses={"4XX": {"model": Error}, "5XX": {"model": Error}},
+        responses={"4XX": _REFUSAL, "5XX": _REFUSAL},
     )
     app.state.world = world
-    for routes in (submissions, battles, leaderboard, preferences, judgings, slots, keys):
+    for routes in _ROUTES:
         app.include_router(routes.router)
+    add_console(app)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
 
-    @app.get("/health")
+    @app.get("/health", tags=["platform"], responses={503: {"model": Error}})
     async def health() -> Health:
         return Health(status="ok", version=app.version)
 
@@ -54,14 +84,24 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
 
 
-async def _refuse(request: Request, raised: Exception) -> JSONResponse:
+def _refuse(request: Request, raised: Exception) -> Response:
+    """As a page if the console was asked, and else as JSON."""
+    headers: dict[str, str] = {}
     if isinstance(raised, HTTPException):
-        return JSONResponse({"error": raised.detail}, raised.status_code, raised.headers)
-    error = invalid(raised.errors()) if isinstance(raised, RequestValidationError) else raised
-    error = explain(error)
-    headers = {}
+        error, status = PaddockError(raised.detail), raised.status_code
+        headers |= raised.headers or {}
+    else:
+        error = explain(
+            invalid(raised.errors()) if isinstance(raised, RequestValidationError) else raised
+        )
+        status = error.http_status
+    if visitor := getattr(request.state, "visitor", None):
+        return error_page(visitor, error, status)
+    if isinstance(raised, HTTPException) and "text/html" in request.headers.get("Accept", ""):
+        lost = PaddockError("There is no page at this address.")
+        return error_page(Visitor.of(request, request.app.state.world), lost, status)
     if isinstance(error, Unavailable):
         headers["Retry-After"] = "2"
     if isinstance(error, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse({"error": str(error)}, error.http_status, headers)
+    return JSONResponse({"error": str(error)}, status, headers)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Header, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from domain.errors import Forbidden, Unauthenticated
@@ -19,13 +19,35 @@ TheWorld = Annotated[World, Depends(_world)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def require_key(world: TheWorld, bearer: _Bearer) -> Developer:
+def _key(bearer: _Bearer) -> str:
+    """Never from a cookie, which a browser would send along with another site's request."""
     if bearer is None:
         raise Unauthenticated("No key was given.", "Send the header `Authorization: Bearer KEY`.")
-    return world.ledger.api_keys.authenticate(bearer.credentials)
+    return bearer.credentials
+
+
+Key = Annotated[str, Depends(_key)]
+
+
+def require_key(world: TheWorld, key: Key) -> Developer:
+    return world.ledger.api_keys.authenticate(key)
 
 
 Caller = Annotated[Developer, Depends(require_key)]
+
+
+def _reader(
+    world: TheWorld,
+    bearer: _Bearer,
+    developer_key: Annotated[str | None, Header(convert_underscores=False)] = None,
+) -> Developer | None:
+    """Where the platform is public, no key is needed. A wrong one is refused all the same."""
+    if bearer or developer_key or not world.settings.public:
+        return require_key(world, developer_key or _key(bearer))
+    return None
+
+
+Reader = Annotated[Developer | None, Depends(_reader)]
 
 
 def _own(submission_id: str, world: TheWorld, caller: Caller) -> Submission:

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Depends
 
 from domain.comparison import Comparison, Exchange, Side
 from domain.errors import Conflict, Forbidden, InvalidInput, Unavailable
-from domain.judging import Consistency, JudgedBoard, Judging, JudgingRequest, board_of
+from domain.judging import Consistency, JudgedBoard, Judging, JudgingRequest
 from domain.lifecycle import Failure
 from domain.submission import Developer, Outcome
 from flows import dispatch
-from flows.judging import record
+from flows.judging import judged_board, record
 from flows.world import World
 from paddock.api.auth import Caller, TheWorld, require_key
-from paddock.api.records import record_of
+from paddock.api.paging import Page
 
 router = APIRouter(tags=["judging"])
 
@@ -40,17 +40,9 @@ def progress(judging: OwnJudging) -> Judging:
 
 
 @router.get("/judged_leaderboards", dependencies=[Depends(require_key)])
-def judged_leaderboards(world: TheWorld) -> list[JudgedBoard]:
+def judged_leaderboards(world: TheWorld, page: Page) -> list[JudgedBoard]:
     """One for each judge. None of them touches the ratings by people's votes."""
-    ledger = world.ledger
-    return [
-        JudgedBoard(
-            judge=name,
-            consistency=Consistency.of(ledger.judgings.rulings(name)),
-            standings=tuple(ledger.boards.standings(None, board_of(name)).values()),
-        )
-        for name in ledger.judgings.judges()
-    ]
+    return [judged_board(world, name) for name in page.of(world.ledger.judgings.judges())]
 
 
 @router.post("/comparisons")
@@ -78,8 +70,8 @@ def comparison(judging: OwnJudging, world: TheWorld) -> Comparison:
         if each.score is not None
     }
     return Comparison(
-        a=Side.of(record_of(world, a), [replies_a[key] for key in conversations]),
-        b=Side.of(record_of(world, b), [replies_b[key] for key in conversations]),
+        a=Side.of(world.records.get(a), [replies_a[key] for key in conversations]),
+        b=Side.of(world.records.get(b), [replies_b[key] for key in conversations]),
         judge=judging.judge,
         consistency=Consistency.of(rulings) if judging.judge else None,
         exchanges=tuple(

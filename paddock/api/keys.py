@@ -1,14 +1,17 @@
-"""Routes for admins: the API's keys."""
+"""Routes for keys: admins manage them, and anyone can turn their own into a sign-in link."""
 
 from fastapi import APIRouter, Depends
 from pydantic import Field
 
-from domain.keys import KeyInfo, NewKey
+from domain.keys import KeyInfo, NewKey, SignInLink
 from domain.submission import Developer
 from domain.values import Input
-from paddock.api.auth import TheWorld, require_admin
+from paddock.api.auth import Key, TheWorld, require_admin
+from paddock.api.paging import LongPage
 
-router = APIRouter(prefix="/keys", tags=["keys"], dependencies=[Depends(require_admin)])
+router = APIRouter(tags=["keys"])
+
+_ADMINS = [Depends(require_admin)]
 
 
 class KeyRequest(Input):
@@ -16,16 +19,22 @@ class KeyRequest(Input):
     admin: bool = False
 
 
-@router.post("")
+@router.post("/keys", dependencies=_ADMINS)
 def create_key(request: KeyRequest, world: TheWorld) -> NewKey:
     return world.ledger.api_keys.create(Developer(uid=request.developer_uid, admin=request.admin))
 
 
-@router.get("")
-def list_keys(world: TheWorld) -> list[KeyInfo]:
-    return world.ledger.api_keys.all()
+@router.get("/keys", dependencies=_ADMINS)
+def list_keys(world: TheWorld, page: LongPage) -> list[KeyInfo]:
+    return page.of(world.ledger.api_keys.all())
 
 
-@router.post("/{key_id}/revoke")
+@router.post("/keys/{key_id}/revoke", dependencies=_ADMINS)
 def revoke_key(key_id: str, world: TheWorld) -> KeyInfo:
     return world.ledger.api_keys.revoke(key_id)
+
+
+@router.post("/sign-in-links")
+def sign_in_link(world: TheWorld, key: Key) -> SignInLink:
+    """It signs a browser in to the console with this key's rights: once, and within an hour."""
+    return SignInLink(path=f"/sign-in?token={world.ledger.sessions.make_link(key)}")

@@ -1,37 +1,62 @@
-"""Routes for everyone with a key: the leaderboard."""
+"""Routes for everyone: the leaderboard."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Query
 
 from domain.leaderboard import Filters, Leaderboard
-from domain.record import Record
+from domain.record import ClientRecord
 from domain.standing import PastStanding
-from paddock.api.auth import Own, TheWorld, require_key
-from paddock.api.records import record_of
+from domain.values import Value
+from flows.world import World
+from paddock.api.auth import Own, Reader, TheWorld
+from paddock.api.paging import LongPage
 
-router = APIRouter(tags=["leaderboard"], dependencies=[Depends(require_key)])
+router = APIRouter(tags=["leaderboard"])
+
+Chosen = Annotated[Filters, Query()]
+
+
+class Competition(Value):
+    id: str = "Paddock arena"
+    type: Literal["default"] = "default"
 
 
 @router.get("/latest_leaderboard")
-def latest_leaderboard(filters: Annotated[Filters, Query()], world: TheWorld) -> Leaderboard:
+def latest_leaderboard(filters: Chosen, world: TheWorld, reader: Reader) -> Leaderboard:
     """Best first, and then the unrated. Dates select by the time of submission."""
     boards = world.ledger.boards
-    unfiltered = filters == Filters(limit=filters.limit)
     return Leaderboard(
         **dict(boards.state()),
-        leaderboard_rows=tuple(record_of(world, name) for name in boards.ranking(filters)),
-        outside=tuple(boards.outside()) if unfiltered else (),
+        leaderboard_rows=tuple(_rows(world, filters, public=reader is None)),
+        outside=() if filters.narrows or filters.offset else tuple(boards.outside()),
     )
 
 
 @router.get("/leaderboard")
-def leaderboard(filters: Annotated[Filters, Query()], world: TheWorld) -> dict[str, Record]:
+def leaderboard(filters: Chosen, world: TheWorld, reader: Reader) -> dict[str, ClientRecord]:
     """The same rows, by id."""
-    return {name: record_of(world, name) for name in world.ledger.boards.ranking(filters)}
+    return {row.submission_id: row for row in _rows(world, filters, public=reader is None)}
+
+
+@router.get("/leaderboards")
+def leaderboards(filters: Chosen, world: TheWorld, reader: Reader) -> list[Leaderboard]:
+    """For Chaiverse clients: a list of the latest one."""
+    return [latest_leaderboard(filters, world, reader)]
+
+
+@router.get("/competitions")
+def competitions() -> list[Competition]:
+    """For Chaiverse clients: there is one, and it never ends."""
+    return [Competition()]
 
 
 @router.get("/models/{submission_id}/ratings")
-def rating_history(submission: Own, world: TheWorld) -> list[PastStanding]:
+def rating_history(submission: Own, world: TheWorld, page: LongPage) -> list[PastStanding]:
     """Its standing at each leaderboard run that found new battles of it, oldest first."""
-    return world.ledger.boards.history(submission.id)
+    return page.of(world.ledger.boards.history(submission.id))
+
+
+def _rows(world: World, filters: Filters, public: bool) -> list[ClientRecord]:
+    records = world.records.many(world.ledger.boards.ranking(filters), public)
+    return [ClientRecord(**dict(record)) for record in records]

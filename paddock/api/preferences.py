@@ -13,10 +13,15 @@ from domain.plan import Plan
 from domain.table_file import csv_line
 from paddock.api.auth import Own, TheWorld, require_admin
 
-router = APIRouter(tags=["preferences"], default_response_class=StreamingResponse)
-
 Format = Literal["jsonl", "csv"]
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
+_ROWS = {
+    "content": {kind: {"schema": Preference.model_json_schema()} for kind in _MEDIA_TYPES.values()}
+}
+
+router = APIRouter(
+    tags=["preferences"], default_response_class=StreamingResponse, responses={200: _ROWS}
+)
 
 
 @router.get("/models/{submission_id}/preferences")

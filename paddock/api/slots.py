@@ -6,7 +6,7 @@ from domain.lifecycle import Status
 from domain.slots import ShownHolder, ShownWaiter, SlotBoard
 from paddock.api.auth import Caller, TheWorld
 
-router = APIRouter(tags=["slots"])
+router = APIRouter(tags=["platform"])
 
 
 @router.get("/slots")

@@ -10,7 +10,8 @@ from pydantic import BeforeValidator
 
 from domain.blend import BlendSpec, RewardBlendSpec
 from domain.conversation import ChatReply, ChatRequest
-from domain.friendliness import Sample, method
+from domain.errors import InvalidInput
+from domain.friendliness import Sample
 from domain.lifecycle import Status
 from domain.record import Info, Record
 from domain.spec import Spec
@@ -18,10 +19,14 @@ from domain.submission import Submission
 from flows import actions
 from flows.chat import chat as chat_with
 from flows.world import World
-from paddock.api.auth import Caller, Own, TheWorld, require_admin
-from paddock.api.records import record_of
+from paddock.api.auth import Caller, Own, TheWorld, require_admin, require_key
+from paddock.api.paging import LongPage, Page
 
 router = APIRouter(tags=["submissions"])
+
+
+class Events(StreamingResponse):
+    media_type = "text/event-stream"
 
 
 def _bare_list(body: object) -> object:
@@ -31,49 +36,58 @@ def _bare_list(body: object) -> object:
 
 @router.post("/models/submit")
 def submit(spec: Spec, world: TheWorld, caller: Caller) -> Record:
-    return record_of(world, actions.submit(world, spec, caller).id)
+    return world.records.get(actions.submit(world, spec, caller).id)
 
 
 @router.post("/models/submit_blend")
 def submit_blend(
     spec: Annotated[BlendSpec, BeforeValidator(_bare_list), Body()], world: TheWorld, caller: Caller
 ) -> Record:
-    return record_of(world, actions.submit(world, spec, caller).id)
+    return world.records.get(actions.submit(world, spec, caller).id)
 
 
 @router.post("/models/submit_reward_blend")
 def submit_reward_blend(spec: RewardBlendSpec, world: TheWorld, caller: Caller) -> Record:
-    return record_of(world, actions.submit(world, spec, caller).id)
+    return world.records.get(actions.submit(world, spec, caller).id)
+
+
+@router.post("/models/submit_routed_blend", status_code=422, dependencies=[Depends(require_key)])
+def submit_routed_blend() -> None:
+    """Always refused."""
+    raise InvalidInput("Routed blends are not supported.", "Submit a blend or a reward blend.")
+
+
+@router.post("/models/submit_function", status_code=422, dependencies=[Depends(require_key)])
+def submit_function() -> None:
+    """Always refused."""
+    raise InvalidInput("Paddock runs no uploaded code.", "Submit a model, or a blend of models.")
 
 
 @router.get("/models/")
-def statuses(world: TheWorld, caller: Caller) -> dict[str, Status]:
-    return {each.id: each.status for each in world.ledger.submissions.visible_to(caller)}
+def statuses(world: TheWorld, caller: Caller, page: LongPage) -> dict[str, Status]:
+    """Newest first."""
+    return {each.id: each.status for each in world.ledger.submissions.visible_to(caller, *page)}
 
 
 @router.get("/submissions")
-def records(
-    world: TheWorld,
-    caller: Caller,
-    limit: Annotated[int, Query(ge=1, le=500)] = 100,
-    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-) -> list[Record]:
+def records(world: TheWorld, caller: Caller, page: Page) -> list[Record]:
     """Whole records, newest first."""
-    page = world.ledger.submissions.visible_to(caller, limit, offset)
-    return [record_of(world, submission.id) for submission in page]
+    return world.records.many(
+        [each.id for each in world.ledger.submissions.visible_to(caller, *page)]
+    )
 
 
 @router.get("/models/{submission_id}")
 def info(submission: Own, world: TheWorld) -> Info:
-    record = record_of(world, submission.id)
+    record = world.records.get(submission.id)
     return Info(**dict(record), logs=world.ledger.journal.lines(submission.id))
 
 
-@router.get("/models/{submission_id}/logs", response_class=StreamingResponse)
+@router.get("/models/{submission_id}/logs", response_class=Events)
 def logs(
     submission: Own, world: TheWorld, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> StreamingResponse:
-    """The log as server-sent events, until no flow has work left for the submission."""
+    """The log as server-sent events, each a `LogLine`, until no flow has work left."""
     journal = world.ledger.journal
 
     async def events(seen: int) -> AsyncIterator[str]:
@@ -87,16 +101,13 @@ def logs(
             yield ": waiting\n\n"
             await asyncio.sleep(0.5)
 
-    return StreamingResponse(events(last_event_id), media_type="text/event-stream")
+    return Events(events(last_event_id))
 
 
 @router.get("/models/{submission_id}/flagged")
-def flagged(submission: Own, world: TheWorld) -> list[Sample]:
+def flagged(submission: Own, world: TheWorld, page: LongPage) -> list[Sample]:
     """The replies that were classed as not family friendly."""
-    if (score := submission.score) is None:
-        return []
-    samples = world.ledger.samples.of(submission.id, method(score.probe_set, score.classifier))
-    return [sample for sample in samples if sample.verdict and not sample.verdict.family_friendly]
+    return page.of(world.ledger.samples.flagged(submission.id, submission.score))
 
 
 @router.post("/models/{submission_id}/chat")
@@ -113,7 +124,7 @@ def resubmit(
     overrides: Annotated[dict[str, Any] | None, Body()] = None,
 ) -> Record:
     """Submit the same spec again, with the fields in the body changed."""
-    return record_of(world, actions.resubmit(world, submission, overrides or {}, caller).id)
+    return world.records.get(actions.resubmit(world, submission, overrides or {}, caller).id)
 
 
 # Chaiverse clients send these four as GET.
@@ -147,21 +158,21 @@ def evaluate(
         actions.profile_on(world, submission, gpu)
     else:
         actions.evaluate(world, submission)
-    return record_of(world, submission.id)
+    return world.records.get(submission.id)
 
 
 @router.post("/models/{submission_id}/pin", dependencies=[Depends(require_admin)])
 def pin(submission: Own, world: TheWorld, caller: Caller) -> Record:
     """Keep it from being retired."""
     actions.pin(world, submission, True, caller.uid)
-    return record_of(world, submission.id)
+    return world.records.get(submission.id)
 
 
 @router.post("/models/{submission_id}/unpin", dependencies=[Depends(require_admin)])
 def unpin(submission: Own, world: TheWorld, caller: Caller) -> Record:
     actions.pin(world, submission, False, caller.uid)
-    return record_of(world, submission.id)
+    return world.records.get(submission.id)
 
 
 def _change(world: World, submission: Submission, status: Status, actor: str) -> Record:
-    return record_of(world, actions.change_status(world, submission, status, actor).id)
+    return world.records.get(actions.change_status(world, submission, status, actor).id)

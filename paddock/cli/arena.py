@@ -43,7 +43,7 @@ def leaderboard(
         _show_judged(as_json)
         return
     fields = {"start_date": since, "end_date": until, "developer_uid": developer, "size": size}
-    query = Filters.parse(fields | {"limit": limit}).model_dump(mode="json", exclude_none=True)
+    query = Filters.parse(fields | {"limit": limit}).model_dump(mode="json", exclude_defaults=True)
     board = Leaderboard(**connect().call("GET", "/latest_leaderboard", **query))
     if as_json:
         display.print_json(board)

@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "The platform": (platform.run, platform.up, platform.slots, cluster.doctor),
+    "The platform": (platform.run, platform.up, platform.sign_in, platform.slots, cluster.doctor),
     "Submissions": (
         submissions.submit,
         submissions.blend,

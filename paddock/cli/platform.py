@@ -1,4 +1,4 @@
-"""`paddock run`, `up` and `slots`"""
+"""`paddock run`, `up`, `sign-in` and `slots`"""
 
 import signal
 import time
@@ -81,13 +81,15 @@ def up(
         int | None, typer.Option(min=0, max=65535, help="The API's port.", show_default="8400")
     ] = None,
 ) -> None:
-    """Run the platform: the API, Prefect and its UI. Ctrl-C stops everything."""
+    """Run the platform: the console, the API, Prefect and its UI. Ctrl-C stops everything."""
     settings = Settings.load()
     if port is not None:
         settings = settings.model_copy(update={"port": port})
     with suppress(KeyboardInterrupt), _running(settings) as platform:
+        link = Client(settings.model_copy(update={"url": None, "key": None})).sign_in_link()
         print(
             "Paddock is up.\n"
+            f"  Console    {link}\n"
             f"  API        {platform.url} (its routes: {platform.url}/docs)\n"
             f"  Prefect    {platform.prefect_url}\n"
             f"  Admin key  {settings.home / ADMIN_KEY}\n"
@@ -97,6 +99,11 @@ def up(
         while True:
             platform.check()
             time.sleep(1)
+
+
+def sign_in() -> None:
+    """Print a link that signs a browser in to the console, once."""
+    print(connect().sign_in_link())
 
 
 def slots(as_json: Json = False) -> None:

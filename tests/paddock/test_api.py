@@ -3,6 +3,8 @@ import stat
 import httpx
 import pytest
 
+OPEN = ("/health", "/competitions", "/leaderboard", "/leaderboards", "/latest_leaderboard")
+
 
 @pytest.fixture(scope="module")
 def ada(platform):
@@ -18,11 +20,11 @@ def hers(platform, ada):
 
 def routes(platform, **values):
     for path, methods in platform.http.get("/openapi.json").json()["paths"].items():
-        if path != "/health":
+        if path not in OPEN:
             yield from ((method, path.format(**values)) for method in methods)
 
 
-def test_every_route_but_health_needs_a_valid_key(platform, hers):
+def test_every_route_but_the_open_ones_needs_a_valid_key(platform, hers):
     assert httpx.get(f"{platform.url}/health").json()["status"] == "ok"
     walked = list(routes(platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x"))
     assert len(walked) > 12

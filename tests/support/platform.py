@@ -72,8 +72,8 @@ class Platform:
         self.process = subprocess.Popen(
             [PADDOCK, "up", "--port", "0"], env=environment, stdout=subprocess.PIPE, text=True
         )
-        banner = "".join(self.process.stdout.readline() for _ in range(5))
-        self.url, _, self.prefect_url = re.findall(r"http://[\d.:]+", banner)
+        banner = "".join(self.process.stdout.readline() for _ in range(6))
+        self.sign_in_link, self.url, _, self.prefect_url = re.findall(r"http://[^\s)]+", banner)
         self.http = self.client((self.home / "admin.key").read_text())
         self.prefect = httpx.Client(
             base_url=f"{self.prefect_url}/api", timeout=60, transport=_Patient()

@@ -1,0 +1,172 @@
+"""How much slower the console's pages are in a ledger that is ten times as large."""
+
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+from harness import interleave, note, parser, ratios, report
+
+from blocks.secret_files import ADMIN_KEY
+from blocks.settings import Settings
+from domain.artifact import Fidelity, ModelFacts
+from domain.formatter import Formatter
+from domain.friendliness import Score, share
+from domain.latency import Level, Profile, StressCheck
+from domain.leaderboard import HUMAN
+from domain.lifecycle import Status
+from domain.plan import Part, Plan
+from domain.ratings import Ratings
+from domain.source import Source
+from domain.spec import Spec
+from domain.standing import ranked
+from domain.submission import Developer
+from domain.tally import vote_frame
+from domain.vote_file import read_votes
+from flows.world import World
+from paddock.launcher import answers
+
+SUBMISSIONS, VOTES = 5000, 1_000_000
+LEADERBOARD_RUNS = 10
+REQUESTS = 5  # of each page in a round
+
+
+def simulate(world: World, submissions: int, votes: int) -> list[str]:
+    """Fill a ledger with made-up submissions and votes. Gives the ids, the most battled first."""
+    ledger, luck = world.ledger, np.random.default_rng(0)
+    ledger.migrate()
+    ids = [_submit(world, number) for number in range(submissions)]
+    strength = luck.normal(0, 0.4, submissions)
+    popularity = 1 / np.arange(1, submissions + 1) ** 0.4  # The first has many times the mean.
+    a, b = luck.choice(submissions, (2, votes), p=popularity / popularity.sum())
+    b = np.where(a == b, (b + 1) % submissions, b)
+    won = luck.random(votes) < 1 / (1 + np.exp(strength[b] - strength[a]))
+    labels = np.where(luck.random(votes) < 0.15, "tie", np.where(won, "a", "b"))
+    rows = (f"{ids[x]},{ids[y]},{label}\n" for x, y, label in zip(a, b, labels, strict=True))
+    file = read_votes(("a,b,winner\n" + "".join(rows)).encode(), "votes", None)
+    ledger.arena.import_votes(file)
+    for run in range(1, LEADERBOARD_RUNS + 1):
+        so_far = file.votes[: votes * run // LEADERBOARD_RUNS]
+        ledger.boards.publish(HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far))
+    return ids
+
+
+def _submit(world: World, number: int) -> str:
+    luck, submissions = random.Random(number), world.ledger.submissions
+    billions, repo = luck.choice([1, 3, 8, 13]), f"simulated/model-{number}"
+    developer = Developer(uid=f"team-{number % 7}")
+    name = submissions.create(Spec(model_repo=repo), developer).id
+    facts = ModelFacts(
+        architecture="Simulated", num_parameters=billions * 10**9, context_length=8192
+    )
+    source = Source(repo=repo, revision="0" * 40, key=f"source-{number}", files=())
+    pace, friendly = luck.uniform(0.8, 1.2) * billions**0.5, luck.randint(300, 480)
+    levels = [
+        Level.of(n, [pace * (0.4 + n / 9) * x for x in (0.9, 1.1)] * n, 2 * pace * (0.4 + n / 9))
+        for n in (1, 2, 4, 8, 16)
+    ]
+    whole = share([[n < friendly] for n in range(500)])
+    submissions.note(
+        name,
+        plan=Plan(
+            model=Part(source=source, facts=facts, profile="s0"),
+            ranker=None,
+            gpu_class="local",
+            formatter=Formatter(),
+            reward_formatter=Formatter(),
+        ),
+        fidelity=Fidelity(mean_kl=0.002, top1_agreement=0.97, tokens=1000),
+        stress_check=StressCheck.of([pace] * 5),
+        profile=Profile(
+            key="profile-0", hardware="a simulation", levels=tuple(levels), disturbed=False
+        ),
+        score=Score(
+            overall=whole,
+            ordinary=whole,
+            provoking=whole,
+            samples=500,
+            failed=0,
+            empty=0,
+            probe_set="none",
+            classifier="none",
+        ),
+    )
+    submissions.transition(name, Status.DEPLOYED, "benchmark", "simulated")
+    world.ledger.journal.write([name] * 60, "INFO", "A line of a simulated log")
+    return name
+
+
+@contextmanager
+def served(home: Path) -> Iterator[httpx.Client]:
+    """The real API process, with a client that is signed in as the admin."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        command = [sys.executable, "-m", "paddock.api", str(descriptor)]
+        process = subprocess.Popen(
+            command, env=Settings(home=home).as_environment(), pass_fds=[descriptor]
+        )
+    try:
+        while not answers(f"{url}/health") and process.poll() is None:
+            time.sleep(0.2)
+        with httpx.Client(base_url=url, timeout=60) as client:
+            key = {"Authorization": f"Bearer {(home / ADMIN_KEY).read_text()}"}
+            client.get(client.post("/sign-in-links", headers=key).json()["path"])
+            yield client
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def seconds(client: httpx.Client, paths: Iterator[str]) -> float:
+    began = time.perf_counter()
+    for _ in range(REQUESTS):
+        client.get(next(paths)).raise_for_status()
+    return (time.perf_counter() - began) / REQUESTS
+
+
+def pages(ids: list[str], count: int) -> dict[str, list[str]]:
+    """Charts are cached, so each page is asked for both again and again, and for the first time."""
+    return {
+        "leaderboard": ["/"] * count,
+        "leaderboard_uncached": [
+            f"/?page={2 + n // 6}&sort={sort}"
+            for n, sort in enumerate(
+                ["throughput", "friendly", "won", "battles", "size", "date"] * count
+            )
+        ],
+        "submission": [f"/s/{ids[0]}"] * count,
+        "submission_uncached": [f"/s/{name}" for name in ids[1 : count + 1]],
+    }
+
+
+def main() -> None:
+    args = parser(__doc__).parse_args()
+    with ExitStack() as stack:
+        contenders = {}
+        for size, divisor in (("small", 10), ("large", 1)):
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            note(f"Filling the {size} ledger")
+            ids = simulate(
+                World.configured(Settings(home=home)), SUBMISSIONS // divisor, VOTES // divisor
+            )
+            client = stack.enter_context(served(home))
+            for page, paths in pages(ids, args.rounds * REQUESTS).items():
+                if "uncached" not in page:
+                    client.get(paths[0])
+                contenders[f"{page}_{size}_s"] = partial(seconds, client, iter(paths))
+        samples = interleave(args.rounds, contenders)
+    for page in pages(ids, 1):
+        samples[f"{page}_growth"] = ratios(samples[f"{page}_large_s"], samples[f"{page}_small_s"])
+    report(samples, args.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Gathers submissions' records, many in a few queries, each from one state of the ledger."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+from sqlalchemy import Connection, Table, select
+
+from blocks.ledger import feedback, schema
+from blocks.ledger.database import Database
+from blocks.ledger.submissions import parse, unknown
+from domain.feedback import Thumbs
+from domain.leaderboard import HUMAN
+from domain.lifecycle import Transition
+from domain.record import Record, Standards
+from domain.record_rules import make_public_record, make_record
+from domain.standing import Standing
+from domain.submission import Run, Stage
+from domain.values import Value
+
+V = TypeVar("V", bound=Value)
+
+_PAGE = 500
+
+
+class Records:
+    def __init__(self, database: Database, standards: Standards) -> None:
+        self._database, self._standards = database, standards
+
+    def get(self, submission_id: str, public: bool = False) -> Record:
+        return self.many([submission_id], public)[0]
+
+    def many(self, ids: Sequence[str], public: bool = False) -> list[Record]:
+        """In the given order. A `public` record leaves out what is for its developer alone."""
+        with self._database.read() as db:
+            pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
+            return [record for page in pages for record in self._page(db, page, public)]
+
+    def _page(self, db: Connection, ids: Sequence[str], public: bool) -> list[Record]:
+        rows = db.execute(select(schema.submissions).where(schema.submissions.c.id.in_(ids)))
+        submissions = {row["id"]: parse(row) for row in rows.mappings()}
+        for name in set(ids) - submissions.keys():
+            raise unknown(name)
+        rated = (
+            select(schema.standings).filter_by(board=HUMAN).where(schema.standings.c.name.in_(ids))
+        )
+        standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
+        thumbs, runs = feedback.totals(db, ids), _grouped(db, schema.runs, Run, ids)
+        history = _grouped(db, schema.transitions, Transition, () if public else ids)
+        stages = _grouped(db, schema.stages, Stage, () if public else ids)
+        return [
+            (make_public_record if public else make_record)(
+                submissions[name],
+                self._standards,
+                history[name],
+                runs[name],
+                stages[name],
+                standings.get(name),
+                thumbs.get(name, Thumbs()),
+            )
+            for name in ids
+        ]
+
+
+def _grouped(db: Connection, table: Table, kind: type[V], ids: Sequence[str]) -> dict[str, list[V]]:
+    query = select(table).where(table.c.submission_id.in_(ids)).order_by(*table.primary_key)
+    groups = defaultdict(list)
+    for row in db.execute(query).mappings():
+        groups[row["submission_id"]].append(kind.model_validate(row))
+    return groups

@@ -1,0 +1,69 @@
+"""The playground: chat with one's own submission, and see how each reply came about."""
+
+from fastapi import APIRouter, Response
+
+from domain.conversation import Conversation
+from domain.errors import Conflict, InvalidInput, PaddockError, ReplicaError, Unavailable
+from domain.feedback import FeedbackRequest
+from domain.submission import Submission
+from flows.chat import chat as chat_with
+from paddock.console.characters import CHARACTERS, Character, named
+from paddock.console.pages import page
+from paddock.console.visitor import Form, Guest, Own, Visitor
+
+router = APIRouter(prefix="/s/{submission_id}/play")
+
+
+@router.get("")
+def begin(submission: Own, visitor: Guest, character: str = next(iter(CHARACTERS))) -> Response:
+    return _page(visitor, submission, named(character).opening)
+
+
+@router.post("/with")
+def begin_with_own(submission: Own, visitor: Guest, form: Form) -> Response:
+    return _page(
+        visitor, submission, Character.parse({k: v.strip() for k, v in form.items()}).opening
+    )
+
+
+@router.post("")
+def say(submission: Own, visitor: Guest, form: Form) -> Response:
+    chat, message = (
+        Conversation.parse_json(form.get("conversation", "")),
+        form.get("message", "").strip(),
+    )
+    try:
+        if not message:
+            raise InvalidInput("Write a message first.")
+        asked = chat.followed_by("user", message)
+        reply = chat_with(visitor.world, submission, asked)
+    except (Unavailable, ReplicaError, Conflict, InvalidInput) as error:
+        return _page(visitor, submission, chat, draft=message, hitch=error)
+    return _page(
+        visitor, submission, asked.followed_by(chat.bot_name, reply.model_output), reply=reply
+    )
+
+
+@router.post("/thumbs")
+def thumbs(submission: Own, visitor: Guest, form: Form) -> Response:
+    chat, ledger = Conversation.parse_json(form.get("conversation", "")), visitor.world.ledger
+    given = FeedbackRequest.parse(dict(chat) | {"thumbs_up": form.get("up")})
+    ledger.feedback.give(submission.id, ledger.arena.pseudonym(visitor.member.uid, ""), given)
+    return _page(visitor, submission, chat, thumb=given.thumbs_up)
+
+
+def _page(
+    visitor: Visitor,
+    submission: Submission,
+    chat: Conversation,
+    hitch: PaddockError | None = None,
+    **shown: object,
+) -> Response:
+    context: dict[str, object] = {
+        "reply": None,
+        "thumb": None,
+        "draft": "",
+        "passing": isinstance(hitch, Unavailable),
+    }
+    context |= {"submission": submission, "chat": chat, "characters": CHARACTERS, "hitch": hitch}
+    return page(visitor, "playground", 200, **context | shown)

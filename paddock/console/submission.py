@@ -1,0 +1,80 @@
+"""A submission's page, and its buttons. Its log and its flagged replies are its developer's."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from prefect.settings import get_current_settings
+
+from domain.lifecycle import Status
+from domain.record import Record
+from domain.submission import Stage
+from flows import actions
+from paddock.api import preferences
+from paddock.console import charts
+from paddock.console.pages import page, see
+from paddock.console.visitor import Guest, Own
+
+router = APIRouter(prefix="/s/{submission_id}")
+
+LOG_LINES = 400
+POINTS = 120  # of a rating's history
+SHOWN = 12  # rivals, and flagged replies
+_LEADS_TO = {"deactivate": Status.INACTIVE, "redeploy": Status.PENDING, "teardown": Status.TORNDOWN}
+
+
+@router.get("")
+def show(submission_id: str, visitor: Guest) -> Response:
+    world, ledger = visitor.world, visitor.world.ledger
+    submission = ledger.submissions.get(submission_id)
+    own = visitor.owns(submission)
+    record = world.records.get(submission_id, public=not own)
+    past = tuple(ledger.boards.history(submission_id, at_most=POINTS))
+    rivals = ledger.arena.head_to_head(submission_id)
+    known = ledger.submissions.names([each.rival for each in rivals[:SHOWN]])
+    return page(
+        visitor,
+        "submission",
+        record=record,
+        own=own,
+        shared=ledger.boards.shared_ranks([record.rank] if record.rank else []),
+        latency=record.latencies and charts.latency(record.latencies),
+        throughput=record.latencies and charts.throughput(record.latencies),
+        history=past and charts.history(past),
+        rivals=rivals,
+        known=known,
+        shown=SHOWN,
+        timeline=_timeline(record),
+        log=ledger.journal.last_lines(submission_id, LOG_LINES) if own else [],
+        flagged=ledger.samples.flagged(submission_id, submission.score) if own else [],
+        prefect=get_current_settings().ui_url,
+    )
+
+
+@router.get("/preferences")
+def download(submission: Own, visitor: Guest, format: preferences.Format = "jsonl") -> Response:
+    return preferences.of_submission(submission, visitor.world, format)
+
+
+@router.post("/do/{action}")
+def act(
+    action: Literal["deactivate", "redeploy", "teardown", "resubmit"],
+    submission: Own,
+    visitor: Guest,
+) -> Response:
+    if action == "resubmit":  # A blend, which has no form.
+        submission = actions.resubmit(visitor.world, submission, {}, visitor.member)
+    else:
+        actions.change_status(visitor.world, submission, _LEADS_TO[action], visitor.member.uid)
+    return see(f"/s/{submission.id}")
+
+
+def _timeline(record: Record) -> dict[str, list[Stage]]:
+    """By flow, since the latest deployment. A stage that ran for each batch is shown once."""
+    pending = [each.timestamp for each in record.history if each.status is Status.PENDING]
+    flows: dict[str, dict[str, Stage]] = {}
+    for stage in (each for each in record.stages if each.started >= pending[-1]):
+        stages = flows.setdefault(stage.flow, {})
+        if (before := stages.get(stage.name)) and stage.seconds is not None:
+            stage = stage.model_copy(update={"seconds": stage.seconds + (before.seconds or 0)})
+        stages[stage.name] = stage
+    return {flow: list(stages.values()) for flow, stages in flows.items()}

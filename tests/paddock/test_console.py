@@ -1,0 +1,291 @@
+"""The console's pages and guards, on a real ledger, without a browser."""
+
+import re
+from html import unescape
+
+import pytest
+from fastapi.testclient import TestClient
+
+from blocks.ledger.database import now
+from blocks.settings import Settings
+from domain.battle import Battle
+from domain.conversation import Candidate, Conversation, Reply
+from domain.formatter import PRESETS, Formatter
+from domain.friendliness import Sample, Score, Verdict, method
+from domain.judging import Ruling, board_of
+from domain.latency import Level, Profile
+from domain.leaderboard import HUMAN
+from domain.lifecycle import Failure, Status
+from domain.ratings import Ratings
+from domain.spec import Spec
+from domain.standing import ranked
+from domain.submission import Developer
+from domain.tally import vote_frame
+from domain.vote_file import read_votes
+from flows.world import World
+from paddock.api.app import create_app
+from paddock.console import playground, spec_form
+from paddock.console.characters import CHARACTERS
+from tests.support.ledger import move, submit
+
+MARKUP = "\"'><blink>{{7*7}}</textarea></title>"
+ANN = Developer(uid="ann")
+
+
+@pytest.fixture
+def world(tmp_path, database_url):
+    url = {"database_url": database_url} if database_url.startswith("postgresql") else {}
+    world = World.configured(Settings(home=tmp_path, **url))
+    world.ledger.migrate()
+    return world
+
+
+def browser(world, developer=None):
+    client = TestClient(create_app(world))
+    if developer:
+        post(client, "/sign-in", key=world.ledger.api_keys.create(developer).key)
+    return client
+
+
+def post(client, path, **fields):
+    [token] = set(re.findall(r'name="csrf" value="(\w+)"', client.get("/sign-in").text))
+    return client.post(path, data={"csrf": token} | fields)
+
+
+def deployed(world, name, speed=1.0, **spec):
+    submission = submit(world.ledger, ANN, model_name=name, **spec)
+    verdict = Verdict(family_friendly=False, risk=0.9)
+    flagged = Sample(
+        number=0,
+        probe_id="p",
+        provoking=True,
+        outcome="replied",
+        text=f"rude {MARKUP}",
+        verdict=verdict,
+    )
+    world.ledger.samples.save(submission.id, method("p", "c"), flagged)
+    profile = Profile(
+        key="k", hardware=MARKUP, levels=[Level.of(1, [1 / speed], 1 / speed)], disturbed=False
+    )
+    world.ledger.submissions.note(
+        submission.id, profile=profile, score=Score.of([flagged], "p", "c")
+    )
+    world.ledger.journal.write([submission.id], "INFO", f"said {MARKUP}")
+    return move(world.ledger, submission, Status.DEPLOYED).id
+
+
+def rate(world, *wins, board=HUMAN, ineligible=()):
+    quoted = ("\t".join('"' + name.replace('"', '""') + '"' for name in pair) for pair in wins)
+    file = read_votes("\n".join(["winner\tloser", *quoted]).encode(), "votes", None)
+    if board == HUMAN:
+        world.ledger.arena.import_votes(file)
+    standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
+    world.ledger.boards.publish(board, standings, len(wins))
+
+
+def listed(client, query=""):
+    return re.findall(r'scope="row">\s*<a href="/s/[^"]+">([^<]+)', client.get(f"/?{query}").text)
+
+
+def test_markup_is_text_on_every_page(world, monkeypatch):
+    ledger = world.ledger
+    template = {"response_template": MARKUP.replace("{{7*7}}", "")}
+    a = deployed(world, MARKUP, formatter=template, generation_params={"stopping_words": [MARKUP]})
+    b = deployed(world, "Plain")
+    failure = Failure(stage=MARKUP, cause=MARKUP, remedy=f"`{MARKUP}`")
+    failed = move(ledger, submit(ledger, ANN), Status.FAILED, failure=failure).id
+    rate(world, (a, b), (b, a), (a, f"outsider {MARKUP}"))
+    ledger.judgings.save_ruling(
+        MARKUP, Ruling(conversation="c", a=a, b=b, forward="a", backward="a")
+    )
+    rate(world, (a, b), board=board_of(MARKUP))
+    chat = Conversation(bot_name=MARKUP, memory=MARKUP, prompt=MARKUP).followed_by("user", MARKUP)
+    people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a, "b": b}
+    ledger.arena.open(
+        Battle(id="x", timestamp=now(), conversation=chat, reply_a=MARKUP, reply_b=MARKUP, **people)
+    )
+    candidates = [Candidate(text=MARKUP, score=1, tokens=1, finish="stop")]
+    texts = dict.fromkeys(("model_output", "model_input", "reward_input"), MARKUP)
+    monkeypatch.setattr(
+        playground, "chat_with", lambda *_: Reply(input_tokens=1, candidates=candidates, **texts)
+    )
+
+    ann = browser(world, ANN)
+    paths = ["/", "/judged", "/mine", f"/s/{a}", f"/s/{b}", f"/s/{failed}", f"/submit?again={a}"]
+    pages = [ann.get(path) for path in (*paths, f"/s/{a}/play", "/arena/battles/x")]
+    pages += [
+        ann.get(path, params={"search": MARKUP, "size": MARKUP, "next": MARKUP})
+        for path in ("/", "/sign-in")
+    ]
+    pages += [
+        ann.get("/s/<blink>"),
+        post(ann, "/arena/battles/x/vote", vote="a"),
+        post(ann, "/arena/with", name=MARKUP, persona=MARKUP, greeting=MARKUP),
+        post(ann, "/arena/with", name="user", persona=MARKUP),
+        post(ann, f"/s/{a}/play", conversation=chat.model_dump_json(), message=MARKUP),
+        post(ann, f"/submit?again={a}", **dict.fromkeys(spec_form.fields_of(None), MARKUP)),
+    ]
+    for page in pages:
+        assert page.status_code < 500
+        assert ("<blink" in page.text, "&lt;blink" in page.text) == (False, True), page.url
+        assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+
+
+def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(world):
+    best, close = deployed(world, "Best", speed=1), deployed(world, "Close 100%", speed=3)
+    long = deployed(world, "Long", speed=2, generation_params={"max_output_tokens": 99})
+    weak = deployed(world, "Weak", speed=4)
+    submit(world.ledger, model_name="New")
+    wins = [(best, close)] * 21 + [(close, best)] * 20 + [(best, long), (long, best)] * 9
+    rate(world, *wins, (best, long), *[(best, weak)] * 60, *[(weak, best)] * 3, ineligible=[long])
+
+    anyone = browser(world)
+    assert listed(anyone) == ["Best", "Close 100%", "Long", "Weak", "New"]
+    assert listed(anyone, "sort=throughput") == ["Weak", "Close 100%", "Long", "Best", "New"]
+    assert listed(anyone, "sort=throughput&reverse=True")[:2] == ["Best", "Long"]
+    assert listed(anyone, "search=%25&size=") == listed(anyone, "search=CLOSE") == ["Close 100%"]
+    assert listed(anyone, "status=pending") == listed(anyone, "developer_uid=admin") == ["New"]
+    html = anyone.get("/").text
+    assert re.findall(r'<td class="place">(?:<span[^>]*>)?([^<]+)', html) == [
+        "=1",
+        "=1",
+        "\N{EN DASH}",
+        "3",
+        "\N{EN DASH}",
+    ]
+    assert "only replies limited to 64 tokens" in html
+    assert html.count(f'<a href="/s/{best}" tabindex="-1"><title>Best</title>') == 2
+    assert "should be a size such as" in anyone.get("/?size=huge").text
+    assert "60\N{EN DASH}0\N{EN DASH}3" in anyone.get(f"/s/{best}").text
+
+
+def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_on_it(world):
+    name = deployed(world, "Hers")
+    ann, eve, anyone = browser(world, ANN), browser(world, Developer(uid="eve")), browser(world)
+    for client in (ann, eve, anyone):
+        html = client.get(f"/s/{name}").text
+        assert [words in html for words in ("said &#34;", "rude &#34;", "Tear down")] == [
+            client is ann
+        ] * 3
+    for path in (f"/s/{name}/play", f"/s/{name}/preferences", f"/submit?again={name}"):
+        assert (ann.get(path).status_code, eve.get(path).status_code) == (200, 403)
+        assert anyone.get(path).url.path == "/sign-in"
+    for path in (f"/s/{name}/do/teardown", f"/s/{name}/play", f"/s/{name}/play/thumbs"):
+        assert (post(eve, path).status_code, post(anyone, path).url.path) == (403, "/sign-in")
+    assert world.ledger.submissions.get(name).status is Status.DEPLOYED
+
+
+def test_a_cookie_without_its_token_does_nothing_and_the_api_takes_none(world):
+    name, ann = deployed(world, "Hers"), browser(world, ANN)
+    others = re.search(r'name="csrf" value="(\w+)"', browser(world).get("/sign-in").text)[1]
+    for form in ({}, {"csrf": others}, {"csrf": "é"}):
+        assert ann.post(f"/s/{name}/do/teardown", data=form).status_code == 403
+    assert ann.get(f"/models/{name}/teardown").status_code == 401
+    assert world.ledger.submissions.get(name).status is Status.DEPLOYED
+    assert re.search("HttpOnly.*SameSite=lax", ann.get("/").headers["Set-Cookie"])
+
+
+def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(world):
+    key = world.ledger.api_keys.create(ANN)
+    first, second = browser(world), browser(world)
+    link = first.post("/sign-in-links", headers={"Authorization": f"Bearer {key.key}"}).json()[
+        "path"
+    ]
+    first.get(link)
+    assert (first.get("/mine").url.path, second.get(link).status_code) == ("/mine", 401)
+
+    second.cookies = first.cookies
+    post(first, "/sign-out")
+    assert second.get("/mine").url.path == "/sign-in"
+    assert "unknown or revoked" in post(first, "/sign-in", key="pk_wrong").text
+    assert post(first, "/sign-in", key=f" {key.key}\n", next="/mine").url.path == "/mine"
+    for elsewhere in ("//example.org", "/\\example.org", "https://example.org"):
+        assert post(first, "/sign-in", key=key.key, next=elsewhere).url == "http://testserver/"
+    world.ledger.api_keys.revoke(key.id)
+    assert first.get("/mine").url.path == "/sign-in"
+
+
+def test_a_platform_that_is_not_public_shows_nothing_without_a_key(world):
+    name = deployed(world, "Hers")
+    closed = World.configured(world.settings.model_copy(update={"public": False}))
+    anyone, ann = browser(closed), browser(closed, ANN)
+    for path in ("/", "/judged", "/arena", "/arena/with/maren", f"/s/{name}"):
+        assert (anyone.get(path).url.path, ann.get(path).url.path) == ("/sign-in", path)
+    assert anyone.get("/leaderboard").status_code == 401
+
+
+def test_without_a_key_the_leaderboard_keeps_the_cause_of_a_failure_to_itself(world):
+    failure = Failure(stage="quantize", cause="The bucket secret-bucket is full.", remedy="")
+    name = move(world.ledger, submit(world.ledger), Status.FAILED, failure=failure).id
+    world.ledger.journal.begin_run(name, "deploy", "run")
+    world.ledger.journal.end_run("run", "failed", failure)
+    anyone, key = browser(world), {"developer_key": world.ledger.api_keys.create(ANN).key}
+    for path in ("/", f"/s/{name}", "/leaderboard", "/latest_leaderboard"):
+        assert (name in anyone.get(path).text, "secret-bucket" in anyone.get(path).text) == (
+            True,
+            False,
+        )
+    assert "secret-bucket" in anyone.get("/leaderboard", headers=key).text
+    assert anyone.get("/leaderboard", headers={"developer_key": "pk_wrong"}).status_code == 401
+
+
+def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(world):
+    typed = {
+        "model_repo": "a/b",
+        "top_p": "2",
+        "best_of": "many",
+        "formatter": "custom",
+        "bot_template": "{mesage}",
+    }
+    ann = browser(world, ANN)
+    page = post(ann, "/submit", **spec_form.fields_of(None) | typed)
+    beside = dict(
+        re.findall(r'id="(\w+)-said" data-live>\s*<span class="problem">([^<]+)', page.text)
+    )
+    assert (page.status_code, beside.keys()) == (422, {"top_p", "best_of", "bot_template"})
+    assert "did you mean 'message'" in unescape(beside["bot_template"])
+    assert 'value="many"' in page.text
+    folder = post(ann, "/submit", **spec_form.fields_of(None) | {"model_repo": "/etc"})
+    assert re.search(
+        r'model_repo-said" data-live>\s*<span class="problem">Only an admin', folder.text
+    )
+    assert world.ledger.submissions.owners() == {}
+
+
+@pytest.mark.parametrize(
+    "formatter", ["chat_template", "llama3", Formatter(user_template="\\n\t{message}\r\n ")]
+)
+def test_a_spec_survives_the_form(formatter):
+    params = {"stopping_words": ["\n", "\\n", " a "], "temperature": 0.123456789}
+    spec = Spec(model_repo="a/b", revision="v1", formatter=formatter, generation_params=params)
+    assert spec_form.read(spec_form.fields_of(spec)) == (spec, {})
+    assert (
+        spec_form.fields_of(Spec(model_repo="a/b", formatter=PRESETS["chatml"]))["formatter"]
+        == "chatml"
+    )
+
+
+def test_empty_states_say_what_to_do_and_the_reference_types_every_answer(world):
+    ann = browser(world, ANN)
+    advice = {
+        "/": "Submit two models",
+        "/judged": "paddock judge",
+        "/arena": "needs two models",
+        "/mine": "submitted nothing",
+    }
+    assert all(words in ann.get(path).text for path, words in advice.items())
+    assert "no page at this address" in ann.get("/nowhere", headers={"Accept": "text/html"}).text
+    assert "needs two deployed" in post(ann, "/arena/battles", conversation="{}", message="Hi").text
+    assert len({each.opening.bot_name for each in CHARACTERS.values()}) == 12
+
+    reference = ann.get("/docs").text
+    assert "//" not in re.sub(r"<code>.*?</code>", "", reference)
+    for path, methods in ann.get("/openapi.json").json()["paths"].items():
+        assert f"<code>{path}</code>" in reference
+        for answers in (operation["responses"] for operation in methods.values()):
+            assert answers["4XX"]["content"]["application/json"]["schema"]["$ref"].endswith(
+                "/Error"
+            ), path
+            assert "200" not in answers or any(
+                b.get("schema") for b in answers["200"]["content"].values()
+            ), path
