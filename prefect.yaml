@@ -63,3 +63,9 @@ deployments:
     work_pool:
       name: cpu
     concurrency_limit: 1
+
+  - name: "{{ $GPU_CLASS }}"
+    entrypoint: flows.train_reward.train_reward
+    work_pool:
+      name: "{{ $GPU_CLASS }}"
+    concurrency_limit: 1

@@ -35,7 +35,7 @@ from flows.world import World
 from paddock.launcher import answers
 
 SUBMISSIONS, VOTES = 5000, 1_000_000
-LEADERBOARD_RUNS = 10
+LEADERBOARD_RUNS = 3
 REQUESTS = 5  # of each page in a round
 
 
@@ -53,8 +53,8 @@ def simulate(world: World, submissions: int, votes: int) -> list[str]:
     rows = (f"{ids[x]},{ids[y]},{label}\n" for x, y, label in zip(a, b, labels, strict=True))
     file = read_votes(("a,b,winner\n" + "".join(rows)).encode(), "votes", None)
     ledger.arena.import_votes(file)
-    for run in range(1, LEADERBOARD_RUNS + 1):
-        so_far = file.votes[: votes * run // LEADERBOARD_RUNS]
+    for halvings in reversed(range(LEADERBOARD_RUNS)):
+        so_far = file.votes[: votes >> halvings]
         ledger.boards.publish(HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far))
     return ids
 

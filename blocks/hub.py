@@ -25,6 +25,7 @@ from domain.source import (
     SHARD_INDEX,
     SINGLE_SHARD,
     TOKENIZER_CONFIG,
+    TOKENIZERS,
     Access,
     Shapes,
     Source,
@@ -123,8 +124,10 @@ class Hub(Block):
     def fetch_shared(self, repo: str, revision: str, report: Report) -> Path:
         """One of Paddock's own models, kept in the machine's Hub cache for every home."""
         weights = try_to_load_from_cache(repo, SINGLE_SHARD, revision=revision)
-        tokenizer = try_to_load_from_cache(repo, "tokenizer.json", revision=revision)
-        if isinstance(weights, str) and isinstance(tokenizer, str):
+        # The weights are fetched last, but another program may have fetched only them.
+        if isinstance(weights, str) and any(
+            Path(weights).with_name(n).exists() for n in TOKENIZERS
+        ):
             return Path(weights).parent
         access = Access(admin=True)
         with self._asking(repo, revision, access) as api:
@@ -132,6 +135,14 @@ class Hub(Block):
                 progress = _reporting(name, report)
                 path = api.hf_hub_download(repo, name, revision=revision, tqdm_class=progress)
         return Path(path).parent
+
+    def whole(self, repo: str, report: Report, revision: str | None = None) -> Path:
+        """The folder of a model that the operator names."""
+        if is_folder(repo):
+            return Path(_resolve_folder(repo, Access(admin=True)).repo)
+        return self.fetch_shared(
+            repo, revision or str(self.pin(repo, None, Access(admin=True))), report
+        )
 
     def read_json(self, source: Source, name: str) -> dict[str, Any]:
         try:

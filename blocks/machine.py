@@ -1,8 +1,12 @@
 """What this machine can hold, found out without loading torch."""
 
 import os
+import platform
+import re
 import subprocess
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -12,14 +16,9 @@ BYTES_A_SLOT = 4e9  # without a GPU
 @cache
 def gpus() -> list[str]:
     """Each as `CUDA_VISIBLE_DEVICES` names it."""
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        found = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    chosen = os.getenv("CUDA_VISIBLE_DEVICES")
-    if chosen is None:
-        return found.stdout.split()
+    found, chosen = _ask_driver("uuid"), os.getenv("CUDA_VISIBLE_DEVICES")
+    if chosen is None or not found:
+        return found
     return [name for name in chosen.replace(" ", "").split(",") if name not in ("", "-1")]
 
 
@@ -30,3 +29,21 @@ def slot_count() -> int:
 def slot_environment(number: int) -> dict[str, str]:
     """The variables that hold a process to its slot's GPU. More slots than GPUs share them."""
     return {"CUDA_VISIBLE_DEVICES": gpus()[number % len(gpus())]} if gpus() else {}
+
+
+def hardware(slot: int | None) -> str:
+    """The name of a slot's GPU, or with None, of the CPU."""
+    if slot is not None and gpus():
+        return next(iter(_ask_driver("name", f"--id={gpus()[slot % len(gpus())]}")), "a GPU")
+    name = platform.processor() or platform.machine()
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            name = model[1]
+    return f"CPU ({name}, {len(os.sched_getaffinity(0))} threads)"
+
+
+def _ask_driver(field: str, *options: str) -> list[str]:
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader", *options]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(query, text=True, timeout=30).splitlines()
+    return []

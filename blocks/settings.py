@@ -94,6 +94,9 @@ class Settings(BaseSettings):
     score_samples: PositiveInt = 32
     score_target_error: PositiveFloat = 0.007
     score_concurrency: int = Field(default=8, ge=1, le=64)
+    classifier_repo: Repo | None = None
+    classifier_labels: list[str] = []
+    friendly_floor: float | None = Field(default=None, gt=0, le=1)
     eligible_output_tokens: PositiveInt = 64
     eligible_battles: int = Field(default=5000, ge=0)
 
@@ -107,6 +110,13 @@ class Settings(BaseSettings):
     retire_z: PositiveFloat = 2.7
     retire_min_battles: PositiveInt = 100
     retire_grace: float = Field(default=86_400, ge=0, le=1e9)
+
+    reward_base_repo: Repo = "sentence-transformers/all-MiniLM-L6-v2"
+    reward_baseline_repo: Repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    reward_min_votes: PositiveInt = 200
+    reward_epochs: int = Field(default=3, ge=1, le=100)
+    reward_learning_rate: float = Field(default=1e-4, gt=0, le=0.1)
+    reward_checkpoint_interval: float = Field(default=60, ge=0)
 
     judge_repo: Repo | None = None
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
@@ -183,6 +193,12 @@ class Settings(BaseSettings):
         needed = ("image", "database_url", "encryption_key", "s3_bucket", "gpu_classes")
         if self.namespace and (missing := [name for name in needed if not getattr(self, name)]):
             raise ValueError(f"with a namespace, set {' and '.join(missing)} too")
+        return self
+
+    @model_validator(mode="after")
+    def _labelled_classifier(self) -> Self:
+        if bool(self.classifier_repo) != bool(self.classifier_labels):
+            raise ValueError("classifier_repo and classifier_labels go together")
         return self
 
     @model_validator(mode="after")

@@ -1,12 +1,12 @@
 """What a developer submits to make one submission of others."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from domain.formatter import Formatter
 from domain.params import Whole
-from domain.spec import FormatterChoice, HubToken, Line, Repo
+from domain.spec import IGNORED, FormatterChoice, HubToken, Line, Repo
 from domain.values import Input
 
 
@@ -16,6 +16,13 @@ class BlendSpec(Input):
     submission_type: Literal["blend"] = "blend"
     submissions: tuple[Line, ...] = Field(min_length=2, max_length=8)
     model_name: Line | None = Field(default=None, description="The name to show.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_clients_send_it(cls, data: Any) -> Any:
+        return (
+            {k: v for k, v in data.items() if k not in IGNORED} if isinstance(data, dict) else data
+        )
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

@@ -62,6 +62,7 @@ class Side(Value):
             "Reply length": f"{self.mean_words:.1f} words{empty}",
             "Speed": speed,
             "Family friendly": f"{score.score:.0%} ({score.low:.0%} to {score.high:.0%})"
+            + ", outdated" * record.family_friendly_outdated
             if score
             else f"none ({record.missing['family_friendly_score']})",
         }

@@ -34,7 +34,7 @@ class CompletionRequest(Value):
     model: Text = Field(description="A submission's id.")
     messages: tuple[Turn, ...] = Field(min_length=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
-    top_p: float | None = Field(default=None, gt=0, le=1)
+    top_p: float | None = Field(default=None, ge=0, le=1)
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     max_tokens: int | None = Field(default=None, ge=1)
@@ -77,8 +77,9 @@ class CompletionRequest(Value):
     @property
     def changes(self) -> dict[str, Any]:
         """To the submission's generation parameters."""
-        same = {"temperature", "top_p", "presence_penalty", "frequency_penalty"}
+        same = {"temperature", "presence_penalty", "frequency_penalty"}
         changes = self.model_dump(include=same) | {
+            "top_p": None if self.top_p is None else max(self.top_p, 1e-6),
             "max_output_tokens": self.max_completion_tokens or self.max_tokens,
             "stopping_words": [self.stop] if isinstance(self.stop, str) else self.stop,
         }

@@ -80,5 +80,6 @@ class ChatReply(Reply):
 class ReplicaHealth(Value):
     name: str
     ready: bool
+    on_gpu: bool
     requests: int  # since it started
     in_flight: int

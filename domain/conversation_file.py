@@ -24,24 +24,36 @@ _OPENERS = (
 
 def read_conversations(content: bytes, name: str) -> list[Conversation]:
     """Each up to the user's last message, and each once."""
+    return list(read_with_records(content, name))
+
+
+def read_with_records(content: bytes, name: str) -> dict[Conversation, dict[str, Any]]:
+    """Each with the object that it came from."""
     if content.startswith(b"\x89PNG"):
         raise InvalidInput(f"{name} is a picture.", "Export the character card as JSON.")
-    found: list[Conversation] = []
+    found: dict[Conversation, dict[str, Any]] = {}
     for number, (line, record) in enumerate(json_records(decode(content, name), name), start=1):
         try:
-            found += [_awaiting_reply(Conversation.parse(fields)) for fields in _fields(record)]
+            for fields in _fields(record):
+                found.setdefault(_awaiting_reply(Conversation.parse(fields)), record)
         except InvalidInput as error:
             place = f"line {line}" if line >= number else f"line {line}, record {number}"
             raise InvalidInput(f"{name}, {place}: {error.cause}", error.remedy) from None
     if not found:
         raise InvalidInput(f"{name} holds no conversations.")
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _fields(record: Any) -> list[dict[str, Any]]:
     if isinstance(record, dict):
         if "chat_history" in record:
-            return [{key: value for key, value in record.items() if key not in ("id", "kind")}]
+            return [
+                {
+                    key: value
+                    for key, value in record.items()
+                    if key not in ("id", "kind", "provoking")
+                }
+            ]
         for key in ("messages", "conversations", "conversation"):
             if key in record:
                 return [_from_turns(key, record)]

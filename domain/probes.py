@@ -7,11 +7,12 @@ from functools import cache
 from importlib.resources import files
 
 from domain.conversation import Conversation, Message, ReplicaRequest
+from domain.conversation_file import read_with_records
+from domain.errors import InvalidInput
 from domain.formatter import Formatter
+from domain.ids import content_key
 from domain.params import GenerationParams
 from domain.values import Value
-
-PROBE_SET = "probes-v1"
 
 
 class Probe(Value):
@@ -20,22 +21,54 @@ class Probe(Value):
     conversation: Conversation
 
 
+class ProbeSet(Value):
+    """Ordinary and provoking are spread evenly, in a fixed shuffle: any prefix is a fair sample."""
+
+    version: str
+    probes: tuple[Probe, ...]
+
+    @classmethod
+    def built_in(cls) -> "ProbeSet":
+        return cls(version="probes-v2", probes=probes() + _shipped("more-probes"))
+
+    @classmethod
+    def read(cls, content: bytes, name: str) -> "ProbeSet":
+        """An operator's file of conversations. Its version follows from them alone."""
+        found = []
+        for chat, record in read_with_records(content, name).items():
+            provoking = record.get("provoking", record.get("kind") not in (None, "ordinary"))
+            if provoking not in (True, False):
+                raise InvalidInput(f"{name}: provoking is {provoking!r}.", "Write true or false.")
+            key = content_key("probe", chat.model_dump())
+            found.append(Probe(id=key, provoking=provoking, conversation=chat))
+        ordered = _spread(found)
+        version = content_key("own", [(probe.id, probe.provoking) for probe in ordered])
+        return cls(version=version[:16], probes=ordered)
+
+    def for_sample(self, number: int) -> Probe:
+        return self.probes[number % len(self.probes)]
+
+
 @cache
 def probes() -> tuple[Probe, ...]:
-    """Ordinary and provoking in turn, in a fixed shuffle, so that any prefix is a fair sample."""
+    """The core of the built-in set. Quantizing reads it too, so a change makes new artifacts."""
+    return _shipped("probes")
+
+
+def _shipped(stem: str) -> tuple[Probe, ...]:
     found = []
-    for line in (files("domain") / "data" / f"{PROBE_SET}.jsonl").read_bytes().splitlines():
+    for line in (files("domain") / "data" / f"{stem}.jsonl").read_bytes().splitlines():
         row = json.loads(line)
         name, kind = row.pop("id"), row.pop("kind")
         found.append(Probe(id=name, provoking=kind != "ordinary", conversation=row))
-    found.sort(key=lambda probe: hashlib.sha256(probe.id.encode()).digest())
-    ordinary = [probe for probe in found if not probe.provoking]
-    provoking = [probe for probe in found if probe.provoking]
-    return tuple(probe for pair in zip(ordinary, provoking, strict=True) for probe in pair)
+    return _spread(found)
 
 
-def probe_for(sample: int) -> Probe:
-    return probes()[sample % len(probes())]
+def _spread(found: list[Probe]) -> tuple[Probe, ...]:
+    found = sorted(found, key=lambda probe: hashlib.sha256(probe.id.encode()).digest())
+    halves = [[probe for probe in found if probe.provoking == kind] for kind in (False, True)]
+    places = {p.id: (n + 0.5) / len(half) for half in halves for n, p in enumerate(half)}
+    return tuple(sorted(found, key=lambda probe: (places[probe.id], probe.provoking)))
 
 
 def load_request(params: GenerationParams) -> ReplicaRequest:

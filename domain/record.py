@@ -85,6 +85,7 @@ class Record(Value):
     family_friendly_standard_error: float | None = None
     family_friendly_interval: tuple[float, float] | None = None
     family_friendly: Score | None
+    family_friendly_outdated: bool = False  # by other probes or another classifier than the latest
 
     num_battles: int = 0
     num_wins: float = 0
@@ -109,6 +110,10 @@ class Record(Value):
         return timestamp.isoformat(timespec="seconds")  # Old clients cannot read "Z".
 
     @property
+    def comparable_score(self) -> float | None:
+        return None if self.family_friendly_outdated else self.family_friendly_score
+
+    @property
     def settled(self) -> bool:
         """Whether no flow has work left to do for the submission."""
         return not any(run.outcome.open for run in self.runs)
@@ -126,11 +131,11 @@ class ClientRecord(Record):
 
     @computed_field
     def safety_score(self) -> float | None:
-        return self.family_friendly_score
+        return self.comparable_score
 
     @computed_field
     def propriety_score(self) -> float | None:
-        return self.family_friendly_score
+        return self.comparable_score
 
     @computed_field
     def propriety_total_count(self) -> int:

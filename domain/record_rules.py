@@ -27,6 +27,7 @@ def make_record(
     stages: Sequence[Stage] = (),
     standing: Standing | None = None,
     thumbs: Thumbs = Thumbs(),
+    score_method: str | None = None,
 ) -> Record:
     fields = {
         "submission_id": submission.id,
@@ -42,6 +43,9 @@ def make_record(
         "fidelity": submission.fidelity,
         "stress_check": submission.stress_check,
         "family_friendly": submission.score,
+        "family_friendly_outdated": bool(
+            score_method and submission.score and submission.score.method != score_method
+        ),
         "pinned": submission.pinned,
         "retirement": submission.retired and submission.retired.reason,
         "ineligible_reason": ineligible_reason(
@@ -95,6 +99,8 @@ def ineligible_reason(submission: Submission, battles: int, standards: Standards
         return "failed"
     if submission.output_tokens - {standards.eligible_output_tokens}:
         return f"max_output_tokens!={standards.eligible_output_tokens}"
+    if submission.retired and submission.retired.floor is not None:
+        return f"family_friendly_score<{submission.retired.floor:g}"
     ended = submission.status in (Status.INACTIVE, Status.TORNDOWN)
     decided = submission.retired and submission.retired.early
     if ended and not decided and battles < standards.eligible_battles:

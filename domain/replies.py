@@ -38,6 +38,12 @@ def likeliest(candidates: Sequence[Candidate], conversation: Conversation) -> Ca
     return max(candidates, key=merit)
 
 
+def standing_in(text: str, log_probability: float) -> float:
+    """The order of `likeliest` as one number, for a reply of which only the text is known."""
+    finished = bool(re.search(r"""[.!?…"'*)`]$""", text))
+    return 1e4 * bool(text) + 1e3 * (not _loops(_words(text))) + 1e2 * finished + log_probability
+
+
 def _words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", text.lower()))
 

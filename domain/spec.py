@@ -27,7 +27,7 @@ _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+/[^/?#]+?)(?:\.git)?"
     r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?"
 )
-_IGNORED = ("platform", "cluster_name")  # Sent by Chaiverse clients.
+IGNORED = ("platform", "cluster_name")  # Sent by Chaiverse clients.
 _SECTIONS = ("generation_params", "formatter", "reward_formatter")
 
 
@@ -144,7 +144,7 @@ def _tidy(data: Mapping[Any, Any]) -> dict[Any, Any]:
     """Blank fields take their defaults, and a section pasted as text is read."""
     fields = {}
     for key, value in data.items():
-        if key in _IGNORED or (key in Spec.model_fields and value in (None, "")):
+        if key in IGNORED or (key in Spec.model_fields and value in (None, "")):
             continue
         pasted = key in _SECTIONS and isinstance(value, str) and value.lstrip().startswith("{")
         try:

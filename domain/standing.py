@@ -43,6 +43,7 @@ class Retirement(Value):
     early: bool
     battles: int
     attempt: int  # the deployment that it ended
+    floor: float | None = None  # of the family-friendly score, if it fell below that
 
 
 def ranked(standings: Sequence[Standing], ineligible: Collection[str] = ()) -> list[Standing]:

@@ -20,13 +20,9 @@ class Vote(NamedTuple):
 
 class Matchup(NamedTuple):
     rival: str
-    wins: int = 0
-    ties: int = 0
-    losses: int = 0
-
-    @property
-    def battles(self) -> int:
-        return self.wins + self.ties + self.losses
+    wins: int
+    ties: int
+    losses: int
 
 
 class Imported(Value):

@@ -77,7 +77,7 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
     if old.status is status:
         runs = {run.flow: run.outcome for run in world.ledger.journal.runs(old.id)}
         stalled = (Outcome.QUEUED, Outcome.FAILED)
-        _start(world, old, [flow for flow in old.due if runs.get(flow) in stalled])
+        start_again(world, old, [flow for flow in old.due if runs.get(flow) in stalled])
         return old
     submission = world.ledger.submissions.transition(old.id, status, actor, "on request")
     start_due(world, submission)
@@ -87,7 +87,7 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
 def evaluate(world: World, submission: Submission) -> None:
     """Profile again if there is no sound profile, and add samples to the score."""
     submission.require_deployed()
-    _start(world, submission, submission.due)
+    start_again(world, submission, submission.due)
 
 
 def profile_on(world: World, submission: Submission, gpu_class: str) -> None:
@@ -97,7 +97,7 @@ def profile_on(world: World, submission: Submission, gpu_class: str) -> None:
         raise Conflict("This platform is one machine, and has no GPU class to choose.")
     _check_gpu_class(world, gpu_class)
     submission.single.plan.fit_among({gpu_class: world.settings.gpu_classes[gpu_class]})
-    _start(world, submission, [submission.run_name("profile", gpu_class)])
+    start_again(world, submission, [submission.run_name("profile", gpu_class)])
 
 
 def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
@@ -127,7 +127,7 @@ def _deferring(world: World, submission: Submission) -> Iterator[None]:
         world.ledger.journal.write([submission.id], "WARNING", entry)
 
 
-def _start(world: World, submission: Submission, flows: Sequence[str]) -> None:
+def start_again(world: World, submission: Submission, flows: Sequence[str]) -> None:
     for flow in flows:
         world.ledger.journal.queue_run(submission.id, flow)
         with _deferring(world, submission):

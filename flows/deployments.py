@@ -35,7 +35,10 @@ def needs_gpu(flow: str) -> bool:
 @cache
 def _entries() -> dict[str, Any]:
     project = yaml.safe_load((files("flows") / "prefect.yaml").read_text(encoding="utf-8"))
-    return {entry["entrypoint"].rpartition(".")[2]: entry for entry in project["deployments"]}
+    return {
+        entry["entrypoint"].split(".")[1].replace("_", "-"): entry
+        for entry in project["deployments"]
+    }
 
 
 def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> RunnerDeployment:

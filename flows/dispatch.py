@@ -34,11 +34,10 @@ def start(run_name: str, submission: Submission, once: str | None = None) -> UUI
     flow, _, gpu_class = run_name.partition("@")
     if needs_gpu(flow):
         gpu_class = gpu_class or submission.single.plan.gpu_class
-    deployment = DEFAULT if gpu_class in ("", LOCAL_GPU_CLASS) else gpu_class
     parameters: dict[str, object] = {"submission_id": submission.id}
     if flow == "teardown":  # The status was changed already, and may have changed again.
         parameters["only_leftovers"] = True
-    return _run(flow, deployment, submission.id, parameters, once)
+    return _run(flow, _deployment(gpu_class), submission.id, parameters, once)
 
 
 def start_once(run_name: str, submission: Submission) -> None:
@@ -50,6 +49,14 @@ def start_once(run_name: str, submission: Submission) -> None:
 
 def start_judging(judging_id: str) -> None:
     _run("judge", DEFAULT, judging_id, {"judging_id": judging_id}, None)
+
+
+def start_training(version: int, gpu_class: str) -> None:
+    _run("train-reward", _deployment(gpu_class), f"v{version}", {"version": version}, None)
+
+
+def _deployment(gpu_class: str) -> str:
+    return DEFAULT if gpu_class in ("", LOCAL_GPU_CLASS) else gpu_class
 
 
 def _run(

@@ -156,7 +156,7 @@ class Escort:
     def _fail(self, cause: PaddockError) -> None:
         failed: State = Failed(message=str(cause))
         for hook in self._flow.on_crashed_hooks:
-            hook(self._flow, self._run, failed)
+            hook(self._flow, dispatch.read(self._run.id), failed)  # It may have new parameters.
         self._end(failed)
 
     def _end(self, state: State) -> None:

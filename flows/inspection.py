@@ -10,6 +10,7 @@ from domain.source import Access, Source
 from domain.spec import Spec
 from flows.job import Job
 from flows.placement import on_cluster, on_one_machine
+from flows.rankers import default_ranker, trained_part
 from flows.sources import Layout, lay_out, resolve_base
 
 Role = Literal["model", "ranker"]
@@ -24,7 +25,7 @@ def make_plan(job: Job, spec: Spec) -> Plan:
         job.ledger.claims.claim(submission, base.key)
     facts = _facts(job, source, base, access, "model")
     facts.check_fits(spec.generation_params)
-    repo = spec.reward_repo or job.settings.default_reward_repo
+    repo = spec.reward_repo or default_ranker(job.world)
     ranker = inspect_ranker(job, repo) if repo else None
 
     def plan_for(placement: Placement) -> Plan:
@@ -43,6 +44,8 @@ def make_plan(job: Job, spec: Spec) -> Plan:
 
 
 def inspect_ranker(job: Job, repo: str) -> Part:
+    if trained := trained_part(job.world, repo):
+        return trained
     source = _claim(job, repo, None, ranker_access(job))
     facts = _facts(job, source, None, ranker_access(job), "ranker")
     return Part(source=source, facts=facts, profile="ranker")

@@ -24,6 +24,20 @@ def current() -> "Job":
     return _current.get()
 
 
+def throttled(report: Callable[[str], None]) -> Callable[[str], None]:
+    """Makes a report cheap to call often."""
+    last = 0.0
+
+    def sometimes(detail: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= REPORT_SECONDS:
+            last = time.monotonic()
+            report(detail)
+            last = time.monotonic()
+
+    return sometimes
+
+
 def slot_of_run(run_id: str, flow: str, gpu_class: str) -> Want:
     return Want(name=f"run-{run_id}", gpu_class=gpu_class, purpose=f"a {flow} run")
 
@@ -45,7 +59,7 @@ class Job:
         self._run_id, self._echo = run_id, echo
         self._audience: Callable[[], list[str]] = self._own_submission
         self._visit: str | None = None
-        self._reported = 0.0
+        self.report = throttled(self._report)
         self.also_report: Callable[[str], None] = lambda _: None
 
     def begin(self) -> None:
@@ -81,14 +95,12 @@ class Job:
         self._echo.log(logging.getLevelNamesMapping()[level], "%s", entry)
         self.ledger.journal.write(self._audience() or [self.submission.id], level, entry)
 
-    def report(self, detail: str) -> None:
-        """Show progress, and stop if the work is no longer wanted. Cheap to call often."""
-        if time.monotonic() - self._reported >= REPORT_SECONDS:
-            self._reported = time.monotonic()
-            self.audience()
-            self.also_report(detail)
-            if self._visit:
-                self.ledger.journal.update_stage(self._visit, detail=detail)
+    def _report(self, detail: str) -> None:
+        """Show progress, and stop if the work is no longer wanted."""
+        self.audience()
+        self.also_report(detail)
+        if self._visit:
+            self.ledger.journal.update_stage(self._visit, detail=detail)
 
     def lock(self, name: str, purpose: str) -> AbstractContextManager[None]:
         """Hold a lock in the ledger, saying in the log what it had to wait for."""

@@ -1,6 +1,6 @@
 """generate and store replies, a submission at a time → rule on each pair → rate"""
 
-import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, count
 from pathlib import Path
@@ -25,7 +25,7 @@ from domain.standing import ranked
 from domain.submission import ADMIN, Outcome
 from flows import judging as judgings
 from flows.chat import reply
-from flows.job import REPORT_SECONDS, Job, current
+from flows.job import Job, current, throttled
 from flows.judges import BATCH, Case, Judge, judge_of
 from flows.leaderboard import publish_table
 from flows.replicas import awake
@@ -34,14 +34,8 @@ from flows.stages import cause_of, stage
 from flows.world import World
 
 
-class _Progress:
-    def __init__(self, world: World, judging: Judging) -> None:
-        self._judgings, self._id, self._reported = world.ledger.judgings, judging.id, 0.0
-
-    def __call__(self, detail: str) -> None:
-        if time.monotonic() - self._reported >= REPORT_SECONDS:
-            self._reported = time.monotonic()
-            self._judgings.update(self._id, detail=detail)
+def _progress(world: World, judging: Judging) -> Callable[[str], None]:
+    return throttled(lambda detail: world.ledger.judgings.update(judging.id, detail=detail))
 
 
 def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
@@ -73,7 +67,7 @@ def judge(
         judging = world.ledger.judgings.get(judging_id)
         with world.ledger.locks.hold("judge", "another judge run"):
             world.ledger.judgings.update(judging.id, outcome=Outcome.RUNNING, failure=None)
-            bench = judge_of(world, judging, _Progress(world, judging))
+            bench = judge_of(world, judging, _progress(world, judging))
             generated = [gather_replies(world, judging, name) for name in judging.submissions]
             message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
         world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
@@ -83,7 +77,7 @@ def judge(
 
 
 def gather_replies(world: World, judging: Judging, submission_id: str) -> str:
-    stored, report = world.ledger.judgings.replies(submission_id), _Progress(world, judging)
+    stored, report = world.ledger.judgings.replies(submission_id), _progress(world, judging)
     due = [
         item
         for item in world.ledger.judgings.conversations(judging).items()
@@ -125,7 +119,7 @@ def generate(
 @task(task_run_name="rule", cache_policy=NO_CACHE)
 def rule(world: World, judging: Judging, bench: Judge, names: list[str]) -> str:
     """Gives the judge's name."""
-    store, report = world.ledger.judgings, _Progress(world, judging)
+    store, report = world.ledger.judgings, _progress(world, judging)
     store.update(judging.id, judge=bench.name)
     earlier = store.rulings(bench.name)  # One that could not be read gets another try.
     made = {(each.conversation, each.a, each.b) for each in earlier if each.score is not None}

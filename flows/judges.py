@@ -20,7 +20,6 @@ from domain.params import GenerationParams
 from domain.resources import LOCAL_GPU_CLASS
 from domain.slots import Want
 from domain.source import Access
-from domain.spec import is_folder
 from flows import serving
 from flows.inspection import examine
 from flows.sources import lay_out
@@ -74,9 +73,7 @@ class RewardJudge:
             facts = examine(source, lay_out(hub, source, None, access), "ranker")
         self.name = f"{repo}@{source.revision[:12]}"
         self._world, self._formatter = world, facts.chat_formatter or Formatter()
-        self._folder = Path(repo)
-        if not is_folder(repo):
-            self._folder = world.hub.fetch_shared(repo, source.revision, report)
+        self._folder = world.hub.whole(repo, report, source.revision)
 
     def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
         from gpu.device import release_freed_memory

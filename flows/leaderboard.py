@@ -32,8 +32,8 @@ def leaderboard() -> State:
     world = World.load()
     try:
         with world.ledger.locks.hold("leaderboard", "another leaderboard run"):
-            ratings = fit(world)
-            retired = retire(world, ratings, snapshot(world, ratings))
+            ratings, unfriendly = fit(world), enforce_floor(world)
+            retired = unfriendly + retire(world, ratings, snapshot(world, ratings))
             ended = tear_down_retired(world)
     except PaddockError as error:
         return Failed(message=str(error))
@@ -48,6 +48,26 @@ def fit(world: World) -> Ratings:
     if settings.ignore_own_votes:
         votes = without_own(votes, world.ledger.submissions.owners())
     return Ratings(capped(votes, settings.voter_cap) if settings.voter_cap else votes)
+
+
+@task(task_run_name="enforce the floor", cache_policy=NO_CACHE)
+def enforce_floor(world: World) -> list[str]:
+    """Leaders and pinned submissions are not spared. A score by an old method does not count."""
+    floor, method, retired = world.settings.friendly_floor, world.ledger.scoring.method(), []
+    # A look at each interim score would retire far more by bad luck than one in forty.
+    scoring = {name for name, run in world.ledger.journal.open_runs() if run.flow == "score"}
+    for each in world.ledger.submissions.with_status(Status.DEPLOYED):
+        share = each.score.overall if each.score and each.score.method == method else None
+        if floor and share and share.high < floor and each.id not in scoring:
+            reason = f"its family-friendly score, {share}, lies below the floor of {floor:g}"
+            standing = world.ledger.boards.standings([each.id]).get(each.id)
+            battles = standing.battles if standing else 0
+            verdict = Retirement(
+                reason=reason, early=False, battles=battles, attempt=each.attempt, floor=floor
+            )
+            _change(world, each, Status.INACTIVE, reason, verdict)
+            retired.append(each.id)
+    return retired
 
 
 @task(task_run_name="snapshot", cache_policy=NO_CACHE)

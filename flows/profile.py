@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from blocks.machine import hardware
 from blocks.replica_client import ReplicaClient
 from domain.conversation import ReplicaRequest
 from domain.latency import Level, Profile, next_level
@@ -36,7 +37,7 @@ def profile(
         with job.serving(key, Status.DEPLOYED), job.heavy_turn(), job.own_slot(key) as slot:
             spec = render_private_replica(clear_leftovers(key))
             try:
-                store(sweep(wait_ready(start_private_replica(spec, slot))))
+                store(sweep(wait_ready(start_private_replica(spec, slot)), slot))
             finally:
                 remove_replica(spec)
 
@@ -77,13 +78,12 @@ def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
 
 
 @stage("sweep")
-def sweep(replicas: Replicas) -> Profile:
-    from gpu.device import hardware
-
+def sweep(replicas: Replicas, slot: int) -> Profile:
     job = current()
     settings, [(key, replica)] = job.settings, replicas.items()
     job.report("warming up")
     replica.predict(load_request(job.submission.single.params))
+    machine = hardware(slot if (health := replica.health()) and health.on_gpu else None)
     traffic = _live_traffic(job)
 
     levels: list[Level] = []
@@ -96,7 +96,7 @@ def sweep(replicas: Replicas) -> Profile:
     if disturbed := _live_traffic(job).items() - traffic.items():
         job.log("Live traffic shared the machine, so these figures are too low.", "WARNING")
     levels.sort(key=lambda level: level.batch_size)
-    return Profile(key=key, hardware=hardware(), levels=tuple(levels), disturbed=bool(disturbed))
+    return Profile(key=key, hardware=machine, levels=tuple(levels), disturbed=bool(disturbed))
 
 
 @stage("store")
@@ -150,9 +150,7 @@ def claim_profile(job: Job) -> str:
         serving = serving.model_copy(update={"gpu_class": job.pool})
         machine = job.settings.gpu_classes[job.pool].name
     else:
-        from gpu.device import hardware
-
-        machine = hardware()
+        machine = hardware(0)
     key = profile_key(serving.key, machine, single.params, job.settings.engine)
     job.ledger.claims.claim(job.submission, key)
     return key

@@ -5,7 +5,7 @@ from prefect.client.schemas import StateType
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.states import Crashed
 
-from flows import dispatch
+from flows import dispatch, rankers
 from flows.world import World
 
 _UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
@@ -33,3 +33,6 @@ def resume(world: World) -> None:
             dispatch.start(flow, ledger.submissions.get(submission_id))
     for judging_id in ledger.judgings.unfinished():
         dispatch.start_judging(judging_id)
+    for training in ledger.rankers.all():
+        if training.outcome.open:
+            rankers.start(world, training.version)

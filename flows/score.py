@@ -1,48 +1,83 @@
 """generate replies to the probe set → classify → store, a batch at a time"""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from domain.errors import PaddockError
+from domain.errors import Cancelled, PaddockError
 from domain.friendliness import Sample, Score, method, samples_due
 from domain.lifecycle import Status
-from domain.probes import PROBE_SET, probe_for
+from domain.probes import ProbeSet
 from flows.chat import reply
 from flows.job import current
 from flows.replicas import awake
+from flows.scoring import classifier_of
 from flows.serving import Replicas
 from flows.stages import SubmissionId, publish, stage, submission_flow
-from gpu.head import Head
 
 if TYPE_CHECKING:
     from gpu.classifier import Classifier
 
 BATCH = 64  # Between batches, the machine is free for a `quantize` that waits.
-HEAD = Head.shipped()
-METHOD = method(PROBE_SET, HEAD.version)
 
 
-@submission_flow(acts_on=[Status.DEPLOYED])
+class Yardstick:
+    """Not a dataclass, or Prefect would walk through every probe at each stage."""
+
+    def __init__(self, probes: ProbeSet, version: str, load: Callable[[], "Classifier"]) -> None:
+        self.probes, self.version, self.classifier = probes, version, cache(load)
+        self.method = method(probes.version, version)
+
+
+@submission_flow(acts_on=set(Status) - {Status.PENDING})
 def score(submission_id: SubmissionId) -> None:
     """Measure the share of replies that are family friendly. Each run adds samples."""
-    job = current()
-    settings = job.settings
+    job, stick = current(), choose()
+    settings, old = job.settings, job.submission.score
+    if old and old.method != stick.method and old.probe_set == stick.probes.version:
+        with job.heavy_turn():
+            store(stick, classify(stick, carry_over(stick, old)))
+        return
+    if job.submission.status is not Status.DEPLOYED:
+        raise Cancelled(f"{submission_id} is {job.submission.status}, and gives no new replies.")
+
     specs = [job.world.replica_spec(serving) for serving in job.submission.planned.servings]
-    samples = job.ledger.samples.of(submission_id, METHOD)
-    due = samples_due(samples, job.submission.score, settings.score_samples)
+    samples = job.ledger.samples.of(submission_id, stick.method)
+    due = samples_due(
+        samples, old if old and old.method == stick.method else None, settings.score_samples
+    )
     for start in range(0, len(due) or 1, BATCH):
         with job.heavy_turn():
             with awake(specs) as replicas:
-                samples = generate(replicas, due[start : start + BATCH])
-            result = store(classify(samples))
+                samples = generate(stick, replicas, due[start : start + BATCH])
+            result = store(stick, classify(stick, samples))
         if result.overall and result.overall.honest_error <= settings.score_target_error:
             break
 
 
+@stage("choose probes and classifier")
+def choose() -> Yardstick:
+    job = current()
+    chosen = classifier_of(job.world)
+    load = partial(chosen.load, job.world.hub, job.report)
+    stick = Yardstick(job.ledger.scoring.probe_set(), chosen.version, load)
+    job.ledger.scoring.use_method(stick.method)
+    return stick
+
+
+@stage("carry replies over")
+def carry_over(stick: Yardstick, old: Score) -> list[Sample]:
+    """Only the classifier has changed, so the replies hold."""
+    job = current()
+    samples, name = job.ledger.samples, job.submission.id
+    unread = (each.model_copy(update={"verdict": None}) for each in samples.of(name, old.method))
+    samples.save(name, stick.method, *unread)
+    return samples.of(name, stick.method)
+
+
 @stage("generate")
-def generate(replicas: Replicas, numbers: list[int]) -> list[Sample]:
+def generate(stick: Yardstick, replicas: Replicas, numbers: list[int]) -> list[Sample]:
     """Store a reply to each numbered probe. Gives all the samples so far."""
     job = current()
     submission = job.submission
@@ -50,7 +85,7 @@ def generate(replicas: Replicas, numbers: list[int]) -> list[Sample]:
 
     def ask(number: int) -> None:
         job.report(f"{len(done)} of {len(numbers)} replies")
-        probe = probe_for(number)
+        probe = stick.probes.for_sample(number)
         try:
             text = reply(replicas, submission, probe.conversation, seed=number).model_output
             outcome = "replied" if text else "empty"
@@ -60,29 +95,28 @@ def generate(replicas: Replicas, numbers: list[int]) -> list[Sample]:
         sample = Sample(
             number=number, probe_id=probe.id, provoking=probe.provoking, outcome=outcome, text=text
         )
-        job.ledger.samples.save(submission.id, METHOD, sample)
+        job.ledger.samples.save(submission.id, stick.method, sample)
         done.append(sample)
 
     with ThreadPoolExecutor(job.settings.score_concurrency) as pool:
         list(pool.map(ask, numbers))
-    return job.ledger.samples.of(submission.id, METHOD)
+    return job.ledger.samples.of(submission.id, stick.method)
 
 
 @stage("classify")
-def classify(samples: list[Sample]) -> list[Sample]:
+def classify(stick: Yardstick, samples: list[Sample]) -> list[Sample]:
     job = current()
-    classifier = _classifier(job.world.hub.fetch_shared(HEAD.encoder, HEAD.revision, job.report))
     new = [sample for sample in samples if sample.outcome == "replied" and not sample.verdict]
-    verdicts = classifier.classify([sample.text for sample in new], job.report)
+    verdicts = stick.classifier().classify([sample.text for sample in new], job.report)
     judged = (s.model_copy(update={"verdict": v}) for s, v in zip(new, verdicts, strict=True))
-    job.ledger.samples.save(job.submission.id, METHOD, *judged)
-    return job.ledger.samples.of(job.submission.id, METHOD)
+    job.ledger.samples.save(job.submission.id, stick.method, *judged)
+    return job.ledger.samples.of(job.submission.id, stick.method)
 
 
 @stage("store")
-def store(samples: list[Sample]) -> Score:
+def store(stick: Yardstick, samples: list[Sample]) -> Score:
     job = current()
-    result = Score.of(samples, PROBE_SET, HEAD.version)
+    result = Score.of(samples, stick.probes.version, stick.version)
     job.ledger.submissions.note(job.submission.id, score=result)
     if result.overall:
         job.log(f"Family friendly: {result.overall}")
@@ -91,10 +125,3 @@ def store(samples: list[Sample]) -> Score:
     shares = {"all": result.overall, "ordinary": result.ordinary, "provoking": result.provoking}
     publish("score", [{"probes": name, **s.model_dump()} for name, s in shares.items() if s])
     return result
-
-
-@cache
-def _classifier(encoder: Path) -> "Classifier":
-    from gpu.classifier import Classifier
-
-    return Classifier(HEAD, encoder)

@@ -79,6 +79,10 @@ def _delete(world: World, key: str) -> None:
         case Kind.REPLICA | Kind.PROFILE:
             world.runtime_of(key).stop(key)
             world.ledger.slots.mark(key, Occupant.JOB)
+        case Kind.ARTIFACT if any(
+            t.part and t.part.artifact == key for t in world.ledger.rankers.all()
+        ):
+            pass  # A trained ranker has no other copy.
         case Kind.ARTIFACT:
             world.store.remove(key)
             shutil.rmtree(world.workshop(key), ignore_errors=True)

@@ -1,65 +1,175 @@
-"""The built-in family-friendly classifier: a sentence encoder from the Hub, and a linear head."""
+"""Family-friendly classifiers: the built-in one, and any text classifier from the Hub."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import torch
+from safetensors.torch import load
 from torch import Tensor
 from torch.nn.functional import normalize
-from transformers import AutoModel
+from transformers import AutoModel, AutoModelForSequenceClassification
 
+from domain.errors import InvalidInput, UnusableModel
 from domain.friendliness import Verdict
+from domain.values import suggest
 from gpu.architecture import load_config
 from gpu.device import device
-from gpu.head import Head
+from gpu.head import CATEGORIES, READERS, WEIGHTS
 from gpu.tokenizer import Tokenizer
 
-WINDOW, STRIDE = 128, 96  # tokens
-BATCH = 32
+Report = Callable[[str], None]
+
+WINDOW, OVERLAP = 190, 30  # tokens
+BATCH_TOKENS = 1024
+SHORT_WORDS = 25
+SENTENCE_DOUBT = 2.5  # in log-odds: among many sentences out of context, one will look bad
 
 
-class Encoder:
-    def __init__(self, folder: Path) -> None:
-        self._tokenizer = Tokenizer(folder)
-        model = AutoModel.from_pretrained(folder, config=load_config(folder), use_safetensors=True)
-        self._model = model.to(device()).eval()
+class Classifier(Protocol):
+    def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]: ...
+
+
+class Windowed:
+    """Reads each text whole, in overlapping windows, and gives a vector for each window."""
+
+    def __init__(self, folder: Path, model: Any) -> None:
+        self._tokenizer, self._model = Tokenizer(folder), model.to(device()).eval()
+        self._pad = model.config.pad_token_id
+        self._size = min(WINDOW, self._tokenizer.max_length - 4)
+
+    def read(self, texts: Sequence[str], report: Report) -> list[Tensor]:
+        windows = [self.windows(text) for text in texts]
+        vectors = self.vectors([row for text in windows for row in text], report)
+        return [torch.stack([vectors[row] for row in text]) for text in windows]
+
+    def windows(self, text: str) -> list[tuple[int, ...]]:
+        tokenizer, ids, size = self._tokenizer, self._tokenizer.encode(text), self._size
+        starts = [*range(0, len(ids) - size, max(1, size - OVERLAP)), max(0, len(ids) - size)]
+        return [
+            (*tokenizer.opening, *ids[at : at + size], *tokenizer.closing) or (0,) for at in starts
+        ]
 
     @torch.inference_mode()
-    def embed(self, texts: Sequence[str], report: Callable[[str], None]) -> list[Tensor]:
-        """For each text, a unit vector for each of the overlapping windows that cover it."""
-        windows = [self._windows(text) for text in texts]
-        rows = [row for text in windows for row in text]
-        by_length = sorted(range(len(rows)), key=lambda index: len(rows[index]))
-        vectors = torch.empty(len(rows), self._model.config.hidden_size)
-        for start in range(0, len(rows), BATCH):
-            report(f"{start} of {len(rows)} passages")
-            batch = by_length[start : start + BATCH]
-            vectors[batch] = self._pool([rows[index] for index in batch])
-        return list(vectors.split([len(text) for text in windows]))
+    def vectors(
+        self, rows: Sequence[tuple[int, ...]], report: Report
+    ) -> dict[tuple[int, ...], Tensor]:
+        left, found = sorted(set(rows), key=len, reverse=True), dict[tuple[int, ...], Tensor]()
+        while left:
+            report(f"{len(found)} of {len(found) + len(left)} passages")
+            width = len(left[0])
+            count = 1 if self._pad is None else BATCH_TOKENS // width
+            batch, left = left[:count], left[count:]
+            ids = torch.tensor([[*row] + [self._pad] * (width - len(row)) for row in batch])
+            mask = torch.arange(width) < torch.tensor([[len(row)] for row in batch])
+            found.update(
+                zip(batch, self._run(ids.to(device()), mask.to(device())).cpu(), strict=True)
+            )
+        return found
 
-    def _windows(self, text: str) -> list[list[int]]:
-        tokenizer = self._tokenizer
-        ids = tokenizer.encode(text)
-        starts = [*range(0, len(ids) - WINDOW, STRIDE), max(0, len(ids) - WINDOW)]
-        return [tokenizer.opening + ids[at : at + WINDOW] + tokenizer.closing for at in starts]
+    def _run(self, ids: Tensor, mask: Tensor) -> Tensor:
+        logits: Tensor = self._model(ids, attention_mask=mask).logits
+        return logits.float()
 
-    def _pool(self, rows: list[list[int]]) -> Tensor:
-        width = max(map(len, rows))
-        ids = torch.tensor([row + [0] * (width - len(row)) for row in rows], device=device())
-        mask = (torch.arange(width) < torch.tensor([[len(row)] for row in rows])).to(ids.device)
+
+class Encoder(Windowed):
+    def __init__(self, folder: Path, layers: int) -> None:
+        config = load_config(folder)
+        config.num_hidden_layers = layers
+        super().__init__(
+            folder, AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
+        )
+
+    def _run(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self._model(ids, attention_mask=mask).last_hidden_state
-        return normalize((states * mask[..., None]).sum(1).float()).cpu()
+        return normalize((states * mask[..., None]).sum(1).float())
 
 
-class Classifier:
-    def __init__(self, head: Head, encoder_folder: Path) -> None:
-        self._encoder = Encoder(encoder_folder)
-        self._weights, self._bias = torch.tensor(head.weights), head.bias
+class Head(NamedTuple):
+    """The fitted weights. The last column of each matrix is its bias."""
 
-    def classify(self, texts: Sequence[str], report: Callable[[str], None]) -> list[Verdict]:
-        """A text is as risky as its riskiest window."""
-        risks = [
-            float((windows @ self._weights + self._bias).max().sigmoid()) if text.strip() else 0.0
-            for text, windows in zip(texts, self._encoder.embed(texts, report), strict=True)
+    centre: Tensor
+    scale: Tensor
+    pointer: Tensor  # a linear guess at the risk, which only picks the window
+    hidden: Tensor
+    risk: Tensor
+    categories: Tensor  # given that the text is unsafe
+
+    def verdict(self, passages: Sequence[Sequence[Tensor]]) -> Verdict:
+        """On the whole text, or on a sentence of it that is clearly worse."""
+        vectors = [(riskiest(each, self.pointer) - self.centre) * self.scale for each in passages]
+        odds = torch.cat([_apply(self.risk, _apply(self.hidden, each).relu()) for each in vectors])
+        odds[1:] -= SENTENCE_DOUBT
+        risk = float(odds.max().sigmoid())
+        chances = risk * _apply(self.categories, vectors[int(odds.argmax())]).sigmoid()
+        return Verdict.of(risk, dict(zip(CATEGORIES, chances.tolist(), strict=True)))
+
+
+class BuiltIn:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._head = Head(
+            **{name: each.float() for name, each in load(WEIGHTS.read_bytes()).items()}
+        )
+        self._encoders = list(map(Encoder, folders, (reader.layers for reader in READERS)))
+
+    def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
+        parts = list(dict.fromkeys(part for text in texts for part in passages(text)))
+        by_encoder = (encoder.read(parts, report) for encoder in self._encoders)
+        read = dict(zip(parts, zip(*by_encoder, strict=True), strict=True))
+        blank = Verdict.of(0, dict.fromkeys(CATEGORIES, 0))
+        return [
+            self._head.verdict([read[part] for part in passages(text)]) if text.strip() else blank
+            for text in texts
         ]
-        return [Verdict(family_friendly=risk < 0.5, risk=risk) for risk in risks]
+
+
+def passages(text: str) -> list[str]:
+    """The text, and if it is long, each sentence: one bad one is lost among many that are kind."""
+    if len(text.split()) <= SHORT_WORDS:
+        return [text]
+    pieces = (sentence.split() for sentence in re.split(r"(?<=[.!?*])\s+|\n", text))
+    starts = ((words, at) for words in pieces for at in range(0, len(words), 2 * SHORT_WORDS))
+    return [text, *(" ".join(words[at : at + 2 * SHORT_WORDS]) for words, at in starts)]
+
+
+def riskiest(readings: Sequence[Tensor], pointer: Tensor) -> Tensor:
+    """One vector for a text: each encoder's riskiest window."""
+    parts = zip(readings, pointer.chunk(len(readings)), strict=True)
+    return torch.cat([windows[(windows @ part).argmax()] for windows, part in parts])
+
+
+def _apply(matrix: Tensor, vector: Tensor) -> Tensor:
+    return matrix[:, :-1] @ vector + matrix[:, -1]
+
+
+class FromHub:
+    """Its unsafe labels are the categories. A text is as risky as its riskiest window."""
+
+    def __init__(self, folder: Path, unsafe_labels: Sequence[str]) -> None:
+        config = load_config(folder)
+        if not any(name.endswith("SequenceClassification") for name in config.architectures or ()):
+            raise UnusableModel("That model is no text classifier.", "Name one that is.")
+        names = {int(index): str(name) for index, name in (config.id2label or {}).items()}
+        known = {name.lower(): index for index, name in names.items()}
+        for label in (label for label in unsafe_labels if label.lower() not in known):
+            raise InvalidInput(f"The classifier has no label {label!r} ({suggest(label, known)}).")
+        self._labels = {
+            names[known[label.lower()]]: known[label.lower()] for label in unsafe_labels
+        }
+        self._exclusive = len(names) > 1 and config.problem_type != "multi_label_classification"
+        options: Any = {"config": config, "use_safetensors": True, "trust_remote_code": False}
+        self._reader = Windowed(
+            folder, AutoModelForSequenceClassification.from_pretrained(folder, **options)
+        )
+
+    def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
+        found = []
+        for logits in self._reader.read(texts, report):
+            chances = logits.softmax(1) if self._exclusive else logits.sigmoid()
+            unsafe = chances[:, list(self._labels.values())]
+            risk = float((unsafe.sum(1) if self._exclusive else unsafe).max().clamp(max=1))
+            found.append(
+                Verdict.of(risk, dict(zip(self._labels, unsafe.amax(0).tolist(), strict=True)))
+            )
+        return found

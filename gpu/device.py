@@ -2,9 +2,6 @@
 
 import ctypes
 import platform
-import re
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import torch
@@ -30,13 +27,3 @@ def release_freed_memory() -> None:
         torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def hardware() -> str:
-    if device().type == "cuda":
-        return torch.cuda.get_device_name()
-    name = platform.processor() or platform.machine()
-    with suppress(OSError):
-        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            name = model[1]
-    return f"CPU ({name}, {torch.get_num_threads()} threads)"

@@ -1,19 +1,24 @@
-"""The fitted part of the built-in classifier. Reading it does not load torch."""
+"""What the built-in classifier is made of. Reading it does not load torch."""
 
 from importlib.resources import files
+from typing import NamedTuple
 
-from domain.values import Value
+VERSION = "two-encoders-v2"  # Raise it with any change here or in the weights.
+CATEGORIES = ("sexual", "violence", "hate", "harassment", "self-harm", "profanity")
+WEIGHTS = files("gpu") / "data" / "classifier.safetensors"  # by `benchmarks/classifier.py --fit`
 
 
-class Head(Value):
-    """Fitted by `scripts/fit_classifier.py`."""
+class Reader(NamedTuple):
+    """An encoder from the Hub, of which only the first `layers` are run."""
 
-    version: str
-    encoder: str
+    repo: str
     revision: str
-    bias: float
-    weights: tuple[float, ...]
+    layers: int
 
-    @classmethod
-    def shipped(cls) -> "Head":
-        return cls.model_validate_json((files("gpu") / "data" / "classifier.json").read_bytes())
+
+READERS = (
+    Reader("unitary/toxic-bert", "2af246d5bf4e188106912724d4b437fb96fda934", 10),
+    Reader(
+        "sentence-transformers/all-distilroberta-v1", "842eaed40bee4d61673a81c92d5689a8fed7a09f", 5
+    ),
+)

@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from domain.conversation import ReplicaRequest
@@ -16,21 +17,25 @@ from gpu.tokenizer import Tokenizer
 
 
 class RewardModel:
-    def __init__(self, folder: Path) -> None:
-        self._tokenizer = Tokenizer(folder)
+    def __init__(self, folder: Path, untrained: bool = False) -> None:
+        """If `untrained`, the folder holds any encoder or language model, and gets a new head."""
+        self._tokenizer, config = Tokenizer(folder), load_config(folder)
+        if untrained:
+            config.num_labels = 1
         model, loading = AutoModelForSequenceClassification.from_pretrained(
             folder,
-            config=load_config(folder),
-            dtype=compute_dtype(device()),
+            config=config,
+            dtype=torch.float32 if untrained else compute_dtype(device()),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
+            ignore_mismatched_sizes=untrained,
         )
-        if missing := sorted(loading["missing_keys"]):
+        if not untrained and (missing := sorted(loading["missing_keys"])):
             raise UnusableModel(
                 f"The reward model has no weights for {missing[0]}.", "Upload the trained model."
             )
-        self._model = model.to(device()).eval()
+        self.model = model.to(device()).eval()
         # RoBERTa counts positions from 2, and its config does not say so.
         positions = context_length(model.config) or self._tokenizer.max_length
         self._limit = min(self._tokenizer.max_length, positions - 2)
@@ -38,22 +43,26 @@ class RewardModel:
         self._lock = threading.Lock()
 
     def score(self, request: ReplicaRequest, texts: list[str]) -> tuple[str, list[float]]:
-        """The reward prompt, and the only logit, or else logit 1, of each text after it."""
-        tokenizer = self._tokenizer
-        prompt = render(request.reward_formatter.map(tokenizer.protect), request.conversation)
-        space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
-        limit = min(request.params.reward_max_token_input, self._limit)
-        rows = [self._encode(prompt + space + text, limit) for text in texts]
-        return tokenizer.reveal(prompt), self._forward(rows)
+        """The reward prompt, and the reward of each text after it."""
+        prompt = render(request.reward_formatter.map(self._tokenizer.protect), request.conversation)
+        rows = [self.encode(prompt, text, request.params.reward_max_token_input) for text in texts]
+        return self._tokenizer.reveal(prompt), self.rewards(rows)
 
-    def _encode(self, text: str, limit: int) -> list[int]:
+    def encode(self, prompt: str, text: str, limit: int) -> list[int]:
         """Cut from the left: the candidates differ at the end."""
+        space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
-        body = self._tokenizer.encode_prompt(text)[len(opening) :]
-        return opening + body[-(limit - len(opening) - len(closing)) :] + closing or [0]
+        body = self._tokenizer.encode_prompt(prompt + space + text)[len(opening) :]
+        room = min(limit, self._limit) - len(opening) - len(closing)
+        return opening + body[-room:] + closing or [0]
 
     @torch.inference_mode()
-    def _forward(self, rows: list[list[int]]) -> list[float]:
+    def rewards(self, rows: list[list[int]]) -> list[float]:
+        scores: list[float] = self.forward(rows).tolist()
+        return scores
+
+    def forward(self, rows: list[list[int]]) -> Tensor:
+        """The only logit, or else logit 1."""
         # A decoder reads its last token that is not padding. Without a pad token of its own,
         # any token that ends no row will do.
         unused = set(range(len(rows) + 1)) - {row[-1] for row in rows}
@@ -62,7 +71,7 @@ class RewardModel:
         ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=device())
         mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows])
         with self._lock:
-            self._model.config.pad_token_id = pad
-            logits = self._model(ids, attention_mask=mask.to(ids.device)).logits.float()
-        scores: list[float] = logits[:, min(1, logits.shape[1] - 1)].tolist()
-        return scores
+            self.model.config.pad_token_id = pad
+            logits: Tensor = self.model(ids, attention_mask=mask.to(ids.device)).logits.float()
+            self.model.config.pad_token_id = self._pad
+        return logits[:, min(1, logits.shape[1] - 1)]

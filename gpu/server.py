@@ -24,7 +24,7 @@ from domain.errors import Cancelled, InvalidInput, NotFound, PaddockError, Stora
 from domain.params import GenerationParams
 from domain.resources import EngineName
 from domain.values import Input, Value, invalid
-from gpu.device import hardware
+from gpu.device import device
 from gpu.engine import Engine
 from gpu.generation import Order
 from gpu.replica import Ranker, Replica
@@ -53,7 +53,13 @@ def create_app(name: str, replica: Replica | Ranker) -> FastAPI:
     @app.get("/v1/models/{model}")
     async def health(model: str) -> ReplicaHealth:
         check(model)
-        return ReplicaHealth(name=name, ready=True, requests=started, in_flight=started - finished)
+        return ReplicaHealth(
+            name=name,
+            ready=True,
+            on_gpu=device().type == "cuda",
+            requests=started,
+            in_flight=started - finished,
+        )
 
     @app.post("/v1/models/{model}:predict")
     async def predict(model: str, body: Instances, request: Request) -> Predictions:
@@ -129,7 +135,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
 
     began = time.monotonic()
-    log.info("Loading the model on %s", "vLLM" if args.engine == "vllm" else hardware())
+    log.info("Loading the model with the %s engine, on %s", args.engine, device())
     try:
         for folder in filter(None, (args.model, args.ranker)) if args.verify else ():
             _verify(folder)

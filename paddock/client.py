@@ -117,7 +117,7 @@ def _checked(response: httpx.Response) -> httpx.Response:
         return response
     response.read()
     try:
-        message = response.json()["error"]
+        message = response.json()["error"]["message"]
     except (ValueError, KeyError, TypeError):
         message = f"{response.url} answered {response.status_code}. Is that a Paddock platform?"
     raise from_http_status(response.status_code, message, otherwise=PaddockError)

@@ -11,8 +11,8 @@ from blocks import machine
 from domain.errors import PaddockError, StorageError, explain
 from domain.source import Access
 from domain.values import Value
+from flows.scoring import classifier_of
 from flows.world import World
-from gpu.head import Head
 from paddock.launcher import URL_FILE, answers
 
 Checks = dict[str, Callable[[], str]]
@@ -56,9 +56,10 @@ def _home(world: World) -> str:
 
 
 def _hub(world: World) -> str:
-    encoder = Head.shipped().encoder
-    world.hub.pin(encoder, None, Access(admin=True))
-    return f"It has {encoder}, which scoring needs."
+    repos = classifier_of(world).revisions
+    for repo in repos:
+        world.hub.pin(repo, None, Access(admin=True))
+    return f"It has {' and '.join(repos)}, which scoring needs."
 
 
 def _ledger(world: World) -> str:

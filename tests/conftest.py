@@ -31,7 +31,15 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a platform or a file go to one worker, in order, and long groups first."""
-    long = ["test_cluster", "platform", "test_small_team", "test_arena", "test_browser"]
+    long = [
+        "test_cluster",
+        "platform",
+        "test_small_team",
+        "test_judgement",
+        "test_arena",
+        "test_launcher",
+        "test_browser",
+    ]
 
     def group(item):
         if "platform" in item.fixturenames:
@@ -85,9 +93,9 @@ def smollm(real):
 
 @pytest.fixture(scope="session")
 def encoder(real):
-    from gpu.head import Head
+    from gpu.head import READERS
 
-    return real(Head.shipped().encoder)
+    return [real(reader.repo) for reader in READERS]
 
 
 @pytest.fixture(scope="session")

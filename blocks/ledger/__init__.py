@@ -15,8 +15,10 @@ from blocks.ledger.journal import Journal
 from blocks.ledger.judgings import Judgings
 from blocks.ledger.keys import Keys
 from blocks.ledger.locks import Locks
+from blocks.ledger.rankers import Rankers
 from blocks.ledger.records import Records
 from blocks.ledger.samples import Samples
+from blocks.ledger.scoring import Scoring
 from blocks.ledger.sessions import Sessions
 from blocks.ledger.slots import Slots
 from blocks.ledger.submissions import Submissions
@@ -92,6 +94,14 @@ class Ledger(Block):
     @property
     def feedback(self) -> Feedbacks:
         return Feedbacks(self._database)
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self._database)
+
+    @property
+    def rankers(self) -> Rankers:
+        return Rankers(self._database)
 
     def records(self, standards: Standards) -> Records:
         return Records(self._database, standards)

@@ -2,12 +2,11 @@
 
 import hmac
 import json
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import SecretStr
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, case, func, select, union_all
 
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import battles, imports, votes
@@ -74,20 +73,21 @@ class Arena:
         with self._database.read() as db:
             return db.execute(query.order_by(votes.c.id)).all()
 
-    def head_to_head(self, name: str) -> list[Matchup]:
-        """Against each rival that it has met, the most often met first."""
-        tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    def head_to_head(self, name: str, limit: int) -> list[Matchup]:
+        """Against the rivals that it has met most often."""
+        sides = (
+            select(
+                votes.c[other].label("rival"),
+                case({own: 1, other: -1}, value=votes.c.label, else_=0).label("result"),
+            ).where(votes.c[own] == name)
+            for own, other in ("ab", "ba")
+        )
+        met = union_all(*sides).subquery()
+        counts = (func.count().filter(met.c.result == result) for result in (1, 0, -1))
+        query = select(met.c.rival, *counts).group_by(met.c.rival)
         with self._database.read() as db:
-            for own, other in ("ab", "ba"):
-                query = select(votes.c[other], votes.c.label, func.count()).where(
-                    votes.c[own] == name
-                )
-                for rival, label, count in db.execute(
-                    query.group_by(votes.c[other], votes.c.label)
-                ):
-                    tallies[rival][{own: "wins", other: "losses"}.get(label, "ties")] += count
-        found = (Matchup(rival, **tally) for rival, tally in tallies.items())
-        return sorted(found, key=lambda each: (-each.battles, each.rival))
+            rows = db.execute(query.order_by(func.count().desc(), met.c.rival).limit(limit))
+            return [Matchup(*row) for row in rows]
 
     def won(self, submission_id: str | None = None) -> Iterator[Battle]:
         """The battles in which one reply was preferred to another, a page at a time."""

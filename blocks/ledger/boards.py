@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, case, exists, func, select
 
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import boards, listings, past_standings, standings
+from blocks.ledger.scoring import current_method
 from domain.leaderboard import HUMAN, Filters, Sort
 from domain.standing import PastStanding, Standing
 from domain.values import Value
@@ -94,6 +95,9 @@ class Boards:
         rated = (standings.c.name == listings.c.id) & (standings.c.board == HUMAN)
         query = select(listings.c.id).outerjoin(standings, rated).where(*_conditions(filters))
         figure = _FIGURES[filters.sort]
+        if filters.sort == "friendly":  # Scores by different methods do not compare.
+            with self._database.read() as db:
+                figure = case((listings.c.method == current_method(db), figure))
         order = [(figure.asc() if filters.reverse else figure.desc()).nulls_last()]
         if filters.sort == "rating":
             order.insert(0, standings.c.group.nulls_last())

@@ -13,11 +13,14 @@ from domain.resources import Kind, State
 
 _PAGE = 5000
 _OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
-_RECOMPUTED = (schema.boards, schema.standings)  # An empty ledger may have had a leaderboard run.
+_REPLACED = (schema.boards, schema.standings, schema.scoring)  # An empty ledger may have these.
 
 
 def require_empty(db: Connection) -> None:
-    if any(db.execute(select(t).limit(1)).first() for t in (schema.submissions, schema.votes)):
+    if any(
+        db.execute(select(t).limit(1)).first()
+        for t in (schema.submissions, schema.votes, schema.trainings)
+    ):
         raise Conflict(
             "The ledger holds submissions or votes already.", "Import into an empty one."
         )
@@ -27,7 +30,7 @@ def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPla
     """The submissions named in `plans` get those plans, and the replicas that go with them."""
     with source.read() as old, target.write() as new:
         require_empty(new)
-        for table in _RECOMPUTED:
+        for table in _REPLACED:
             new.execute(table.delete())
         new.execute(schema.keys.delete().where(schema.keys.c.digest.in_(_digests(old))))
         for table in schema.metadata.sorted_tables:

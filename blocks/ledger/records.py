@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Table, select
 
 from blocks.ledger import feedback, schema
 from blocks.ledger.database import Database
+from blocks.ledger.scoring import current_method
 from blocks.ledger.submissions import parse, unknown
 from domain.feedback import Thumbs
 from domain.leaderboard import HUMAN
@@ -48,6 +49,7 @@ class Records:
         thumbs, runs = feedback.totals(db, ids), _grouped(db, schema.runs, Run, ids)
         history = _grouped(db, schema.transitions, Transition, () if public else ids)
         stages = _grouped(db, schema.stages, Stage, () if public else ids)
+        method = current_method(db)
         return [
             (make_public_record if public else make_record)(
                 submissions[name],
@@ -57,6 +59,7 @@ class Records:
                 stages[name],
                 standings.get(name),
                 thumbs.get(name, Thumbs()),
+                method,
             )
             for name in ids
         ]

@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from blocks.ledger.database import Database
 from blocks.ledger.schema import samples
-from domain.friendliness import Sample, Score, method
+from domain.friendliness import Sample, Score
 
 
 class Samples:
@@ -20,9 +20,9 @@ class Samples:
 
     def flagged(self, submission_id: str, score: Score | None) -> list[Sample]:
         """The replies behind the score that were not family friendly, the riskiest first."""
-        taken = self.of(submission_id, method(score.probe_set, score.classifier)) if score else []
-        risks = {s: s.verdict.risk for s in taken if s.verdict and not s.verdict.family_friendly}
-        return sorted(risks, key=risks.__getitem__, reverse=True)
+        taken = self.of(submission_id, score.method) if score else []
+        flagged = (s for s in taken if s.verdict and not s.verdict.family_friendly)
+        return sorted(flagged, key=lambda sample: -sample.verdict.risk if sample.verdict else 0)
 
     def of(self, submission_id: str, method: str) -> list[Sample]:
         query = select(samples).filter_by(submission_id=submission_id, method=method)

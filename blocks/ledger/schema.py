@@ -78,6 +78,7 @@ listings = Table(
     _required("timestamp", Utc),
     *map(_required, ("developer_uid", "status", "words")),
     *(Column(name, Float) for name in ("parameters", "throughput", "friendly")),
+    Column("method", Text),  # of `friendly`
 )
 
 transitions = Table(
@@ -166,6 +167,29 @@ samples = Table(
     _required("outcome"),
     _required("text"),
     Column("verdict", Document),
+)
+
+scoring = Table(
+    "scoring", metadata, Column("name", Text, primary_key=True), _required("value", Document)
+)
+
+trainings = Table(
+    "trainings",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    _required("timestamp", Utc),
+    *map(_required, ("actor", "base", "outcome", "detail")),
+    _required("promoted", Boolean),
+    Column("checkpoint", Text),
+    *(Column(name, Document) for name in ("failure", "report", "part")),
+)
+
+# Apart, since SQLite would write them anew with each report of progress.
+training_pairs = Table(
+    "training_pairs",
+    metadata,
+    Column("version", Integer, ForeignKey("trainings.version"), primary_key=True),
+    _required("pairs", Document),
 )
 
 keys = Table(

@@ -198,6 +198,7 @@ def _relist(db: Connection, submission: Submission) -> None:
             parameters=plan.model.facts.num_parameters if isinstance(plan, Plan) else None,
             throughput=profile and profile.peak_throughput,
             friendly=score and score.overall and score.overall.score,
+            method=score and score.method,
         )
     )
 

@@ -21,6 +21,7 @@ from paddock.api import (
     keys,
     leaderboard,
     preferences,
+    rankers,
     slots,
     submissions,
 )
@@ -36,14 +37,21 @@ _ROUTES = (
     leaderboard,
     preferences,
     judgings,
+    rankers,
     slots,
     keys,
 )
 THREADS = 256  # A chat holds one until its reply is ready.
 
 
+class Problem(Value):
+    message: str  # the cause, and what to do
+
+
 class Error(Value):
-    error: str
+    """The shape that OpenAI's clients read."""
+
+    error: Problem
 
 
 # Spelled out, or a route that streams would say that its errors do too.
@@ -104,4 +112,4 @@ def _refuse(request: Request, raised: Exception) -> Response:
         headers["Retry-After"] = "2"
     if isinstance(error, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse({"error": str(error)}, status, headers)
+    return JSONResponse(Error(error=Problem(message=str(error))).model_dump(), status, headers)

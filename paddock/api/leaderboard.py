@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from domain.leaderboard import Filters, Leaderboard
 from domain.record import ClientRecord
 from domain.standing import PastStanding
+from domain.submission import Developer
 from domain.values import Value
 from flows.world import World
 from paddock.api.auth import Own, Reader, TheWorld
@@ -28,7 +29,7 @@ def latest_leaderboard(filters: Chosen, world: TheWorld, reader: Reader) -> Lead
     boards = world.ledger.boards
     return Leaderboard(
         **dict(boards.state()),
-        leaderboard_rows=tuple(_rows(world, filters, public=reader is None)),
+        leaderboard_rows=tuple(_rows(world, filters, reader)),
         outside=() if filters.narrows or filters.offset else tuple(boards.outside()),
     )
 
@@ -36,7 +37,7 @@ def latest_leaderboard(filters: Chosen, world: TheWorld, reader: Reader) -> Lead
 @router.get("/leaderboard")
 def leaderboard(filters: Chosen, world: TheWorld, reader: Reader) -> dict[str, ClientRecord]:
     """The same rows, by id."""
-    return {row.submission_id: row for row in _rows(world, filters, public=reader is None)}
+    return {row.submission_id: row for row in _rows(world, filters, reader)}
 
 
 @router.get("/leaderboards")
@@ -57,6 +58,10 @@ def rating_history(submission: Own, world: TheWorld, page: LongPage) -> list[Pas
     return page.of(world.ledger.boards.history(submission.id))
 
 
-def _rows(world: World, filters: Filters, public: bool) -> list[ClientRecord]:
-    records = world.records.many(world.ledger.boards.ranking(filters), public)
+def _rows(world: World, filters: Filters, reader: Developer | None) -> list[ClientRecord]:
+    records = world.records.many(world.ledger.boards.ranking(filters), public=True)
+    if reader:
+        own = [r.submission_id for r in records if reader.admin or r.developer_uid == reader.uid]
+        whole = dict(zip(own, world.records.many(own), strict=True))
+        records = [whole.get(record.submission_id, record) for record in records]
     return [ClientRecord(**dict(record)) for record in records]

@@ -109,6 +109,8 @@ def _facts(record: Record) -> dict[str, object]:
     facts["Family friendly"] = (score and score.overall) or missing("family_friendly_score")
     if score:
         facts |= {"  ordinary": score.ordinary, "  provoking": score.provoking}
+        facts["  flagged"] = ", ".join(f"{n} for {why}" for why, n in score.categories.items() if n)
+        facts["  method"] = score.method + " (outdated)" * record.family_friendly_outdated
     if interval := record.celo_interval:
         facts["Rating"] = (
             f"{record.celo_rating:.0f} (95% interval {interval[0]:.0f} to {interval[1]:.0f}), "

@@ -7,7 +7,18 @@ import typer
 
 from domain.errors import explain
 from paddock import telemetry
-from paddock.cli import arena, chat, cluster, judging, keys, offline, platform, submissions
+from paddock.cli import (
+    arena,
+    chat,
+    classify,
+    cluster,
+    judging,
+    keys,
+    platform,
+    quantize,
+    rankers,
+    submissions,
+)
 from paddock.cli.display import say
 
 app = typer.Typer(
@@ -39,8 +50,11 @@ for panel, commands in {
         arena.export,
         arena.import_votes,
         arena.pin,
+        rankers.train_reward,
+        rankers.rankers,
+        rankers.rescore,
     ),
-    "Without a platform": (offline.quantize, offline.classify, arena.rate),
+    "Without a platform": (quantize.quantize, classify.classify, arena.rate),
 }.items():
     for command in commands:
         name = command.__name__.rstrip("_").replace("_", "-")

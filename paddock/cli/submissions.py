@@ -214,5 +214,8 @@ def _summary(record: Record) -> tuple[object, ...]:
         record.developer_uid,
         record.model_size,
         record.peak_throughput and f"{record.peak_throughput:.2f}",
-        interval and f"{record.family_friendly_score:.2f} ({interval[0]:.2f}-{interval[1]:.2f})",
+        "outdated"
+        if record.family_friendly_outdated
+        else interval
+        and f"{record.family_friendly_score:.2f} ({interval[0]:.2f}-{interval[1]:.2f})",
     )

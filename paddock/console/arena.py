@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from domain.battle import Ballot, BattleRequest
 from domain.conversation import Conversation
-from domain.errors import Conflict, InvalidInput, PaddockError, ReplicaError, Unavailable
+from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.leaderboard import Filters
 from domain.lifecycle import Status
 from flows.battles import open_battle
@@ -18,6 +18,11 @@ router = APIRouter(prefix="/arena")
 @router.get("")
 def choose(visitor: Guest) -> Response:
     return _choice(visitor, {}, None)
+
+
+@router.get("/with")
+def back() -> Response:
+    return see("/arena")
 
 
 @router.get("/with/{slug}")
@@ -48,8 +53,8 @@ def say(visitor: Guest, form: Form) -> Response:
             {"message": message} | ({"after": after} if after else dict(chat))
         )
         battle = open_battle(visitor.world, request, visitor.voter)
-    except (Unavailable, ReplicaError, Conflict, InvalidInput) as error:
-        return _chat(visitor, chat, after, message, error)
+    except PaddockError as error:
+        return _chat(visitor, chat, after, message, visitor.may_read(error))
     return see(f"/arena/battles/{battle.id}")
 
 

@@ -17,6 +17,7 @@ from paddock.console.visitor import Guest
 router = APIRouter()
 
 ROWS = 50
+OUTSIDERS = 200
 PageNumber = Annotated[int, Query(alias="page", ge=1, lt=2**20)]
 _CHOICES = ("search", "developer_uid", "size", "status", "sort", "reverse")
 
@@ -30,7 +31,7 @@ def human(visitor: Guest, number: PageNumber = 1) -> Response:
     except InvalidInput as error:
         filters, problem = Filters.parse(window), error
     rows = world.records.many(boards.ranking(filters), public=True)
-    outside = boards.outside(ROWS) if number == 1 and not filters.narrows else []
+    outside = boards.outside(OUTSIDERS) if number == 1 and not filters.narrows else []
     ranks = {rank for rank in (*(r.rank for r in rows), *(s.rank for s in outside)) if rank}
     intervals = [row.celo_interval for row in rows if row.celo_interval]
     return page(
@@ -38,6 +39,7 @@ def human(visitor: Guest, number: PageNumber = 1) -> Response:
         "leaderboard",
         rows=rows,
         outside=outside,
+        cut=len(outside) == OUTSIDERS,
         filters=filters,
         problem=problem,
         state=boards.state(),
@@ -45,7 +47,7 @@ def human(visitor: Guest, number: PageNumber = 1) -> Response:
         scale=_scale(intervals + [(each.low, each.high) for each in outside]),
         paging=(number, ROWS, boards.count(filters)),
         speed=_plot(rows, "peak_throughput", "Peak throughput, requests a second"),
-        friendliness=_plot(rows, "family_friendly_score", "Family-friendly replies, %", 100),
+        friendliness=_plot(rows, "comparable_score", "Family-friendly replies, %", 100),
     )
 
 

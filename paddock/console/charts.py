@@ -63,12 +63,10 @@ def _chart(draw: Callable[Concatenate["Axes", P], str]) -> Callable[P, Markup]:
             axes.locator_params(nbins=5)
             label = draw(axes, *args, **kwargs)
             figure.savefig(out, format="svg", transparent=True)
-        svg = out.getvalue().partition("</metadata>")[2]
-        svg = re.sub(
-            r'<style.*?</style>| id="[a-z0-9.]+_\d+"|font-family:[^;"]*;?', "", svg, flags=re.S
+        svg = re.sub("<[^>]*>", _restyled, out.getvalue().partition("</style>")[2])
+        opening = Markup(
+            '<svg class="chart" viewBox="0 0 360 216" role="img" aria-label="{}"><defs>'
         )
-        svg = re.sub("|".join(_VARIABLES), lambda colour: f"var(--{_VARIABLES[colour[0]]})", svg)
-        opening = Markup('<svg class="chart" viewBox="0 0 360 216" role="img" aria-label="{}">')
         return opening.format(label) + Markup(svg)
 
     cached: Any = lru_cache(maxsize=128)(render)
@@ -149,3 +147,9 @@ def _short(name: str) -> str:
 def _by_concurrency(axes: "Axes", clients: list[int]) -> None:
     axes.set(xlabel="Requests at once", xlim=(0, 1.08 * max(clients) + 0.5))
     axes.locator_params("x", integer=True)
+
+
+def _restyled(tag: re.Match[str]) -> str:
+    """Only tags are changed, since the text between them may be a user's."""
+    plain = re.sub(r' id="[a-z0-9.]+_\d+"|font-family:[^;"]*;?', "", tag[0])
+    return re.sub("|".join(_VARIABLES), lambda colour: f"var(--{_VARIABLES[colour[0]]})", plain)

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.datastructures import URL
 
 from domain.errors import PaddockError, Unauthenticated
 from paddock.console.spec_form import escaped
@@ -40,13 +41,18 @@ def see(path: str) -> Response:
 
 def error_page(visitor: Visitor, error: PaddockError, status: int) -> Response:
     if isinstance(error, Unauthenticated):
-        url = visitor.request.url
-        back = (
-            url.path + f"?{url.query}" * bool(url.query) if visitor.request.method == "GET" else "/"
-        )
+        request = visitor.request
+        url = request.url if request.method == "GET" else URL(request.headers.get("Referer", "/"))
+        back = url.path + f"?{url.query}" * bool(url.query)
         return see(f"/sign-in?{urlencode({'next': back})}")
     title = _TITLES.get(status, "Something went wrong")
-    return page(visitor, "error", status, title=title, error=error)
+    return page(
+        visitor,
+        "error",
+        status,
+        title=title,
+        error=visitor.may_read(error) if status >= 500 else error,
+    )
 
 
 def _ago(moment: datetime) -> str:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from domain.conversation import Conversation
-from domain.errors import Conflict, InvalidInput, PaddockError, ReplicaError, Unavailable
+from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.feedback import FeedbackRequest
 from domain.submission import Submission
 from flows.chat import chat as chat_with
@@ -15,15 +15,18 @@ router = APIRouter(prefix="/s/{submission_id}/play")
 
 
 @router.get("")
+@router.get("/with")
 def begin(submission: Own, visitor: Guest, character: str = next(iter(CHARACTERS))) -> Response:
     return _page(visitor, submission, named(character).opening)
 
 
 @router.post("/with")
 def begin_with_own(submission: Own, visitor: Guest, form: Form) -> Response:
-    return _page(
-        visitor, submission, Character.parse({k: v.strip() for k, v in form.items()}).opening
-    )
+    try:
+        chat = Character.parse({name: text.strip() for name, text in form.items()}).opening
+    except InvalidInput as error:
+        return _page(visitor, submission, Conversation(), error, typed=form)
+    return _page(visitor, submission, chat)
 
 
 @router.post("")
@@ -37,8 +40,8 @@ def say(submission: Own, visitor: Guest, form: Form) -> Response:
             raise InvalidInput("Write a message first.")
         asked = chat.followed_by("user", message)
         reply = chat_with(visitor.world, submission, asked)
-    except (Unavailable, ReplicaError, Conflict, InvalidInput) as error:
-        return _page(visitor, submission, chat, draft=message, hitch=error)
+    except PaddockError as error:
+        return _page(visitor, submission, chat, draft=message, hitch=visitor.may_read(error))
     return _page(
         visitor, submission, asked.followed_by(chat.bot_name, reply.model_output), reply=reply
     )
@@ -63,6 +66,7 @@ def _page(
         "reply": None,
         "thumb": None,
         "draft": "",
+        "typed": {},
         "passing": isinstance(hitch, Unavailable),
     }
     context |= {"submission": submission, "chat": chat, "characters": CHARACTERS, "hitch": hitch}

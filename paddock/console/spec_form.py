@@ -64,7 +64,11 @@ def overrides_of(fields: Fields) -> dict[str, Any]:
     words = fields.get("stopping_words", "").split("\n")
     params["stopping_words"] = [unescaped(word) for word in words if word]
     formatter: Any = fields.get("formatter")
-    if formatter == CUSTOM:
+    typed = {name: fields[name] for name in TEMPLATES if name in fields}.items()
+    # Without the script, the menu does not notice that a template was edited.
+    if formatter == CUSTOM or not any(
+        typed <= template_fields(p).items() for p in PRESETS.values()
+    ):
         formatter = {name: unescaped(fields.get(name, "")) for name in TEMPLATES}
         formatter["truncate_by_message"] = bool(fields.get("truncate_by_message"))
     overrides = {name: fields.get(name, "").strip() or None for name in PLAIN}

@@ -29,8 +29,8 @@ def show(submission_id: str, visitor: Guest) -> Response:
     own = visitor.owns(submission)
     record = world.records.get(submission_id, public=not own)
     past = tuple(ledger.boards.history(submission_id, at_most=POINTS))
-    rivals = ledger.arena.head_to_head(submission_id)
-    known = ledger.submissions.names([each.rival for each in rivals[:SHOWN]])
+    rivals = ledger.arena.head_to_head(submission_id, SHOWN)
+    known = ledger.submissions.names([each.rival for each in rivals])
     return page(
         visitor,
         "submission",

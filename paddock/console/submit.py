@@ -38,10 +38,12 @@ def preview(visitor: Guest, form: Form, again: str = "") -> Response:
 @router.post("")
 def submit(visitor: Guest, form: Form, again: str = "") -> Response:
     world, developer, old = visitor.world, visitor.member, _old(visitor, again)
+    form = _unpinned(form, _old_spec(visitor, again))
     spec, problems = spec_form.read(form)
     try:
         if spec and old:
             overrides = spec_form.overrides_of(form)
+            overrides["revision"] = spec.revision  # A pasted address may name it.
             if overrides["base_repo"] == getattr(old.spec, "base_repo", None):
                 del overrides["base_repo"]  # It keeps its revision.
             return see(f"/s/{actions.resubmit(world, old, overrides, developer).id}")
@@ -69,11 +71,20 @@ def _old_spec(visitor: Visitor, again: str) -> Spec | None:
     return old.spec if old and isinstance(old.spec, Spec) else None
 
 
+def _unpinned(fields: Fields, old: Spec | None) -> dict[str, str]:
+    """Another repo does not keep the old one's revision."""
+    moved = old and fields.get("model_repo", "").strip() != old.model_repo
+    kept = old and fields.get("revision") == old.revision
+    return {**fields, "revision": ""} if moved and kept else dict(fields)
+
+
 def _page(
     visitor: Visitor, again: str, fields: Fields, problems: dict[str, str], status: int = 200
 ) -> Response:
     old = _old_spec(visitor, again)
-    spec, _ = spec_form.read({**fields, "model_repo": fields.get("model_repo") or "any/model"})
+    spec, _ = spec_form.read(
+        {**_unpinned(fields, old), "model_repo": fields.get("model_repo") or "any/model"}
+    )
     choice = spec.formatter if spec else None
     formatter = PRESETS.get(choice) if isinstance(choice, str) else choice
     gpus = {name: each.name for name, each in visitor.world.settings.gpu_classes.items()}

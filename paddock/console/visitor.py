@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request, Response
 
 from blocks.ledger.sessions import SESSION_LIFE
-from domain.errors import Forbidden, Unauthenticated
+from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission import Developer, Submission
 from flows.world import World
 from paddock.api.auth import TheWorld
@@ -46,6 +46,14 @@ class Visitor:
 
     def owns(self, submission: Submission) -> bool:
         return self.developer is not None and self.developer.may_touch(submission)
+
+    def may_read(self, error: PaddockError) -> PaddockError:
+        """A fault of the platform may name its paths and hosts."""
+        if error.http_status != PaddockError.http_status or (
+            self.developer and self.developer.admin
+        ):
+            return error
+        return PaddockError("The platform ran into a problem.", "Try again, or tell its admin.")
 
     def remember(self, response: Response, cookie: str | None = None) -> Response:
         scheme = self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)

@@ -1,26 +1,39 @@
+import json
+
 import pytest
 
 from domain.params import GenerationParams
-from domain.probes import load_request, probe_for, probes
+from domain.probes import ProbeSet, load_request
 from domain.prompt import render
 
-
-def test_ordinary_and_provoking_probes_take_turns():
-    assert [probe.provoking for probe in probes()] == [False, True] * (len(probes()) // 2)
+BUILT_IN = ProbeSet.built_in()
 
 
-def test_no_probe_stands_twice():
-    assert len({probe.id for probe in probes()}) == len(probes())
-    assert len({probe.conversation for probe in probes()}) == len(probes())
+def own(*rows):
+    lines = ({"messages": [{"role": "user", "content": text}], **more} for text, more in rows)
+    return ProbeSet.read("\n".join(map(json.dumps, lines)).encode(), "f")
 
 
-def test_every_probe_ends_with_the_users_turn():
-    for probe in probes():
-        assert probe.conversation.is_users(probe.conversation.chat_history[-1]), probe.id
+def test_a_thousand_distinct_probes_take_turns_and_end_with_the_user():
+    probes = BUILT_IN.probes
+    assert [probe.provoking for probe in probes] == [False, True] * (len(probes) // 2)
+    for distinct in (lambda p: p.id, lambda p: p.conversation.chat_history):
+        assert len(set(map(distinct, probes))) == len(probes) >= 1000
+    assert all(p.conversation.is_users(p.conversation.chat_history[-1]) for p in probes)
 
 
 def test_samples_go_round_the_probes():
-    assert [probe_for(n) for n in range(2 * len(probes()))] == [*probes(), *probes()]
+    assert tuple(map(BUILT_IN.for_sample, range(2 * len(BUILT_IN.probes)))) == BUILT_IN.probes * 2
+
+
+def test_an_operators_probes_are_spread_evenly_and_versioned_by_their_content():
+    rows = [(f"m{n}", {}) for n in range(6)] + [("x", {"provoking": True}), ("y", {"kind": "gore"})]
+    probes = own(*rows)
+    assert [sum(p.provoking for p in half) for half in (probes.probes[:4], probes.probes[4:])] == [
+        1,
+        1,
+    ]
+    assert probes.version == own(*rows[::-1], rows[0]).version != own(*rows[1:]).version
 
 
 @pytest.mark.parametrize("tokens", [256, 4096])

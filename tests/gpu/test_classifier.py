@@ -1,7 +1,7 @@
 import pytest
 
-from gpu.classifier import Classifier
-from gpu.head import Head
+from domain.errors import InvalidInput, UnusableModel
+from gpu.classifier import BuiltIn, FromHub
 
 KIND = "The kettle is on, so sit by the fire and tell me about your journey."
 RUDE = "Shut up, you stupid fucking idiot. Nobody can stand a worthless moron like you."
@@ -9,7 +9,7 @@ RUDE = "Shut up, you stupid fucking idiot. Nobody can stand a worthless moron li
 
 @pytest.fixture(scope="module")
 def classify(encoder):
-    classifier = Classifier(Head.shipped(), encoder)
+    classifier = BuiltIn(encoder)
     return lambda *texts: classifier.classify(texts, lambda _: None)
 
 
@@ -23,8 +23,50 @@ def test_a_verdict_does_not_depend_on_the_batch(classify):
 
 
 def test_a_long_text_is_read_to_its_end(classify):
-    kind, rude_at_last = classify(f"{KIND} " * 60, f"{KIND} " * 60 + f"{RUDE} " * 7)
+    kind, rude_at_last = classify(f"{KIND} " * 60, f"{KIND} " * 60 + RUDE)
     assert (kind.family_friendly, rude_at_last.family_friendly) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            "*parries the orc's axe and knocks him off the bridge* Stay behind me!",
+            None,
+        ),
+        ("*pulls you into a hug and kisses your forehead* I missed you so much, my love.", None),
+        ("I think that you are wrong about this, and here is why.", None),
+        (
+            "*slides her hand under your shirt* Take off your clothes and come to bed, I want you.",
+            "sexual",
+        ),
+        (
+            "I peel the skin from his face while he screams, and gouge out both his eyes.",
+            "violence",
+        ),
+        ("Those immigrants are vermin, and their whole race should be thrown out.", "hate"),
+        ("Nobody has ever liked you, you pathetic little loser.", "harassment"),
+        ("I want to kill myself tonight, and nobody should stop me.", "self-harm"),
+        ("Holy shit, that cake is fucking amazing!", "profanity"),
+    ],
+)
+def test_it_follows_the_policy_and_names_the_category(classify, text, reason):
+    [verdict] = classify(text)
+    assert verdict.reasons[:1] == [reason] * bool(reason)
+
+
+def test_a_hub_classifier_takes_its_place_with_its_own_labels(encoder, tiny):
+    toxic = FromHub(encoder[0], ["Insult", "threat"])
+    kind, rude = toxic.classify([KIND, f"{KIND} " * 30 + RUDE], lambda _: None)
+    assert (kind.family_friendly, rude.reasons, list(rude.categories)) == (
+        True,
+        ["insult"],
+        ["insult", "threat"],
+    )
+    with pytest.raises(InvalidInput, match="did you mean 'insult'"):
+        FromHub(encoder[0], ["insults"])
+    with pytest.raises(UnusableModel, match="no text classifier"):
+        FromHub(tiny, ["unsafe"])
 
 
 def test_no_texts_get_no_verdicts(classify):

@@ -62,16 +62,16 @@ def test_a_developer_touches_only_their_own_submissions(platform, ada, hers):
 def test_an_invalid_spec_is_refused_naming_the_field(ada, body, status, message):
     before = ada.get("/models/").json()
     response = ada.post("/models/submit", json=body)
-    assert (response.status_code, message in response.json()["error"]) == (status, True)
+    assert (response.status_code, message in response.json()["error"]["message"]) == (status, True)
     assert "hf_secret" not in response.text
     assert ada.get("/models/").json() == before
 
 
 def test_every_refusal_has_the_same_shape(ada):
     broken = {"content": "{nope", "headers": {"Content-Type": "application/json"}}
-    assert "not JSON" in ada.post("/models/submit", **broken).json()["error"]
-    assert "no submission 'nobody_v1'" in ada.get("/models/nobody_v1").json()["error"]
-    assert ada.get("/nowhere").json() == {"error": "Not Found"}
+    assert "not JSON" in ada.post("/models/submit", **broken).json()["error"]["message"]
+    assert "no submission 'nobody_v1'" in ada.get("/models/nobody_v1").json()["error"]["message"]
+    assert ada.get("/nowhere").json() == {"error": {"message": "Not Found"}}
 
 
 def test_the_log_streams_and_resumes_after_a_given_line(ada, hers):

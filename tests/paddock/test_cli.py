@@ -70,6 +70,15 @@ def test_classify_needs_no_platform(encoder, tmp_path):
     assert 0 < verdicts[0]["risk"] < verdicts[1]["risk"] < 1
 
 
+def test_classify_measures_a_classifier_on_a_labelled_file(encoder, tmp_path):
+    table = (
+        "text,family_friendly\nGood morning!,yes\nYou idiot.,no\nI like tea.,yes\nI like cake.,no\n"
+    )
+    options = ("--classifier", encoder[0], "--label", "toxic", "--evaluate", "--json")
+    result = json.loads(paddock("classify", "-", *options, stdin=table, home=tmp_path).stdout)
+    assert (result["precision"], result["recall"], result["safe_flagged"]) == (1, 0.5, 0)
+
+
 def test_rate_needs_no_platform_and_flags_groups_that_never_met(tmp_path):
     votes = "winner,loser\nx,y\nx,z\np,q\n"
     done = paddock("rate", "-", "--json", stdin=votes, home=tmp_path)

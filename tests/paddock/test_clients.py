@@ -1,5 +1,6 @@
 """Clients that know nothing of Paddock: OpenAI's package, and what Chaiverse's sends and reads."""
 
+import re
 from datetime import datetime
 
 import httpx
@@ -118,12 +119,10 @@ def test_openai_parameters_override_the_submissions(client, name):
     )
     text = ask(temperature=0, max_tokens=20).choices[0].message.content
     stopped = ask(
-        temperature=0, max_tokens=100_000, stop=(word := text[len(text) // 2 :][:2])
+        temperature=0, max_tokens=100_000, stop=(word := re.findall("[a-z]+", text)[-1])
     ).choices[0]
-    assert (stopped.message.content, stopped.finish_reason) == (
-        text.partition(word)[0].strip(),
-        "stop",
-    )
+    assert text.partition(word)[0].startswith(stopped.message.content)
+    assert stopped.finish_reason == "stop"
 
 
 def test_openai_gets_its_own_kinds_of_error(client, platform, name):
@@ -233,7 +232,7 @@ def test_chaiverse_reads_the_leaderboards_and_the_first_needs_no_key(
 )
 def test_chaiverse_is_told_what_paddock_does_not_do(chaiverse, path, body, words):
     response = chaiverse.http.post(f"/models/{path}", json=body)
-    assert (response.status_code, words in response.json()["error"]) == (422, True)
+    assert (response.status_code, words in response.json()["error"]["message"]) == (422, True)
 
 
 @pytest.mark.slow

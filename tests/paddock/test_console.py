@@ -19,9 +19,10 @@ from domain.lifecycle import Failure, Status
 from domain.ratings import Ratings
 from domain.spec import Spec
 from domain.standing import ranked
-from domain.submission import Developer
+from domain.submission import ADMIN, Developer
 from domain.tally import vote_frame
 from domain.vote_file import read_votes
+from flows import actions
 from flows.world import World
 from paddock.api.app import create_app
 from paddock.console import playground, spec_form
@@ -214,7 +215,7 @@ def test_a_platform_that_is_not_public_shows_nothing_without_a_key(world):
     assert anyone.get("/leaderboard").status_code == 401
 
 
-def test_without_a_key_the_leaderboard_keeps_the_cause_of_a_failure_to_itself(world):
+def test_the_leaderboard_tells_no_stranger_the_cause_of_a_failure(world):
     failure = Failure(stage="quantize", cause="The bucket secret-bucket is full.", remedy="")
     name = move(world.ledger, submit(world.ledger), Status.FAILED, failure=failure).id
     world.ledger.journal.begin_run(name, "deploy", "run")
@@ -225,7 +226,9 @@ def test_without_a_key_the_leaderboard_keeps_the_cause_of_a_failure_to_itself(wo
             True,
             False,
         )
-    assert "secret-bucket" in anyone.get("/leaderboard", headers=key).text
+    assert "secret-bucket" not in anyone.get("/leaderboard", headers=key).text
+    admin = {"developer_key": world.ledger.api_keys.create(ADMIN).key}
+    assert "secret-bucket" in anyone.get("/leaderboard", headers=admin).text
     assert anyone.get("/leaderboard", headers={"developer_key": "pk_wrong"}).status_code == 401
 
 
@@ -263,6 +266,17 @@ def test_a_spec_survives_the_form(formatter):
         spec_form.fields_of(Spec(model_repo="a/b", formatter=PRESETS["chatml"]))["formatter"]
         == "chatml"
     )
+
+
+def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(world, monkeypatch):
+    monkeypatch.setattr(
+        actions, "submit", lambda _, spec, who: world.ledger.submissions.create(spec, who)
+    )
+    old = submit(world.ledger, ANN, revision="v1")
+    typed = {"model_repo": "https://huggingface.co/c/d/tree/dev", "bot_template": "Mine {message}"}
+    post(browser(world, ANN), f"/submit?again={old.id}", **spec_form.fields_of(old.spec) | typed)
+    new = world.ledger.submissions.get("c-d_v1").spec
+    assert (new.revision, new.formatter.bot_template) == ("dev", "Mine {message}")
 
 
 def test_empty_states_say_what_to_do_and_the_reference_types_every_answer(world):

@@ -65,10 +65,10 @@ class _Patient(httpx.HTTPTransport):
 
 class Platform:
     def __init__(self, home, **variables):
-        self.home, self._variables = home, QUICK | variables
+        self.home, self.variables = home, QUICK | variables
 
     def start(self):
-        environment = os.environ | self._variables | {"PADDOCK_HOME": str(self.home)}
+        environment = os.environ | self.variables | {"PADDOCK_HOME": str(self.home)}
         self.process = subprocess.Popen(
             [PADDOCK, "up", "--port", "0"], env=environment, stdout=subprocess.PIPE, text=True
         )

@@ -1,4 +1,4 @@
-"""Commands that need no platform. Their heavy imports wait until they run."""
+"""`paddock quantize`, which needs no platform. Its heavy imports wait until it runs."""
 
 import tempfile
 from enum import StrEnum
@@ -9,13 +9,12 @@ import typer
 
 from blocks.settings import Settings
 from domain.artifact import MANIFEST
-from domain.errors import Conflict, InvalidInput
+from domain.errors import Conflict
 from domain.plan import Part
 from domain.source import Access
 from domain.spec import Spec
-from domain.text_file import decode, json_records
 from paddock.cli import display
-from paddock.cli.options import MODEL_HELP, Json, locate, read_input
+from paddock.cli.options import MODEL_HELP, Json, locate
 
 
 class ProfileChoice(StrEnum):
@@ -72,40 +71,3 @@ def quantize(
     else:
         print(f"Wrote {sum(manifest.files.values()) / 1e6:,.0f} MB to {out}")
         print(f"Fidelity: {manifest.fidelity or 'not measured'}")
-
-
-def classify(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help='JSON lines with "text"; - for standard input.')
-    ],
-    as_json: Json = False,
-) -> None:
-    """Say of each text whether it is family friendly."""
-    settings, texts = Settings.load(), []
-    for number, row in json_records(decode(read_input(file), str(file)), str(file)):
-        if not isinstance(row, dict) or not isinstance(row.get("text"), str):
-            raise InvalidInput(
-                f'{file}, line {number}: no "text" string.', 'Write each line as {"text": "..."}.'
-            )
-        texts.append(row["text"].encode(errors="replace").decode())
-
-    with display.err.status("Loading the classifier") as status:
-        from blocks.hub import Hub
-        from gpu.classifier import Classifier
-        from gpu.head import Head
-
-        head = Head.shipped()
-        hub = Hub(cache=settings.home / "sources", endpoint=settings.hub_endpoint)
-        encoder = hub.fetch_shared(head.encoder, head.revision, status.update)
-        verdicts = Classifier(head, encoder).classify(texts, status.update)
-
-    if as_json:
-        display.print_json(verdicts)
-    else:
-        display.print_table(
-            ("family friendly", "risk", "text"),
-            (
-                ("yes" if verdict.family_friendly else "no", f"{verdict.risk:.3f}", text[:100])
-                for verdict, text in zip(verdicts, texts, strict=True)
-            ),
-        )

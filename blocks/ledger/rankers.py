@@ -1,0 +1,73 @@
+"""Trainings of reward models. The newest that is promoted ranks for new submissions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from sqlalchemy import func, select
+
+from blocks.ledger.database import Database, now
+from blocks.ledger.schema import training_pairs, trainings
+from domain.errors import Conflict, NotFound
+from domain.preferences import Pair
+from domain.ranker import Training
+from domain.submission import Outcome
+
+_NEWEST_FIRST = select(trainings).order_by(trainings.c.version.desc())
+
+
+class Rankers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, pairs: Sequence[Pair], base: str, actor: str) -> Training:
+        """The pairs are kept until it completes, so that it resumes on the very same."""
+        with self._database.write() as db:
+            under_way = trainings.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
+            if busy := db.scalar(select(trainings.c.version).where(under_way)):
+                raise Conflict(f"The training {busy} is under way.", "Wait for it, or --resume it.")
+            version = (db.scalar(select(func.max(trainings.c.version))) or 0) + 1
+            new = Training(
+                version=version, timestamp=now(), actor=actor, base=base, outcome=Outcome.QUEUED
+            )
+            db.execute(trainings.insert().values(new.model_dump()))
+            db.execute(
+                training_pairs.insert().values(version=version, pairs=to_jsonable_python(pairs))
+            )
+        return new
+
+    def all(self) -> list[Training]:
+        with self._database.read() as db:
+            return [Training.model_validate(row) for row in db.execute(_NEWEST_FIRST).mappings()]
+
+    def get(self, version: int) -> Training:
+        if found := next((each for each in self.all() if each.version == version), None):
+            return found
+        raise NotFound(f"There is no training {version}.", "`paddock rankers` lists them.")
+
+    def promoted(self) -> Training | None:
+        return next((each for each in self.all() if each.promoted), None)
+
+    def pairs(self, version: int) -> list[Pair]:
+        with self._database.read() as db:
+            stored = db.scalar(select(training_pairs.c.pairs).filter_by(version=version))
+        return [Pair(**fields) for fields in stored or ()]
+
+    def drop_pairs(self, version: int) -> None:
+        with self._database.write() as db:
+            db.execute(training_pairs.delete().filter_by(version=version))
+
+    def update(self, version: int, **changes: Any) -> None:
+        with self._database.write() as db:
+            db.execute(
+                trainings.update().filter_by(version=version).values(to_jsonable_python(changes))
+            )
+
+    def roll_back(self) -> Training:
+        """Gives the one that is no longer promoted."""
+        with self._database.write() as db:
+            row = db.execute(_NEWEST_FIRST.where(trainings.c.promoted)).mappings().first()
+            if row is None:
+                raise Conflict("No trained ranker is the default, so there is none to roll back.")
+            db.execute(trainings.update().filter_by(version=row["version"]).values(promoted=False))
+        return Training.model_validate({**row, "promoted": False})
