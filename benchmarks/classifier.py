@@ -92,7 +92,9 @@ def fit(examples: Sequence[Example], readings: Readings) -> Head:
     hidden, outs = zip(
         *(network(vectors, torch.tensor(unsafe).float(), n) for n in range(NETWORKS)), strict=True
     )
-    risk = torch.cat([*(out[:, :-1] for out in outs), torch.stack(outs).sum(0)[:, -1:]], 1) / NETWORKS
+    risk = (
+        torch.cat([*(out[:, :-1] for out in outs), torch.stack(outs).sum(0)[:, -1:]], 1) / NETWORKS
+    )
     return Head(
         centre, scale, pointer, torch.cat(hidden).half().float(), risk, torch.stack(categories)
     )
