@@ -128,7 +128,9 @@ def cross_validate(examples: list[Example], known: dict[str, Sequence[Tensor]]) 
 def speed(examples: list[Example], rounds: int) -> Samples:
     """On role-play replies. The peer is asked for the same six categories, and then for one."""
     replies = [each.text for each in examples if each.source == "written-roleplay"]
-    texts = random.Random(0).sample(replies, TIMED_TEXTS)
+    texts = sorted(
+        random.Random(0).sample(replies, TIMED_TEXTS), key=len
+    )  # so the peer pads little
     ours = BuiltIn([folder_of(reader) for reader in READERS])
     peer = pipeline("zero-shot-classification", str(download(PEER)), batch_size=16)
 

@@ -59,7 +59,8 @@ class Windowed:
         while left:
             report(f"{len(found)} of {len(found) + len(left)} passages")
             width = len(left[0])
-            count = 1 if self._pad is None else BATCH_TOKENS // width
+            alike = sum(len(row) >= 0.8 * width for row in left[: BATCH_TOKENS // width])
+            count = 1 if self._pad is None else alike  # Padding costs as much as text.
             batch, left = left[:count], left[count:]
             ids = torch.tensor([[*row] + [self._pad] * (width - len(row)) for row in batch])
             mask = torch.arange(width) < torch.tensor([[len(row)] for row in batch])
