@@ -88,7 +88,7 @@ def test_a_killed_quantize_fails_its_submission_and_a_resubmission_builds_afresh
 
     repo.open.set()
     again = platform.json("resubmit", name)["submission_id"]
-    platform.in_stage(again, "start replica")
+    assert platform.decided(again)["status"] == "deployed"
     while not platform.info(again)["latencies"]:  # A tiny model's sweep is over in a moment.
         platform.chat(again)
         time.sleep(0 if "profile: start replica" in platform.log(again) else 0.5)

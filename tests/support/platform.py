@@ -123,8 +123,8 @@ class Platform:
         return self.info(name)
 
     def in_stage(self, name, stage):
-        running = (stage, "running")
-        until(lambda: running in [(s["name"], s["outcome"]) for s in self.info(name)["stages"]])
+        """Or past it, since a short one can come and go between two looks."""
+        until(lambda: stage in [each["name"] for each in self.info(name)["stages"]])
 
     def chat(self, name, client=None, **fields):
         return (client or self.http).post(f"/models/{name}/chat", json=HELLO | fields)
