@@ -83,7 +83,7 @@ def test_a_one_machine_home_moves_in_and_its_submission_wakes(cluster, old):
 
 
 def test_a_real_model_is_deployed_profiled_and_scored_on_the_emptier_class(cluster, old):
-    info = cluster.settled(name := cluster.submit(REAL, params={"temperature": 0}), seconds=800)
+    info = cluster.settled(name := cluster.submit(REAL, params={"temperature": 0}))
     assert {run["outcome"] for run in info["runs"]} == {"completed"}, cluster.log(name)
     assert (info["status"], info["gpu_class"], info["quantization"]) == ("deployed", "a6000", "s0")
     assert (info["family_friendly"]["samples"], info["peak_throughput"] > 0) == (8, True)

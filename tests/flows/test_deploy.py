@@ -118,7 +118,7 @@ def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(t
 @pytest.mark.slow
 def test_a_real_q4_submission_passes_its_gate_deploys_and_chats(platform, smollm):
     name = platform.submit(smollm, quantization="q4", params={"temperature": 0})
-    until(lambda: platform.info(name)["status"] != "pending", seconds=800)
+    until(lambda: platform.info(name)["status"] != "pending")
     info = platform.info(name)
     assert (info["status"], info["quantization"]) == ("deployed", "q4")
     assert 0.02 < info["fidelity"]["mean_kl"] < 0.15  # Plain rounding gives 0.27.

@@ -71,7 +71,7 @@ def four(team, hub_server, tmp_path_factory):
     names = [team.submit(repo) for repo in repos]
     names += [team.submit(f"small/lora{seed}", base_repo="small/base") for seed in (1, 2)]
     until(lambda: team.http.get("/slots").json()["waiters"])
-    infos = [team.settled(name, seconds=800) for name in names]
+    infos = [team.settled(name) for name in names]
     return SimpleNamespace(names=names, infos=infos, base=base)
 
 

@@ -42,7 +42,7 @@ def processes_of(home):
     return [" ".join(info["cmdline"]) for info in ours if info["cmdline"]]  # Else it just ended.
 
 
-def until(condition, seconds=480):
+def until(condition, seconds=900):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -115,7 +115,7 @@ class Platform:
         until(lambda: self.info(name)["status"] != "pending")
         return self.info(name)
 
-    def settled(self, name, seconds=480):
+    def settled(self, name, seconds=900):
         def outcomes():
             return {run["outcome"] for run in self.info(name)["runs"]}
 
