@@ -26,7 +26,9 @@ def routes(platform, **values):
 
 def test_every_route_but_the_open_ones_needs_a_valid_key(platform, hers):
     assert httpx.get(f"{platform.url}/health").json()["status"] == "ok"
-    walked = list(routes(platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x"))
+    walked = list(
+        routes(platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x", version=1)
+    )
     assert len(walked) > 12
     for method, path in walked:
         assert httpx.request(method, platform.url + path).status_code == 401
@@ -36,7 +38,7 @@ def test_every_route_but_the_open_ones_needs_a_valid_key(platform, hers):
 def test_a_developer_touches_only_their_own_submissions(platform, ada, hers):
     eve = platform.developer("eve")
     for method, path in routes(
-        platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x"
+        platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x", version=1
     ):
         if hers in path or path.startswith(("/keys", "/votes", "/preferences")):
             assert eve.request(method, path, json={}).status_code == 403, path
