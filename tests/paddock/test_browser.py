@@ -87,7 +87,7 @@ def test_from_the_form_to_teardown(live):
         expect(page.get_by_role("button", name="Thumbs up", pressed=True)).to_be_visible()
         look(page, "playground")
         page.get_by_role("link", name="Leaderboard").click()
-        expect(page.locator(".board .spread")).to_have_text(["No battles yet"] * 2)
+        expect(page.locator(".board td.spread")).to_have_text(["No battles yet"] * 2)
 
         voter = open_page(browser, complaints, viewport=PHONE, color_scheme="dark")
         voter.goto(f"{live.url}/arena")
