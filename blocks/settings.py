@@ -87,6 +87,16 @@ class Settings(BaseSettings):
     replica_start_timeout: PositiveFloat = 600
     request_timeout: PositiveFloat = 600
     retry_delays: list[PositiveFloat] = [2, 10, 30]
+    restart_delays: list[PositiveFloat] = Field(default=[2, 30, 300], min_length=1)
+    reconcile_interval: float | None = Field(default=None, ge=1)
+    warm_starts: bool = True
+
+    max_body_mb: PositiveFloat = 2
+    max_upload_mb: PositiveFloat = 512
+    max_model_billions: PositiveFloat = 150
+    max_live_submissions: PositiveInt = 50
+    requests_per_minute: PositiveInt = 12_000
+    votes_per_minute: PositiveInt = 60
 
     latency_target: PositiveFloat = REFERENCE_LATENCY
     profile_min_samples: PositiveInt = 3

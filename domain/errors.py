@@ -11,8 +11,10 @@ PaddockError            says what happened and what to do
 ├── StorageError        full, or not writable
 ├── ReplicaError        it died, or could not answer
 ├── Cancelled           nobody wants the work any more
+├── Interrupted         a process was killed under a run, which starts over
 └── Unavailable         a passing cause: the only kind that is retried
-    └── Overloaded
+    ├── Overloaded
+    └── Outage          of the ledger, the store, Prefect or Kubernetes: runs wait it out
 """
 
 
@@ -67,12 +69,19 @@ class Cancelled(PaddockError):
     http_status = 409
 
 
+class Interrupted(PaddockError):
+    http_status = 502
+
+
 class Unavailable(PaddockError):
     http_status = 503
 
 
 class Overloaded(Unavailable):
     http_status = 429
+
+
+class Outage(Unavailable): ...
 
 
 def from_http_status(status: int, message: str, otherwise: type[PaddockError]) -> PaddockError:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock
 from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
 
 from blocks.extras import needing_cluster_extra
@@ -123,7 +124,8 @@ def now() -> datetime:
 def _sqlite(url: str) -> Engine:
     def configure(connection: Any, _: Any) -> None:
         connection.isolation_level = None  # We say BEGIN ourselves.
-        connection.execute("PRAGMA journal_mode=WAL")
+        with FileLock(f"{engine.url.database}.lock"):
+            connection.execute("PRAGMA journal_mode=WAL")  # Unlike all else, it never waits.
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA secure_delete=ON")
 
