@@ -58,6 +58,14 @@ deployments:
       - interval: 60
     concurrency_limit: 1
 
+  # No limit: a dead run would hold it, and keep out the one that finds it dead.
+  - name: default
+    entrypoint: flows.reconcile.reconcile
+    work_pool:
+      name: cpu
+    schedules:
+      - interval: 30
+
   - name: default
     entrypoint: flows.judge.judge
     work_pool:

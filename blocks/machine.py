@@ -22,8 +22,16 @@ def gpus() -> list[str]:
     return [name for name in chosen.replace(" ", "").split(",") if name not in ("", "-1")]
 
 
+def memory() -> int:
+    """Within a container, its limit."""
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # It says "max" if there is none.
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
 def slot_count() -> int:
-    return len(gpus()) or max(1, int(psutil.virtual_memory().total // BYTES_A_SLOT))
+    return len(gpus()) or max(1, int(memory() // BYTES_A_SLOT))
 
 
 def slot_environment(number: int) -> dict[str, str]:

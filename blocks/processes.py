@@ -39,14 +39,16 @@ class ProcessTable:
         environment: Mapping[str, str],
         port: int | None = None,
         pass_fds: Sequence[int] = (),
+        python: Sequence[str] = (),
     ) -> None:
         """Run `python -m` in a session of its own, where no stray folder can shadow a package."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        mark = uuid4().hex
-        write_whole(self._entry_file(name), Entry(pid=0, mark=mark).model_dump_json())
+        entry = Entry(pid=0, mark=uuid4().hex, port=port)
+        write_whole(self._entry_file(name), entry.model_dump_json())
+        mark = self._mark(entry)
         with self.log_file(name).open("wb") as log:
             child = subprocess.Popen(
-                [sys.executable, "-m", *module],
+                [*(python or [sys.executable]), "-m", *module],
                 cwd=self._folder,
                 env={**environment, _MARK: mark, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
@@ -58,12 +60,12 @@ class ProcessTable:
         while child.poll() is None and not _is_marked(child.pid, mark):
             time.sleep(0.01)
         threading.Thread(target=child.wait, daemon=True).start()
-        entry = Entry(pid=child.pid, mark=mark, port=port)
+        entry = entry.model_copy(update={"pid": child.pid})
         write_whole(self._entry_file(name), entry.model_dump_json())
 
     def running(self, name: str) -> Entry | None:
         entry = self._entry(name)
-        return entry if entry and _is_marked(entry.pid, entry.mark) else None
+        return entry if entry and _is_marked(entry.pid, self._mark(entry)) else None
 
     def names(self) -> list[str]:
         return sorted(path.stem for path in self._folder.glob("*.json"))
@@ -73,7 +75,7 @@ class ProcessTable:
         if entry := self._entry(name):
             deadline = time.monotonic() + grace
             signalled: set[psutil.Process] = set()
-            while family := _marked(entry.mark) | set(filter(_is_alive, signalled)):
+            while family := _marked(self._mark(entry)) | set(filter(_is_alive, signalled)):
                 late = time.monotonic() >= deadline
                 for process in family if late else family - signalled:
                     with suppress(psutil.Error):
@@ -91,6 +93,10 @@ class ProcessTable:
             return self.log_file(name).read_text("utf-8", errors="replace").split("\n")[:-1]
         except FileNotFoundError:
             return []
+
+    def _mark(self, entry: Entry) -> str:
+        """A copy of the folder has the same entries, and must not stop the original's processes."""
+        return f"{entry.mark} {self._folder}"
 
     def _entry(self, name: str) -> Entry | None:
         try:

@@ -9,6 +9,7 @@ from typing import Protocol
 from prefect.blocks.core import Block
 from pydantic import Field
 
+from blocks import warm
 from blocks.machine import slot_environment
 from blocks.model_cache import pinned
 from blocks.processes import ProcessTable
@@ -55,7 +56,7 @@ class ProcessRuntime(Block):
             command += ["--parent", str(os.getpid())] if spec.private else []
             environment = os.environ | {"HF_HUB_OFFLINE": "1"} | slot_environment(slot)
             port = listener.getsockname()[1]
-            self._table.start(spec.name, command, environment, port, inherited)
+            self._table.start(spec.name, command, environment, port, inherited, warm.python())
         return True
 
     def address(self, name: str) -> str | None:

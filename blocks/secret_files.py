@@ -1,5 +1,7 @@
 """The secrets in a home, which only their owner can read."""
 
+import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.fernet import Fernet
@@ -10,6 +12,7 @@ from blocks.files import write_whole
 
 ADMIN_KEY = "admin.key"
 ENCRYPTION_KEY = "encryption.key"
+PREFECT_LOGIN = "prefect.key"
 
 
 def read_secret(home: Path, name: str) -> SecretStr | None:
@@ -25,7 +28,14 @@ def write_secret(home: Path, name: str, secret: str) -> SecretStr:
 
 
 def encryption_key(home: Path) -> SecretStr:
-    """The key to stored Hub tokens, made on first use."""
+    """The key to stored Hub tokens."""
+    return _made_on_first_use(home, ENCRYPTION_KEY, lambda: Fernet.generate_key().decode())
+
+
+def prefect_login(home: Path) -> SecretStr:
+    return _made_on_first_use(home, PREFECT_LOGIN, lambda: f"admin:{secrets.token_urlsafe(24)}")
+
+
+def _made_on_first_use(home: Path, name: str, make: Callable[[], str]) -> SecretStr:
     with FileLock(home / ".secrets.lock"):
-        existing = read_secret(home, ENCRYPTION_KEY)
-        return existing or write_secret(home, ENCRYPTION_KEY, Fernet.generate_key().decode())
+        return read_secret(home, name) or write_secret(home, name, make())

@@ -16,8 +16,8 @@ from domain.artifact import MANIFEST, Manifest
 class Store(Protocol):
     """An artifact exists only once its manifest does."""
 
-    def prepare(self) -> None:
-        """Make the place, unless it exists."""
+    def adopt(self, installation: str) -> None:
+        """Mark the place as this installation's. Raises if it is another's."""
 
     def put(self, key: str, file: Path) -> None: ...
 
@@ -44,8 +44,8 @@ class FolderStore(Block):
 
     root: Path = Field(description="The folder that holds the artifacts.")
 
-    def prepare(self) -> None:
-        self.root.mkdir(parents=True, exist_ok=True)
+    def adopt(self, installation: str) -> None:
+        """The folder lies in the home, which only one platform can run in."""
 
     def put(self, key: str, file: Path) -> None:
         link_or_copy(file, self.root / key / file.name)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from domain.errors import InvalidInput, LowFidelity, StorageError
+from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
 from domain.formatter import Formatter
 from domain.params import GenerationParams
 from domain.resources import Quantization
@@ -43,6 +43,20 @@ class ModelFacts(Value):
     def profile_for(self, gpu_bytes: float | None) -> Quantization:
         """What `auto` means on one machine. Without a GPU it is `s0`: `q4` saves no memory."""
         return "s0" if gpu_bytes is None or self.gpu_bytes("s0") <= gpu_bytes else "q4"
+
+    def check_size(self, most_billions: float) -> None:
+        if self.num_parameters > most_billions * 1e9:
+            raise UnusableModel(
+                f"The model has {self.num_parameters / 1e9:.3g} billion parameters, "
+                f"and the limit is {most_billions:g}.",
+                "Submit a smaller one, or ask the operator to raise max_model_billions.",
+            )
+
+    def least_memory(self, profile: Quantization, on_gpu: bool) -> float:
+        """For the weights alone. A CPU holds `q4` as `s0`, and `none` in 32 bits."""
+        if on_gpu:
+            return self.weight_bytes(profile)
+        return 4 * self.num_parameters if profile == "none" else self.s0_bytes
 
     def check_fits(self, params: GenerationParams) -> None:
         """A prompt may fill the context, and is then trimmed to leave room for the reply."""

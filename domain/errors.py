@@ -12,10 +12,16 @@ PaddockError            says what happened and what to do
 ├── ReplicaError        it died, or could not answer
 ├── Cancelled           nobody wants the work any more
 ├── Interrupted         a process was killed under a run, which starts over
+│   └── Restarting      also Unavailable: a replica is not back yet
 └── Unavailable         a passing cause: the only kind that is retried
     ├── Overloaded
     └── Outage          of the ledger, the store, Prefect or Kubernetes: runs wait it out
 """
+
+import errno
+import os
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class PaddockError(Exception):
@@ -84,6 +90,10 @@ class Overloaded(Unavailable):
 class Outage(Unavailable): ...
 
 
+class Restarting(Interrupted, Unavailable):
+    http_status = 503
+
+
 def from_http_status(status: int, message: str, otherwise: type[PaddockError]) -> PaddockError:
     """The error that another Paddock process answered with."""
     kinds = (InvalidInput, Unauthenticated, Forbidden, NotFound, Conflict, Unavailable, Overloaded)
@@ -96,6 +106,11 @@ def explain(error: BaseException) -> PaddockError:
         return error
     if isinstance(error, MemoryError):
         return PaddockError("The machine ran out of memory.", "Try a smaller model.")
+    if any(os.strerror(code) in str(error) for code in _FULL):  # Rust libraries only say so.
+        return StorageError(
+            f"There is no space left on the disk ({first_line(error)}).",
+            "Free some, or tear down submissions, and try again.",
+        )
     if isinstance(error, OSError) and error.strerror and error.filename:
         return StorageError(f"{error.filename}: {error.strerror}.")
     return PaddockError(f"Unexpected {type(error).__name__}: {first_line(error)}")

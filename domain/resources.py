@@ -1,8 +1,10 @@
 """The things that submissions share, each named by a key of its content."""
 
+import hashlib
 from enum import StrEnum
 from typing import Literal
 
+from domain.errors import Interrupted, PaddockError
 from domain.ids import content_key
 from domain.params import GenerationParams
 from domain.values import Value
@@ -12,6 +14,7 @@ QUANTIZER_VERSION = 1
 ENGINE_VERSION = 1
 
 LOCAL_GPU_CLASS = "local"  # whatever one machine has
+CANNOT_LOAD = "Cannot load the model: "  # how a replica's last line starts, if it gives up
 
 Quantization = Literal["s0", "q4", "none"]
 EngineName = Literal["builtin", "vllm"]
@@ -28,6 +31,10 @@ class Kind(StrEnum):
     @classmethod
     def of(cls, key: str) -> "Kind":
         return cls(key.partition("-")[0])
+
+    @classmethod
+    def order(cls, key: str) -> int:
+        return list(cls).index(cls.of(key))
 
 
 class State(StrEnum):
@@ -57,6 +64,7 @@ class ReplicaSpec(Value):
     model_uri: str | None
     ranker_uri: str | None = None
     engine: EngineName = "builtin"
+    key_digest: str | None = None  # Pod specs and command lines are no place for the key itself.
     private: bool = False  # a child of the process that starts it, which ends with it
 
     @property
@@ -67,7 +75,8 @@ class ReplicaSpec(Value):
     @property
     def arguments(self) -> list[str]:
         """Those of the replica server that are the same in every runtime."""
-        return ["--name", self.name, "--engine", self.engine]
+        guard = ["--key-digest", self.key_digest] if self.key_digest else []
+        return ["--name", self.name, "--engine", self.engine, *guard]
 
 
 class Trouble(Value):
@@ -76,6 +85,10 @@ class Trouble(Value):
     cause: str
     remedy: str
     lasting: bool = True  # If not, waiting may help.
+    killed: bool = False  # If so, another start may.
+
+    def as_error(self, otherwise: type[PaddockError]) -> PaddockError:
+        return (Interrupted if self.killed else otherwise)(self.cause, self.remedy)
 
     @classmethod
     def ended(cls, output: str, what: str = "The replica") -> "Trouble":
@@ -83,7 +96,12 @@ class Trouble(Value):
         return cls(
             cause=f"{what} ended. " + (f"Its last words: {said}" if said else "It said nothing."),
             remedy="If they name no cause, it most likely ran out of memory: try a smaller model.",
+            killed=not said.startswith(CANNOT_LOAD),
         )
+
+
+def digest_of(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def artifact_key(source_key: str, profile: Quantization | Literal["ranker"]) -> str:

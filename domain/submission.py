@@ -134,6 +134,8 @@ class Run(Value):
     flow: str
     outcome: Outcome
     prefect_run_id: str | None = None
+    restarts: int = 0  # after interruptions
+    due: Moment | None = None  # when it should start, while it is queued
     failure: Failure | None = None
 
 

@@ -1,8 +1,12 @@
 """What a developer can do to submissions. The API and the `submit` flow both come here."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from prefect.context import FlowRunContext
 
 from domain.blend import BlendSpec
 from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, Unavailable
@@ -15,6 +19,8 @@ from flows import dispatch
 from flows.world import World
 
 VLLM_TEMPERATURE = 2
+
+_messengers = ThreadPoolExecutor(4)
 
 
 def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
@@ -37,39 +43,42 @@ def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
     return spec
 
 
-def record(world: World, spec: AnySpec, developer: Developer) -> Submission:
-    if isinstance(spec, BlendSpec):
-        return world.ledger.submissions.create(spec, developer)
-    revision = None
-    with suppress(PaddockError):  # Inspection will say what is wrong with the repo.
-        access = Access(token=spec.hf_auth_token, admin=developer.admin)
-        revision = world.hub.pin(spec.model_repo, spec.revision, access)
-    submission = world.ledger.submissions.create(spec, developer, revision)
-    for warning in spec.generation_params.warnings():
-        world.ledger.journal.write([submission.id], "WARNING", warning)
-    return submission
+def record(
+    world: World, spec: AnySpec, developer: Developer, once: str | None = None
+) -> Submission:
+    revision, most = None, world.settings.max_live_submissions
+    if not isinstance(spec, BlendSpec):
+        with suppress(PaddockError):  # Inspection will say what is wrong with the repo.
+            access = Access(token=spec.hf_auth_token, admin=developer.admin)
+            revision = world.hub.pin(spec.model_repo, spec.revision, access)
+    return world.ledger.submissions.create(spec, developer, revision, once=once, most_live=most)
 
 
-def submit(world: World, spec: AnySpec, developer: Developer) -> Submission:
-    submission = record(world, validate(world, spec, developer), developer)
-    dispatch.announce(submission)
+def submit(
+    world: World, spec: AnySpec, developer: Developer, once: str | None = None
+) -> Submission:
+    """A developer's calls with the same `once` make one submission."""
+    submission = record(world, validate(world, spec, developer), developer, once)
+    _tell_prefect(world, submission, partial(dispatch.announce, submission))
     return submission
 
 
 def resubmit(
-    world: World, old: Submission, overrides: Mapping[str, Any], developer: Developer
+    world: World,
+    old: Submission,
+    overrides: Mapping[str, Any],
+    developer: Developer,
+    once: str | None = None,
 ) -> Submission:
-    """A new submission from an old one's spec. A token stays with the developer who gave it."""
-    own = old.developer.uid == developer.uid
-    token = world.ledger.submissions.access(old).token if own else None
+    """A new submission from an old one's spec. A private repo needs its token again."""
     spec = old.spec
     if isinstance(spec, BlendSpec):
-        fields = spec.model_dump() | ({"hf_auth_token": token} if token else {}) | dict(overrides)
+        fields = spec.model_dump() | dict(overrides)
         kept = {name: value for name, value in fields.items() if value is not None}
-        return submit(world, type(spec).parse(kept), developer)
+        return submit(world, type(spec).parse(kept), developer, once)
     if old.plan and isinstance(overrides.get("formatter"), dict):  # Change what a preset became.
         spec = spec.model_copy(update={"formatter": old.single.plan.formatter})
-    return submit(world, spec.with_overrides({"hf_auth_token": token, **overrides}), developer)
+    return submit(world, spec.with_overrides(overrides), developer, once)
 
 
 def change_status(world: World, old: Submission, status: Status, actor: str) -> Submission:
@@ -79,7 +88,9 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
         stalled = (Outcome.QUEUED, Outcome.FAILED)
         start_again(world, old, [flow for flow in old.due if runs.get(flow) in stalled])
         return old
-    submission = world.ledger.submissions.transition(old.id, status, actor, "on request")
+    submission = world.ledger.submissions.transition(
+        old.id, status, actor, "on request", most_live=world.settings.max_live_submissions
+    )
     start_due(world, submission)
     return submission
 
@@ -107,8 +118,13 @@ def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
 
 
 def start_due(world: World, submission: Submission) -> None:
-    with _deferring(world, submission):
-        dispatch.start_due(submission)
+    _tell_prefect(world, submission, partial(dispatch.start_due, submission))
+
+
+def start_again(world: World, submission: Submission, flows: Sequence[str]) -> None:
+    for flow in flows:
+        world.ledger.journal.queue_run(submission.id, flow)
+        _tell_prefect(world, submission, partial(dispatch.start, flow, submission))
 
 
 def _check_gpu_class(world: World, name: str) -> None:
@@ -117,18 +133,17 @@ def _check_gpu_class(world: World, name: str) -> None:
         raise InvalidInput(f"gpu: unknown GPU class {name!r} ({hint}).")
 
 
-@contextmanager
-def _deferring(world: World, submission: Submission) -> Iterator[None]:
-    """The ledger already holds what is due, so a Prefect that is down loses nothing."""
-    try:
-        yield
-    except Unavailable as error:
-        entry = f"{error.cause} The work will be taken up when the platform next starts."
-        world.ledger.journal.write([submission.id], "WARNING", entry)
+def _tell_prefect(world: World, submission: Submission, tell: Callable[[], object]) -> None:
+    """The ledger holds what is due, so no request has to wait for a Prefect that may be down."""
 
+    def attempt() -> None:
+        try:
+            tell()
+        except Unavailable as error:
+            entry = f"{error.cause} The work will be taken up when it is back."
+            world.ledger.journal.write([submission.id], "WARNING", entry)
 
-def start_again(world: World, submission: Submission, flows: Sequence[str]) -> None:
-    for flow in flows:
-        world.ledger.journal.queue_run(submission.id, flow)
-        with _deferring(world, submission):
-            dispatch.start(flow, submission)
+    if FlowRunContext.get():
+        attempt()
+    else:
+        _messengers.submit(attempt)

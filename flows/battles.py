@@ -10,7 +10,7 @@ from numpy.random import default_rng
 
 from domain.battle import Battle, BattleRequest
 from domain.conversation import Conversation
-from domain.errors import Conflict, PaddockError, ReplicaError, Unavailable
+from domain.errors import Conflict, Interrupted, PaddockError, ReplicaError, Unavailable
 from domain.lifecycle import Status
 from domain.pairing import draw
 from domain.resources import Serving
@@ -102,7 +102,9 @@ def _replies(world: World, pair: Pair, conversation: Conversation) -> tuple[str,
             if together:
                 return chat(world, submission, conversation).model_output
             return chat_when_awake(world, submission.id, conversation).model_output
-        except ReplicaError as error:
+        except Unavailable:
+            raise
+        except (ReplicaError, Interrupted) as error:
             world.ledger.journal.write([submission.id], "WARNING", f"A battle is void: {error}")
             raise ReplicaError(
                 "A replica failed, so the battle is void.", "Open another."

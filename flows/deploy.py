@@ -1,11 +1,10 @@
 """inspect → quantize → template → start replica → wait ready → stress check → mark deployed"""
 
 import time
-from contextlib import suppress
 from uuid import UUID
 
 from domain.artifact import Manifest
-from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError
+from domain.errors import Cancelled, Interrupted, Outage, PaddockError, ReplicaError
 from domain.latency import StressCheck
 from domain.lifecycle import Failure, Status
 from domain.plan import BlendPlan, Part, Plan
@@ -13,33 +12,20 @@ from domain.probes import probes
 from domain.resources import ReplicaSpec, State
 from domain.spec import Spec
 from domain.submission import Submission
-from flows import actions, dispatch
+from flows import actions, dispatch, recovery
 from flows.blending import adopt, plan_blend
 from flows.build import store_unchanged
 from flows.chat import reply
 from flows.inspection import make_plan
-from flows.job import Job, current
+from flows.job import current
 from flows.replicas import awake
 from flows.serving import Replicas
-from flows.stages import SubmissionId, cause_of, publish, stage, submission_flow
+from flows.stages import SubmissionId, publish, stage, submission_flow
 
 STRESS_REQUESTS = 5
 
 
-def mark_failed(job: Job, failure: Failure) -> None:
-    with suppress(Conflict, Cancelled):  # It was torn down first.
-        failed = job.ledger.submissions.transition(
-            job.submission.id,
-            Status.FAILED,
-            "deploy",
-            str(failure),
-            attempt=job.submission.attempt,
-            failure=failure,
-        )
-        actions.start_due(job.world, failed)
-
-
-@submission_flow(acts_on=[Status.PENDING], on_failure=mark_failed)
+@submission_flow(acts_on=[Status.PENDING])
 def deploy(submission_id: SubmissionId) -> None:
     """Take a pending submission to deployed."""
     plan = inspect_source()
@@ -81,8 +67,11 @@ def ensure_artifact(plan: Plan) -> Manifest:
         elif resource.build not in runs:
             runs[resource.build] = dispatch.start("quantize", job.submission, resource.build)
         elif (state := dispatch.read(runs[resource.build]).state) and state.is_final():
-            # No effect if the run got as far as recording its own outcome.
-            claims.mark_failed(key, resource.build, Failure.of(cause_of(state), "quantize"))
+            # Neither has any effect if the run got as far as recording its own outcome.
+            if not isinstance(cause := recovery.cause_of(state), (Interrupted, Outage)):
+                claims.mark_failed(key, resource.build, Failure.of(cause, "quantize"))
+            elif claims.abandon(key, resource.build):
+                raise cause
         job.report("waiting for the quantize run")
         time.sleep(0.5)
     raise Cancelled("The artifact is no longer wanted.")
@@ -124,6 +113,8 @@ def stress_check(replicas: Replicas) -> StressCheck:
         began = time.perf_counter()
         try:
             reply(replicas, job.submission, conversation)
+        except Interrupted:
+            raise
         except PaddockError as error:
             job.audience()
             errors.append(error)
@@ -156,4 +147,4 @@ def mark_deployed(check: StressCheck) -> Submission:
 
 @stage("start profile and score", always=True)  # They are queued, and only a run can drop them.
 def start_evaluations(submission: Submission) -> None:
-    dispatch.start_due(submission)
+    actions.start_due(current().world, submission)

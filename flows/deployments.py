@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 import yaml
+from prefect import Flow
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
@@ -42,18 +43,19 @@ def _entries() -> dict[str, Any]:
 
 
 def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> RunnerDeployment:
+    flow: Flow[..., Any] = load_flow_from_entrypoint(entry["entrypoint"])
     gpu_class = None if pool == CPU_POOL else pool
     limit = None if gpu_class else entry.get("concurrency_limit")
     if limit and pool:  # By default, a run whose pod takes over five minutes loses its place.
         patience = min(86_400, int(settings.pod_start_timeout) + 300)
         limit = ConcurrencyLimitConfig(limit=limit, grace_period_seconds=patience)
     return RunnerDeployment.from_flow(
-        load_flow_from_entrypoint(entry["entrypoint"]),
+        flow,
         name=gpu_class or DEFAULT,
         work_pool_name=pool,
         concurrency_limit=limit,
         interval=[
-            timedelta(seconds=settings.leaderboard_interval or schedule["interval"])
+            timedelta(seconds=getattr(settings, f"{flow.name}_interval") or schedule["interval"])
             for schedule in entry.get("schedules", ())
         ]
         or None,

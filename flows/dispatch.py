@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import cast
 from uuid import UUID
 
@@ -12,7 +13,7 @@ from prefect.deployments import run_deployment
 from prefect.events import emit_event
 from prefect.exceptions import ObjectNotFound
 
-from domain.errors import Unavailable, first_line
+from domain.errors import Outage, first_line
 from domain.resources import LOCAL_GPU_CLASS
 from domain.submission import Submission
 from flows.deployments import DEFAULT, needs_gpu
@@ -29,7 +30,9 @@ def announce(submission: Submission) -> None:
     emit_event(CREATED, resource, payload={"submission_id": submission.id})
 
 
-def start(run_name: str, submission: Submission, once: str | None = None) -> UUID:
+def start(
+    run_name: str, submission: Submission, once: str | None = None, at: datetime | None = None
+) -> UUID:
     """Start a flow without waiting. Calls with the same `once` get the same run."""
     flow, _, gpu_class = run_name.partition("@")
     if needs_gpu(flow):
@@ -37,7 +40,7 @@ def start(run_name: str, submission: Submission, once: str | None = None) -> UUI
     parameters: dict[str, object] = {"submission_id": submission.id}
     if flow == "teardown":  # The status was changed already, and may have changed again.
         parameters["only_leftovers"] = True
-    return _run(flow, _deployment(gpu_class), submission.id, parameters, once)
+    return _run(flow, _deployment(gpu_class), submission.id, parameters, once, at)
 
 
 def start_once(run_name: str, submission: Submission) -> None:
@@ -48,11 +51,15 @@ def start_once(run_name: str, submission: Submission) -> None:
 
 
 def start_judging(judging_id: str) -> None:
-    _run("judge", DEFAULT, judging_id, {"judging_id": judging_id}, None)
+    _run("judge", DEFAULT, judging_id, {"judging_id": judging_id})
 
 
 def start_training(version: int, gpu_class: str) -> None:
-    _run("train-reward", _deployment(gpu_class), f"v{version}", {"version": version}, None)
+    _run("train-reward", _deployment(gpu_class), f"v{version}", {"version": version})
+
+
+def start_reconcile() -> None:
+    _run("reconcile", DEFAULT, "at start-up", {})
 
 
 def _deployment(gpu_class: str) -> str:
@@ -60,7 +67,12 @@ def _deployment(gpu_class: str) -> str:
 
 
 def _run(
-    flow: str, deployment: str, subject: str, parameters: dict[str, object], once: str | None
+    flow: str,
+    deployment: str,
+    subject: str,
+    parameters: dict[str, object],
+    once: str | None = None,
+    at: datetime | None = None,
 ) -> UUID:
     with reaching_prefect():
         run = run_deployment(
@@ -69,6 +81,7 @@ def _run(
             flow_run_name=f"{flow} {subject}",
             tags=[subject],
             idempotency_key=once,
+            scheduled_time=at,
             timeout=0,
             as_subflow=False,  # A subflow would end with its parent, though others wait for it.
         )
@@ -91,9 +104,9 @@ def reaching_prefect() -> Iterator[None]:
     try:
         yield
     except ObjectNotFound:
-        raise Unavailable(
+        raise Outage(
             "Prefect lacks a deployment of Paddock's.",
             "On a cluster, run `paddock cluster install`.",
         ) from None
     except (httpx.HTTPError, RuntimeError) as error:
-        raise Unavailable(f"Prefect cannot be reached: {first_line(error)}") from error
+        raise Outage(f"Prefect cannot be reached: {first_line(error)}") from error

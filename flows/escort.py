@@ -16,7 +16,7 @@ from prefect import Flow, get_client
 from prefect.client.schemas import State
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Cancelled as CancelledState
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 
 from blocks.kubernetes import jobs
 from blocks.kubernetes.pods import diagnose
@@ -24,11 +24,10 @@ from domain.errors import Cancelled, NotFound, PaddockError, Unavailable, explai
 from domain.lifecycle import Status
 from domain.resources import Trouble
 from domain.submission import Outcome
-from flows import dispatch, serving
+from flows import dispatch, recovery, serving
 from flows.deployments import needs_gpu
 from flows.job import Job, slot_of_run
 from flows.profile import claim_profile, reuse_profile
-from flows.stages import KILLED
 from flows.world import World
 
 POLL_SECONDS = 1
@@ -99,7 +98,7 @@ class Escort:
                 return
             trouble = diagnose(pod) if pod else NO_POD
             if trouble and trouble.lasting:
-                raise PaddockError(trouble.cause, trouble.remedy)
+                raise trouble.as_error(PaddockError)
             self._tell(trouble.cause if pod and trouble else None)
             time.sleep(POLL_SECONDS)
         late = f"Its pod had not started after {timeout:g} s."
@@ -114,7 +113,7 @@ class Escort:
             time.sleep(POLL_SECONDS)
         if not self._is_over():
             trouble = diagnose(pod) if pod else None
-            raise PaddockError(trouble.cause, trouble.remedy) if trouble else KILLED
+            raise trouble.as_error(PaddockError) if trouble else recovery.killed()
 
     def _is_over(self) -> bool:
         """Whether the run has recorded its own end, or was evicted and goes on in another Job."""
@@ -154,7 +153,7 @@ class Escort:
         self._end(CancelledState(message="The work is no longer wanted."))
 
     def _fail(self, cause: PaddockError) -> None:
-        failed: State = Failed(message=str(cause))
+        failed = recovery.state_of(cause)
         for hook in self._flow.on_crashed_hooks:
             hook(self._flow, dispatch.read(self._run.id), failed)  # It may have new parameters.
         self._end(failed)

@@ -9,7 +9,7 @@ from domain.plan import Part, Plan
 from domain.source import Access, Source
 from domain.spec import Spec
 from flows.job import Job
-from flows.placement import on_cluster, on_one_machine
+from flows.placement import check_machine_holds, on_cluster, on_one_machine
 from flows.rankers import default_ranker, trained_part
 from flows.sources import Layout, lay_out, resolve_base
 
@@ -24,6 +24,7 @@ def make_plan(job: Job, spec: Spec) -> Plan:
     if base := resolve_base(job.world.hub, source, spec, access):
         job.ledger.claims.claim(submission, base.key)
     facts = _facts(job, source, base, access, "model")
+    facts.check_size(job.settings.max_model_billions)
     facts.check_fits(spec.generation_params)
     repo = spec.reward_repo or default_ranker(job.world)
     ranker = inspect_ranker(job, repo) if repo else None
@@ -40,7 +41,9 @@ def make_plan(job: Job, spec: Spec) -> Plan:
 
     if job.world.on_cluster:
         return plan_for(on_cluster(job, spec, facts, ranker, plan_for))
-    return plan_for(on_one_machine(job, spec, facts))
+    plan = plan_for(on_one_machine(job, spec, facts))
+    check_machine_holds(job.world, plan)
+    return plan
 
 
 def inspect_ranker(job: Job, repo: str) -> Part:
@@ -48,6 +51,7 @@ def inspect_ranker(job: Job, repo: str) -> Part:
         return trained
     source = _claim(job, repo, None, ranker_access(job))
     facts = _facts(job, source, None, ranker_access(job), "ranker")
+    facts.check_size(job.settings.max_model_billions)
     return Part(source=source, facts=facts, profile="ranker")
 
 

@@ -24,13 +24,14 @@ from domain.ratings import Ratings
 from domain.standing import ranked
 from domain.submission import ADMIN, Outcome
 from flows import judging as judgings
+from flows import recovery
 from flows.chat import reply
 from flows.job import Job, current, throttled
 from flows.judges import BATCH, Case, Judge, judge_of
 from flows.leaderboard import publish_table
 from flows.replicas import awake
 from flows.serving import Replicas
-from flows.stages import cause_of, stage
+from flows.stages import stage
 from flows.world import World
 
 
@@ -40,9 +41,10 @@ def _progress(world: World, judging: Judging) -> Callable[[str], None]:
 
 def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
     world, name = World.configured(Settings.load()), flow_run.parameters.get("judging_id")
+    world.ledger.locks.revoke(str(flow_run.id))
     world.ledger.journal.end_run(str(flow_run.id), Outcome.FAILED, None)
     if name and name in world.ledger.judgings.unfinished():
-        _fail(world, name, cause_of(state))
+        _fail(world, name, recovery.cause_of(state))
 
 
 @flow(
@@ -65,7 +67,7 @@ def judge(
     try:
         judging_id = judging_id or _record(world, submissions or [], conversations, judge_repo).id
         judging = world.ledger.judgings.get(judging_id)
-        with world.ledger.locks.hold("judge", "another judge run"):
+        with recovery.heartbeat(world), world.ledger.locks.hold("judge", "another judge run"):
             world.ledger.judgings.update(judging.id, outcome=Outcome.RUNNING, failure=None)
             bench = judge_of(world, judging, _progress(world, judging))
             generated = [gather_replies(world, judging, name) for name in judging.submissions]

@@ -18,7 +18,7 @@ from domain.retirement import Entrant, retirements
 from domain.standing import Retirement, Standing, ranked
 from domain.submission import ADMIN, Submission
 from domain.tally import capped, vote_frame, without_own
-from flows import actions, quiet
+from flows import actions, quiet, recovery
 from flows.world import World
 
 TABLE_ROWS = 200
@@ -31,7 +31,7 @@ def leaderboard() -> State:
     """Rate the submissions by people's votes, and retire those whose verdict is in."""
     world = World.load()
     try:
-        with world.ledger.locks.hold("leaderboard", "another leaderboard run"):
+        with recovery.heartbeat(world), world.ledger.locks.hold("leaderboard", "another run"):
             ratings, unfriendly = fit(world), enforce_floor(world)
             retired = unfriendly + retire(world, ratings, snapshot(world, ratings))
             ended = tear_down_retired(world)

@@ -1,15 +1,19 @@
-"""Chooses a model's GPU class and quantization profile, where its spec leaves them open."""
+"""Chooses a model's GPU class and quantization profile, and refuses what cannot fit."""
 
+import shutil
 from collections.abc import Callable
 from ctypes.util import find_library
 
+from blocks import machine
 from domain.artifact import ModelFacts
+from domain.errors import StorageError, UnusableModel
 from domain.gpus import Placement, place
 from domain.lifecycle import Status
 from domain.plan import Part, Plan
 from domain.resources import LOCAL_GPU_CLASS
-from domain.spec import Spec
+from domain.spec import Spec, is_folder
 from flows.job import Job
+from flows.world import World
 
 
 def on_cluster(
@@ -40,15 +44,38 @@ def on_cluster(
 def on_one_machine(job: Job, spec: Spec, facts: ModelFacts) -> Placement:
     if spec.gpu_class:
         job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
-    asked = spec.quantization
-    profile = facts.profile_for(_gpu_bytes(job, spec.gpu_class)) if asked == "auto" else asked
+    asked, named = spec.quantization, job.settings.gpu_classes.get(spec.gpu_class or "")
+    gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
+    profile = facts.profile_for(gpu_bytes) if asked == "auto" else asked
     return Placement(LOCAL_GPU_CLASS, profile)
 
 
-def _gpu_bytes(job: Job, name: str | None) -> float | None:
-    """The memory of the GPU class that the spec names, or else of this machine's GPU."""
-    if name:
-        return job.settings.gpu_classes[name].memory_gb * 1e9
+def check_machine_holds(world: World, plan: Plan) -> None:
+    """It counts only the weights, so it refuses nothing that could work."""
+    model, gpu = plan.model, _gpu_bytes()
+    assert model.profile != "ranker"
+    needed = model.facts.least_memory(model.profile, on_gpu=gpu is not None)
+    needed += plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
+    if needed > (total := gpu or machine.memory()):
+        raise UnusableModel(
+            f"As {model.profile}, the model needs over {needed / 1e9:.3g} GB of memory, "
+            f"and {'the GPU' if gpu else 'this machine'} has {total / 1e9:.3g} GB.",
+            "Submit a smaller model.",
+        )
+    if world.ledger.claims.resource(model.artifact):  # It is built, or its builder has checked.
+        return
+    source = model.base or model.source
+    download = 0 if is_folder(source.repo) else model.facts.weight_bytes("none")
+    fetched = sum(file.stat().st_size for file in world.hub.folder(source).glob("*.safetensors"))
+    needed = max(0, download - fetched) + model.facts.weight_bytes(model.profile)
+    if needed > (free := shutil.disk_usage(world.settings.home).free):
+        raise StorageError(
+            f"The model needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free.",
+            "Free some, or tear down submissions, and resubmit.",
+        )
+
+
+def _gpu_bytes() -> float | None:
     if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
         return None
     from gpu.device import device, total_memory

@@ -8,7 +8,7 @@ from functools import partial
 
 from blocks.machine import slot_environment
 from domain.artifact import Manifest
-from domain.errors import Cancelled, PaddockError, explain
+from domain.errors import Cancelled, Outage, PaddockError, explain
 from domain.lifecycle import Failure, Status
 from domain.plan import Part
 from domain.resources import State
@@ -45,6 +45,7 @@ def quantize(submission_id: SubmissionId) -> None:
 def convert() -> Manifest:
     job = current()
     world, part = job.world, _part(job)
+    world.remove_artifact(part.artifact)  # what an interrupted build has left
     upload = partial(world.store.put, part.artifact)
     draft = build.convert(
         world.hub, part, _access(job), world.workshop(part.artifact), upload, job.report
@@ -99,9 +100,10 @@ def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
     except Cancelled:
         job.ledger.claims.rebuild(key, build_id)  # Whoever wants it next gets a run of their own.
         raise
+    except Outage:  # Those who wait start another build.
+        raise
     except Exception as error:
-        with suppress(PaddockError):  # The store may be the cause. A teardown removes them too.
-            job.world.store.remove(key)
-        shutil.rmtree(job.world.workshop(key), ignore_errors=True)
+        with suppress(PaddockError):  # The store may be the cause. `reconcile` removes them too.
+            job.world.remove_artifact(key)
         job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
         raise

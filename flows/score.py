@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from domain.errors import Cancelled, PaddockError
+from domain.errors import Cancelled, Interrupted, PaddockError
 from domain.friendliness import Sample, Score, method, samples_due
 from domain.lifecycle import Status
 from domain.probes import ProbeSet
@@ -89,6 +89,8 @@ def generate(stick: Yardstick, replicas: Replicas, numbers: list[int]) -> list[S
         try:
             text = reply(replicas, submission, probe.conversation, seed=number).model_output
             outcome = "replied" if text else "empty"
+        except Interrupted:  # That says nothing about the model.
+            raise
         except PaddockError as error:
             job.audience()
             outcome, text = "failed", str(error)

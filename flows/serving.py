@@ -8,11 +8,13 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from blocks.hub import Report
+from blocks.ledger.locks import give_up
 from blocks.replica_client import ReplicaClient
 from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError, Unavailable, explain
 from domain.lifecycle import Status
 from domain.resources import ReplicaSpec, Serving
-from domain.slots import Occupant, Want
+from domain.slots import Holder, Occupant, Want
+from flows.deaths import seconds_until_restart
 from flows.world import World
 
 Replicas = dict[str, ReplicaClient]
@@ -64,9 +66,31 @@ def want_of(spec: ReplicaSpec) -> Want:
 def start(world: World, spec: ReplicaSpec, number: int, report: Report) -> bool:
     """Start the replica in its slot, unless it runs. `report` raises if nobody wants it."""
     with world.ledger.locks.hold(spec.name, "the replica to be started or removed", report):
+        while seconds_until_restart(world, spec.name):
+            report("a moment, since the replica has died")
+            time.sleep(1)
         report("starting the replica")
         if started := world.start_replica(spec, number, report):
             world.ledger.slots.mark(spec.name, Occupant.LOADING)
+    return started
+
+
+def revive(world: World, spec: ReplicaSpec, holder: Holder) -> bool:
+    """Restart a slot's replica if it is dead and due. Raises `Cancelled` rather than wait."""
+    if (replica := world.replica(spec.name)) and replica.health():
+        if holder.occupant is Occupant.LOADING and not holder.users:  # Nobody waited for it.
+            world.ledger.slots.mark(spec.name, Occupant.AWAKE)
+        return False
+    with (
+        slot(world, want_of(spec), give_up) as number,
+        world.ledger.locks.hold_if_free(spec.name, "the replica to be restarted"),
+    ):
+        waits = seconds_until_restart(world, spec.name)
+        if waits or not world.ledger.claims.claimants(spec.name, Status.DEPLOYED):
+            return False
+        if started := world.start_replica(spec, number, lambda _: None):
+            world.ledger.slots.mark(spec.name, Occupant.LOADING)
+            _tell(world, spec.name, "The replica has been restarted.")
     return started
 
 
@@ -87,7 +111,7 @@ def await_ready(world: World, name: str, report: Report, relay: Report) -> Repli
         if replica and ready:
             return replica
         if trouble and trouble.lasting:
-            raise ReplicaError(trouble.cause, trouble.remedy)
+            raise trouble.as_error(ReplicaError)
         if time.monotonic() > deadline:
             late = f"The replica was not ready after {timeout:g} s."
             raise (

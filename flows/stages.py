@@ -1,7 +1,7 @@
 """The two decorators that make flows and stages, so that each only states its own work."""
 
-import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Annotated, Any, ParamSpec, TypeVar
 
@@ -11,14 +11,22 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled as CancelledState
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 from pydantic import Field
 
 from blocks.settings import Settings
-from domain.errors import Cancelled, PaddockError, Unavailable, explain
+from domain.errors import (
+    Cancelled,
+    Interrupted,
+    NotFound,
+    Outage,
+    PaddockError,
+    Unavailable,
+    explain,
+)
 from domain.lifecycle import Failure, Status
 from domain.submission import Outcome
-from flows import quiet
+from flows import dispatch, quiet, recovery
 from flows.job import Job, current
 from flows.world import World
 
@@ -28,19 +36,8 @@ R = TypeVar("R")
 SubmissionId = Annotated[
     str, Field(title="Submission id", description="As `paddock list` shows it.")
 ]
-OnFailure = Callable[[Job, Failure], None]
 
 quiet.drop_expected_tracebacks()
-
-KILLED = PaddockError(
-    "Its process was stopped or killed, most often for lack of memory.",
-    "Check the machine's free memory, and try again.",
-)
-
-
-def cause_of(state: State) -> PaddockError:
-    """Of a run that ended without a word in the ledger."""
-    return PaddockError(str(state.message)) if state.is_failed() else KILLED
 
 
 def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -61,7 +58,7 @@ def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callabl
                 cache_policy=NO_CACHE,
                 retries=len(delays),
                 retry_delay_seconds=delays or None,
-                retry_condition_fn=lambda _, __, state: isinstance(state.data, Unavailable),
+                retry_condition_fn=lambda _, __, state: _will_pass(state.data),
             )(recorded)(*args, **kwargs)
 
         return as_task
@@ -69,13 +66,7 @@ def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callabl
     return decorate
 
 
-def _log_failure(job: Job, failure: Failure) -> None:
-    job.log(str(failure), "ERROR")
-
-
-def submission_flow(
-    acts_on: Collection[Status], on_failure: OnFailure = _log_failure
-) -> Callable[[Callable[P, None]], Flow[P, Any]]:
+def submission_flow(acts_on: Collection[Status]) -> Callable[[Callable[P, None]], Flow[P, Any]]:
     """A flow whose first parameter is a submission's id. Running it twice does no harm."""
 
     def decorate(work: Callable[P, None]) -> Flow[P, Any]:
@@ -83,49 +74,31 @@ def submission_flow(
 
         @wraps(work)
         def run(*args: P.args, **kwargs: P.kwargs) -> State:
-            world, submission_id = World.load(), flow_run.parameters["submission_id"]
-            with get_client(sync_client=True) as client:
-                client.update_flow_run(flow_run.id, tags={*flow_run.tags, submission_id})
-                pool = client.read_flow_run(flow_run.id).work_pool_name
-            with world.ledger.locks.hold(f"{name}:{pool}:{submission_id}", f"another {name} run"):
-                try:
-                    submission = world.ledger.submissions.get(submission_id)
-                except PaddockError as error:
-                    return Failed(message=str(error))
-                job = Job(world, submission, name, flow_run.id, get_run_logger(), pool)
-                if submission.status not in acts_on:
-                    world.ledger.journal.drop_run(submission_id, job.flow)
-                    return Completed(
-                        name="Skipped", message=f"{submission_id} is {submission.status}."
-                    )
-                return _perform(job, lambda: work(*args, **kwargs), on_failure)
+            try:
+                with _job(name) as job:
+                    if job.submission.status in acts_on:
+                        return _perform(job, lambda: work(*args, **kwargs))
+                    job.ledger.journal.drop_run(job.submission.id, job.flow)
+                    message = f"{job.submission.id} is {job.submission.status}."
+                    return Completed(name="Skipped", message=message)
+            except PaddockError as error:
+                return recovery.state_of(error)
 
-        def ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-            """The run was killed, or failed before its job began. Nobody may wait for it."""
+        def ended(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+            """The run may have had no chance to tell the ledger. Nobody may wait for it."""
             world, run_id = World.configured(Settings.load()), str(flow_run.id)
-            journal, submission_id = world.ledger.journal, flow_run.parameters["submission_id"]
-            for run in journal.runs(submission_id):
-                submission, pool = (
-                    world.ledger.submissions.get(submission_id),
-                    flow_run.work_pool_name,
-                )
-                job = Job(world, submission, name, run_id, logging.getLogger(), pool)
-                if (
-                    run.flow == job.flow
-                    and run.outcome.open
-                    and run.prefect_run_id in (run_id, None)
-                ):
-                    failure = Failure.of(cause_of(state), name)
-                    job.begin()
-                    on_failure(job, failure)
-                    journal.end_run(run_id, Outcome.FAILED, failure)
+            with suppress(Outage, NotFound):  # `reconcile` will notice.
+                world.ledger.locks.revoke(run_id)
+                submission = world.ledger.submissions.get(flow_run.parameters["submission_id"])
+                run_name = submission.run_name(name, flow_run.work_pool_name)
+                recovery.settle(world, submission, run_name, run_id, recovery.cause_of(state))
 
         return flow(
             name=name,
             flow_run_name=name + " {submission_id}",
-            on_failure=[ended_unrecorded],
-            on_crashed=[ended_unrecorded],
-            on_cancellation=[ended_unrecorded],
+            on_failure=[ended],
+            on_crashed=[ended],
+            on_cancellation=[ended],
         )(run)
 
     return decorate
@@ -138,7 +111,21 @@ def publish(kind: str, rows: list[dict[str, Any]]) -> None:
     create_table_artifact(rows, key, description=f"`{submission_id}`: {kind}")
 
 
-def _perform(job: Job, work: Callable[[], None], on_failure: OnFailure) -> State:
+@contextmanager
+def _job(name: str) -> Iterator[Job]:
+    """One run of a flow at a time, for each submission."""
+    submission_id = flow_run.parameters["submission_id"]
+    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
+        world = World.load()
+        client.update_flow_run(flow_run.id, tags={*flow_run.tags, submission_id})
+        pool = client.read_flow_run(flow_run.id).work_pool_name
+    turn = world.ledger.locks.hold(f"{name}:{pool}:{submission_id}", f"another {name} run")
+    with recovery.heartbeat(world), turn:
+        submission = world.ledger.submissions.get(submission_id)
+        yield Job(world, submission, name, flow_run.id, get_run_logger(), pool)
+
+
+def _perform(job: Job, work: Callable[[], None]) -> State:
     journal = job.ledger.journal
     job.begin()
     try:
@@ -147,10 +134,14 @@ def _perform(job: Job, work: Callable[[], None], on_failure: OnFailure) -> State
     except Cancelled as error:
         journal.end_run(flow_run.id, Outcome.CANCELLED, None)
         return CancelledState(message=str(error))
-    except Exception as error:
-        failure = Failure.of(explain(error), job.flow)
-        on_failure(job, failure)
-        journal.end_run(flow_run.id, Outcome.FAILED, failure)
-        return Failed(message=str(failure))
+    except Exception as raised:
+        cause = explain(raised)
+        recovery.settle(job.world, job.submission, job.flow, flow_run.id, cause)
+        return recovery.state_of(cause, str(Failure.of(cause, job.flow)))
     journal.end_run(flow_run.id, Outcome.COMPLETED, None)
     return Completed()
+
+
+def _will_pass(error: object) -> bool:
+    """A replica that has died needs more than a retry of the stage."""
+    return isinstance(error, Unavailable) and not isinstance(error, Interrupted)

@@ -1,6 +1,5 @@
 """release replica → release artifact and cached source"""
 
-import shutil
 from contextlib import suppress
 from typing import Annotated
 
@@ -69,22 +68,23 @@ def _remove(job: Job, key: str) -> None:
             job.world.children.stop(key)
     with suppress(Cancelled), job.ledger.locks.hold(key, "a teardown", still_unclaimed):
         still_unclaimed()
-        _delete(job.world, key)
+        delete(job.world, key)
         claims.forget(key)
         job.log(f"Removed {key}.")
 
 
-def _delete(world: World, key: str) -> None:
+def delete(world: World, key: str) -> None:
+    """Call it with the key's lock held."""
     match Kind.of(key):
         case Kind.REPLICA | Kind.PROFILE:
             world.runtime_of(key).stop(key)
             world.ledger.slots.mark(key, Occupant.JOB)
+            world.ledger.deaths.forget(key)
         case Kind.ARTIFACT if any(
             t.part and t.part.artifact == key for t in world.ledger.rankers.all()
         ):
             pass  # A trained ranker has no other copy.
         case Kind.ARTIFACT:
-            world.store.remove(key)
-            shutil.rmtree(world.workshop(key), ignore_errors=True)
+            world.remove_artifact(key)
         case Kind.SOURCE:
             world.hub.forget(key)

@@ -28,11 +28,10 @@ from domain.record_rules import BUILT_IN_RANKER
 from domain.resources import LOCAL_GPU_CLASS
 from domain.source import Access
 from domain.submission import ADMIN, Outcome
-from flows import dispatch, rankers, serving
+from flows import dispatch, rankers, recovery, serving
 from flows.inspection import examine
 from flows.job import slot_of_run, throttled
 from flows.sources import lay_out
-from flows.stages import cause_of
 from flows.world import World
 
 if TYPE_CHECKING:
@@ -43,7 +42,9 @@ _CHECKPOINT = ModelFacts(architecture="checkpoint", num_parameters=0, context_le
 
 
 def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-    _fail(World.configured(Settings.load()), flow_run.parameters.get("version", 0), cause_of(state))
+    world = World.configured(Settings.load())
+    world.ledger.locks.revoke(str(flow_run.id))
+    _fail(world, flow_run.parameters.get("version", 0), recovery.cause_of(state))
 
 
 @flow(
@@ -192,6 +193,7 @@ def _turn(world: World, version: int) -> Iterator[None]:
 
     pool = dispatch.read(flow_run.id).work_pool_name or LOCAL_GPU_CLASS
     with (
+        recovery.heartbeat(world),
         world.ledger.locks.hold(NAME, "another training", waiting),
         serving.heavy_turn(world, NAME, waiting),
         serving.slot(world, slot_of_run(flow_run.id, NAME, pool), waiting) as slot,

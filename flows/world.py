@@ -1,5 +1,6 @@
 """The blocks through which flows and the API reach the outside world."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from blocks.runtime import ProcessRuntime, Runtime
 from blocks.secret_files import encryption_key
 from blocks.settings import Settings
 from blocks.store import FolderStore, Store
-from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving
+from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving, digest_of
 
 BLOCK_NAME = "paddock"
 
@@ -69,9 +70,18 @@ class World:
         """Where an artifact's files are made, before they go to the store."""
         return self.settings.home / "building" / artifact
 
+    def remove_artifact(self, key: str) -> None:
+        shutil.rmtree(self.workshop(key), ignore_errors=True)
+        self.store.remove(key)
+
     @property
     def records(self) -> Records:
         return self.ledger.records(self.settings.standards)
+
+    @property
+    def installation(self) -> str:
+        """A name that tells this one from any other, and survives a restore."""
+        return self.ledger.arena.pseudonym({"secret": "installation"})
 
     @property
     def on_cluster(self) -> bool:
@@ -99,6 +109,7 @@ class World:
             model_uri=serving.model and self.store.uri(serving.model),
             ranker_uri=serving.ranker and self.store.uri(serving.ranker),
             engine=self.settings.engine,
+            key_digest=digest_of(self._replica_key),
         )
 
     def start_replica(self, spec: ReplicaSpec, slot: int, report: Callable[[str], None]) -> bool:
@@ -113,8 +124,12 @@ class World:
 
     def replica(self, name: str) -> ReplicaClient | None:
         """A client for the replica, if it runs."""
-        address = self.runtime_of(name).address(name)
-        return ReplicaClient(address, name, self.settings.request_timeout) if address else None
+        address, timeout = self.runtime_of(name).address(name), self.settings.request_timeout
+        return ReplicaClient(address, name, timeout, self._replica_key) if address else None
+
+    @property
+    def _replica_key(self) -> str:
+        return self.ledger.arena.pseudonym({"secret": "replicas"})
 
 
 def _store(settings: Settings) -> Store:

@@ -3,26 +3,37 @@
 import argparse
 import asyncio
 import hashlib
+import hmac
 import logging
 import os
 import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+import psutil
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from domain.artifact import MANIFEST, Manifest
 from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
-from domain.errors import Cancelled, InvalidInput, NotFound, PaddockError, StorageError, explain
+from domain.errors import (
+    Cancelled,
+    InvalidInput,
+    NotFound,
+    PaddockError,
+    StorageError,
+    Unauthenticated,
+    explain,
+)
 from domain.params import GenerationParams
-from domain.resources import EngineName
+from domain.resources import CANNOT_LOAD, EngineName, digest_of
 from domain.values import Input, Value, invalid
 from gpu.device import device
 from gpu.engine import Engine
@@ -42,13 +53,18 @@ class Predictions(Value):
     predictions: list[Reply]
 
 
-def create_app(name: str, replica: Replica | Ranker) -> FastAPI:
+def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     started = finished = 0
 
     def check(model: str) -> None:
         if model != name:
             raise NotFound(f"This replica serves {name}, not {model}.")
+
+    async def authenticate(request: Request) -> None:
+        key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if key_digest and not hmac.compare_digest(digest_of(key), key_digest):
+            raise Unauthenticated("A replica answers only its platform.", "Chat through the API.")
 
     @app.get("/v1/models/{model}")
     async def health(model: str) -> ReplicaHealth:
@@ -61,7 +77,7 @@ def create_app(name: str, replica: Replica | Ranker) -> FastAPI:
             in_flight=started - finished,
         )
 
-    @app.post("/v1/models/{model}:predict")
+    @app.post("/v1/models/{model}:predict", dependencies=[Depends(authenticate)])
     async def predict(model: str, body: Instances, request: Request) -> Predictions:
         nonlocal started, finished
         check(model)
@@ -112,8 +128,8 @@ def _load(model: Path | None, ranker: Path | None, engine_name: str) -> Replica 
 
 
 def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(parent).wait()
     os._exit(0)
 
 
@@ -123,6 +139,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--ranker", type=Path)
     parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
+    parser.add_argument("--key-digest", help="the SHA-256 of the key that requests must bring")
     parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8080)
@@ -141,10 +158,10 @@ def main() -> None:
             _verify(folder)
         replica = _load(args.model, args.ranker, args.engine)
     except Exception as error:
-        sys.exit(str(explain(error)))
+        sys.exit(f"{CANNOT_LOAD}{explain(error)}")
     log.info("Loaded in %.1f s", time.monotonic() - began)
     config = uvicorn.Config(
-        create_app(args.name, replica),
+        create_app(args.name, replica, args.key_digest),
         host=args.host,
         port=args.port,
         log_level="warning",

@@ -1,28 +1,35 @@
-"""Starts and stops the platform on one machine: Prefect's server, the runner and the API."""
+"""Starts and stops the platform on one machine."""
 
 import os
+import shutil
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 from filelock import FileLock, Timeout
 
+from blocks import warm
 from blocks.files import write_whole
 from blocks.processes import ProcessTable
+from blocks.secret_files import prefect_login
 from blocks.settings import Settings
 from domain.errors import Conflict, PaddockError
 from paddock import telemetry
+from paddock.services import Service
 
 URL_FILE = "url"
 LOCK_FILE = ".platform.lock"
+TEMPORARY = "paddock-tmp"
 RUNNER_READY = "The deployments are served."
 PREFECT_PORT = 4200
 START_SECONDS = 300
-SERVICES = ("api", "runner", "prefect")  # in the order in which they stop
+# In the order in which they stop.
+SERVICES = ("api", "runner", "prefect", "warm")
 
 
 class AlreadyRunning(Conflict): ...
@@ -32,16 +39,11 @@ class AlreadyRunning(Conflict): ...
 class Platform:
     url: str
     prefect_url: str
-    services: ProcessTable
+    services: list[Service]
 
-    def check(self) -> None:
-        for name in SERVICES:
-            if not self.services.running(name):
-                said = self.services.output(name)
-                raise PaddockError(
-                    f"The platform's {name} process ended: {said[-1] if said else 'killed'}",
-                    f"Its log is {self.services.log_file(name)}.",
-                )
+    def keep_up(self) -> list[str]:
+        """Restart the processes that have died. Gives their names."""
+        return [service.name for service in self.services if service.keep_up()]
 
 
 @contextmanager
@@ -49,13 +51,13 @@ def launch(settings: Settings) -> Iterator[Platform]:
     """Run the platform for the length of the block, and leave no process behind.
 
     Stopping kills the flows where they stand, so a start after Ctrl-C and a start after a power
-    cut are the same thing: see `flows.resume`.
+    cut are the same thing: see `flows.owed.resume`.
     """
     if settings.namespace:
         raise Conflict("These settings are a cluster's.", "For one machine, leave out namespace.")
     home = settings.home
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    services = ProcessTable(home / "services")
+    table = ProcessTable(home / "services")
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(home / LOCK_FILE, timeout=0))
@@ -63,12 +65,15 @@ def launch(settings: Settings) -> Iterator[Platform]:
             raise AlreadyRunning(
                 f"A platform already runs in {home}.", "For a second one, set PADDOCK_HOME."
             ) from None
-        _stop_everything(home, services)
-        stack.callback(_stop_everything, home, services)
-        platform = _start_services(settings, services)
+        _stop_everything(home, table)
+        stack.callback(_stop_everything, home, table)
+        (home / TEMPORARY).mkdir(exist_ok=True)
+        platform = _assemble(settings, table, stack)
+        for service in platform.services:
+            service.start()
         write_whole(home / URL_FILE, platform.url)
-        _wait(platform, lambda: RUNNER_READY in services.output("runner"))
-        _wait(platform, lambda: answers(f"{platform.url}/health"))
+        _wait(platform, home, lambda: RUNNER_READY in table.output("runner"))
+        _wait(platform, home, lambda: answers(f"{platform.url}/health"))
         yield platform
 
 
@@ -79,45 +84,51 @@ def answers(url: str) -> bool:
         return False
 
 
-def _start_services(settings: Settings, services: ProcessTable) -> Platform:
+def _assemble(settings: Settings, table: ProcessTable, sockets: ExitStack) -> Platform:
     """Each server inherits a bound socket, so two homes that start at once cannot collide."""
-    with bind(settings.host, settings.port, "--port") as api, _bind_prefect(settings) as prefect:
-        platform = Platform(_url(api), _url(prefect), services)
-        environment = _environment(settings, platform.prefect_url)
-        for name, module, listener in (
-            ("prefect", "paddock.prefect_server", prefect),
-            ("api", "paddock.api", api),
-        ):
-            descriptor = listener.fileno()
-            services.start(name, [module, str(descriptor)], environment, pass_fds=[descriptor])
-        services.start("runner", ["paddock.runner"], environment)
-    return platform
+    api = sockets.enter_context(bind(settings.host, settings.port, "--port"))
+    prefect = sockets.enter_context(_bind_prefect(settings))
+    environment, folder = _environment(settings, _url(prefect)), settings.home / "services"
+    services, python = [], []
+    if settings.warm_starts and sys.platform == "linux":
+        with suppress(OSError):  # Some file systems hold no sockets.
+            listener = sockets.enter_context(warm.listen(folder))
+            environment[warm.FOLDER], python = str(folder), warm.python_in(folder)
+            services.append(Service(table, "warm", "paddock.warm_server", environment, listener))
+    services += [
+        Service(table, "prefect", "paddock.prefect_server", environment, prefect),
+        Service(table, "api", "paddock.api", environment, api),
+        Service(table, "runner", "paddock.runner", environment, python=python),
+    ]
+    return Platform(_url(api), _url(prefect), services)
 
 
 def _stop_everything(home: Path, services: ProcessTable) -> None:
     (home / URL_FILE).unlink(missing_ok=True)
     for name in SERVICES:
-        services.stop(name, grace=0 if name == "runner" else 5)
+        services.stop(name, grace=5 if name in ("api", "prefect") else 0)
     replicas = ProcessTable(home / "replicas")
     for name in replicas.names():
         replicas.stop(name, grace=0)
         replicas.log_file(name).unlink(missing_ok=True)
+    shutil.rmtree(home / TEMPORARY, ignore_errors=True)
 
 
-def _wait(platform: Platform, ready: Callable[[], bool]) -> None:
+def _wait(platform: Platform, home: Path, ready: Callable[[], bool]) -> None:
     deadline = time.monotonic() + START_SECONDS
     while not ready():
-        platform.check()
+        for service in platform.services:
+            service.check()
         if time.monotonic() > deadline:
             raise PaddockError(
                 f"The platform did not start within {START_SECONDS} s.",
-                f"See the logs in {platform.services.log_file('runner').parent}.",
+                f"See the logs in {home / 'services'}.",
             )
         time.sleep(0.2)
 
 
 def _bind_prefect(settings: Settings) -> socket.socket:
-    """Prefect has no keys of its own, so it stays on loopback."""
+    """Its login gives an admin's power and travels in the clear, so it stays on loopback."""
     if settings.prefect_port is not None:
         return bind("127.0.0.1", settings.prefect_port, "the setting prefect_port")
     try:
@@ -151,13 +162,16 @@ def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
         if not name.startswith(("PREFECT_", "PADDOCK_"))
     }
     no_proxy = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy") or os.getenv("NO_PROXY")]))
-    prefect = settings.home / "prefect"
+    prefect, login = settings.home / "prefect", prefect_login(settings.home).get_secret_value()
     return {
         **inherited,
         **settings.as_environment(),
         **telemetry.OFF,
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
+        "TMPDIR": str(settings.home / TEMPORARY),
+        "PREFECT_API_AUTH_STRING": login,
+        "PREFECT_SERVER_API_AUTH_STRING": login,
         "PREFECT_HOME": str(prefect),
         "PREFECT_API_URL": f"{prefect_url}/api",
         "PREFECT_SERVER_UI_API_URL": "/api",

@@ -2,27 +2,29 @@
 
 import asyncio
 import os
+import sys
 import time
+from contextlib import suppress
 
 from prefect.runner import Runner
 
+from blocks import warm
 from blocks.settings import Settings
+from domain.errors import Outage, PaddockError
+from flows import dispatch
 from flows.deployments import deployments
-from flows.resume import resume
+from flows.owed import resume
 from flows.world import World
-from paddock.launcher import RUNNER_READY, URL_FILE, answers
+from paddock.launcher import RUNNER_READY, answers
 
 
 def main() -> None:
     world = World.configured(Settings.load())
     world.ledger.migrate()
+    with suppress(Outage):  # Then `reconcile` does it.
+        world.store.adopt(world.installation)
     served = deployments(world.settings)
-    api = world.settings.home / URL_FILE  # It frees the slots as it starts, so no flow goes first.
-    while not (
-        answers(f"{os.environ['PREFECT_API_URL']}/health")
-        and api.exists()
-        and answers(f"{api.read_text()}/health")
-    ):
+    while not answers(f"{os.environ['PREFECT_API_URL']}/health"):
         time.sleep(0.2)
 
     world.save()
@@ -31,9 +33,14 @@ def main() -> None:
         runner.add_deployment(deployment)
     # After the trigger exists: a submission made before now is in the ledger, a later one fires.
     resume(world)
+    dispatch.start_reconcile()
     print(RUNNER_READY)
+    sys.executable = warm.executable()  # It is what Prefect starts each run with.
     asyncio.run(runner.start())
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except PaddockError as error:
+        sys.exit(str(error))

@@ -9,7 +9,7 @@ from typing import Any
 from kubernetes import client, config
 from urllib3.exceptions import HTTPError
 
-from domain.errors import Conflict, NotFound, PaddockError, Unavailable, first_line
+from domain.errors import Conflict, NotFound, Outage, PaddockError, first_line
 
 Object = dict[str, Any]
 
@@ -44,7 +44,7 @@ def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> byt
     except client.ApiException as error:
         raise _refusal(error.status or 503, error.body or error.reason or "") from None
     except HTTPError as error:
-        raise Unavailable(f"Kubernetes cannot be reached: {first_line(error)}") from None
+        raise Outage(f"Kubernetes cannot be reached: {first_line(error)}") from None
     if response.status >= 400:
         raise _refusal(response.status, content)
     return content
@@ -67,5 +67,5 @@ def _refusal(status: int, body: str | bytes) -> PaddockError:
     if status == 409:
         return Conflict(cause)
     if status == 429 or status >= 500:
-        return Unavailable(cause)
+        return Outage(cause)
     return PaddockError(cause, "`paddock doctor` checks the cluster's set-up.")

@@ -46,6 +46,7 @@ def diagnose(pod: Object) -> Trouble | None:
         return Trouble(
             cause=f"The pod was evicted: {status.get('message', '')}".strip(),
             remedy="Give the nodes more free disk and memory.",
+            killed=True,
         )
     for container in (
         *status.get("initContainerStatuses", ()),

@@ -10,6 +10,7 @@ from blocks.ledger.arena import Arena
 from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
 from blocks.ledger.database import Condition, Database, connect
+from blocks.ledger.deaths import Deaths
 from blocks.ledger.feedback import Feedbacks
 from blocks.ledger.journal import Journal
 from blocks.ledger.judgings import Judgings
@@ -66,6 +67,10 @@ class Ledger(Block):
     @property
     def slots(self) -> Slots:
         return Slots(self._database)
+
+    @property
+    def deaths(self) -> Deaths:
+        return Deaths(self._database)
 
     @property
     def arena(self) -> Arena:

@@ -73,6 +73,11 @@ class Claims:
         this_build = (resources.c.state != State.DELETING) & (resources.c.build == build)
         self._update(key, this_build, **_afresh())
 
+    def abandon(self, key: str, build: str) -> bool:
+        """As `rebuild`, unless the build got as far as an outcome. Says whether it had not."""
+        this_build = (resources.c.state == State.WANTED) & (resources.c.build == build)
+        return self._update(key, this_build, **_afresh())
+
     def rebuild_interrupted(self) -> None:
         """For a start, when nothing runs: every build that was under way is lost."""
         with self._database.write() as db:
@@ -82,16 +87,21 @@ class Claims:
         """The keys that it was the last to release, in the order in which they can be deleted."""
         left = select(resources.c.key).filter_by(state=State.DELETING, released_by=submission_id)
         with self._database.read() as db:
-            return sorted(db.scalars(left), key=lambda key: list(Kind).index(Kind.of(key)))
+            return sorted(db.scalars(left), key=Kind.order)
+
+    def condemned(self) -> list[str]:
+        with self._database.read() as db:
+            return list(db.scalars(select(resources.c.key).filter_by(state=State.DELETING)))
 
     def forget(self, key: str) -> None:
         """The thing is gone. If it was claimed again meanwhile, it stays wanted."""
         with self._database.write() as db:
             db.execute(resources.delete().filter_by(key=key, state=State.DELETING))
 
-    def _update(self, key: str, condition: Any, **values: Any) -> None:
+    def _update(self, key: str, condition: Any, **values: Any) -> bool:
         with self._database.write() as db:
-            db.execute(resources.update().filter_by(key=key).where(condition).values(values))
+            change = resources.update().filter_by(key=key).where(condition).values(values)
+            return bool(db.execute(change).rowcount)
 
 
 def claim(db: Connection, submission_id: str, key: str) -> None:

@@ -12,7 +12,7 @@ from filelock import FileLock
 from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
 
 from blocks.extras import needing_cluster_extra
-from domain.errors import InvalidInput, PaddockError, StorageError, Unavailable, first_line
+from domain.errors import InvalidInput, Outage, PaddockError, StorageError, first_line
 
 WAIT_SECONDS = 60
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -97,18 +97,18 @@ class Database:
         except exc.DBAPIError as error:
             raise self._explain(error) from error
         except exc.TimeoutError:
-            raise Unavailable("All of the ledger's connections are busy.") from None
+            raise Outage("All of the ledger's connections are busy.") from None
 
     def _explain(self, error: exc.DBAPIError) -> PaddockError:
         said = first_line(error.orig or error).rstrip(".")
         cause = f"The ledger cannot be used: {said}."
         if self._engine.name == "sqlite":
-            return Unavailable(cause) if "locked" in said else StorageError(cause)
+            return Outage(cause) if "locked" in said else StorageError(cause)
         if isinstance(error, exc.DataError):  # Such as an id with a NUL character.
             return InvalidInput(f"The ledger cannot hold that: {said}.")
         if not (error.connection_invalidated or isinstance(error, exc.OperationalError)):
             return StorageError(cause)
-        kind = StorageError if any(words in said for words in _MISCONFIGURED) else Unavailable
+        kind = StorageError if any(words in said for words in _MISCONFIGURED) else Outage
         return kind(cause, "Check the setting database_url, and that the server runs.")
 
 

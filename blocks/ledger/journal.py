@@ -1,6 +1,7 @@
 """What happens to a submission: its log, its flow runs and their stages."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, func, select, true
@@ -40,19 +41,28 @@ class Journal:
 
     def begin_run(self, submission_id: str, flow: str, prefect_run_id: str) -> None:
         with self._database.write() as db:
-            _set_run(db, submission_id, flow, Outcome.RUNNING, prefect_run_id)
+            owed = select(runs.c.restarts).filter_by(submission_id=submission_id, flow=flow)
+            begun = {
+                "prefect_run_id": prefect_run_id,
+                "restarts": db.scalar(owed.where(_OPEN)) or 0,
+            }
+            _set_run(db, submission_id, flow, outcome=Outcome.RUNNING, **begun)
 
     def end_run(self, prefect_run_id: str, outcome: Outcome, failure: Failure | None) -> None:
         """Has no effect if the flow was queued again meanwhile: that run is still owed."""
         ending = {"outcome": outcome, "failure": failure.model_dump() if failure else None}
         with self._database.write() as db:
-            db.execute(runs.update().filter_by(prefect_run_id=prefect_run_id).values(ending))
+            this = runs.update().filter_by(prefect_run_id=prefect_run_id, outcome=Outcome.RUNNING)
+            db.execute(this.values(ending))
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), outcome)
 
     def runs(self, submission_id: str) -> list[Run]:
         query = select(runs).filter_by(submission_id=submission_id).order_by(runs.c.flow)
         with self._database.read() as db:
             return [Run.model_validate(row) for row in db.execute(query).mappings()]
+
+    def run(self, submission_id: str, flow: str) -> Run | None:
+        return next((run for run in self.runs(submission_id) if run.flow == flow), None)
 
     def open_runs(self) -> list[tuple[str, Run]]:
         """Those that are queued or running, each with its submission's id."""
@@ -66,13 +76,26 @@ class Journal:
         with self._database.write() as db:
             db.execute(runs.update().filter_by(**queued).values(outcome=Outcome.CANCELLED))
 
-    def requeue_interrupted(self) -> list[tuple[str, str]]:
-        """For a start, when nothing runs: the (submission, flow) pairs that are still owed."""
+    def requeue(self, submission_id: str, run: Run, prefect_run_id: str, due: datetime) -> bool:
+        """Queue a run again after an interruption, if it is still as the caller saw it."""
+        seen = run.model_dump(include={"flow", "outcome", "prefect_run_id", "restarts"})
+        again = runs.update().filter_by(submission_id=submission_id, **seen)
+        changes = {"prefect_run_id": prefect_run_id, "restarts": run.restarts + 1, "due": due}
+        with self._database.write() as db:
+            _close_stages(db, stages.c.visit.startswith(prefect_run_id), Outcome.CANCELLED)
+            return bool(db.execute(again.values(outcome=Outcome.QUEUED, **changes)).rowcount)
+
+    def requeue_interrupted(self) -> None:
+        """For a start, when nothing runs. A stop does not count against a run."""
+        quantize = runs.update().where(_OPEN, runs.c.flow == "quantize")  # `deploy` starts it.
         with self._database.write() as db:
             _close_stages(db, true(), Outcome.CANCELLED)
-            db.execute(runs.update().where(_OPEN).values(outcome=Outcome.QUEUED))
-            rows = db.execute(select(runs.c.submission_id, runs.c.flow).where(_OPEN))
-            return [(submission_id, flow) for submission_id, flow in rows]
+            db.execute(quantize.values(outcome=Outcome.CANCELLED))
+            db.execute(runs.update().where(_OPEN).values(outcome=Outcome.QUEUED, due=now()))
+
+    def close_stages(self, prefect_run_id: str) -> None:
+        with self._database.write() as db:
+            _close_stages(db, stages.c.visit.startswith(prefect_run_id), Outcome.CANCELLED)
 
     def begin_stage(
         self, submission_ids: Collection[str], visit: str, flow: str, name: str
@@ -102,15 +125,13 @@ def write(db: Connection, submission_ids: Collection[str], level: str, entry: st
 
 
 def queue_run(db: Connection, submission_id: str, flow: str) -> None:
-    _set_run(db, submission_id, flow, Outcome.QUEUED, None)
+    _set_run(db, submission_id, flow, outcome=Outcome.QUEUED, due=now())
 
 
-def _set_run(
-    db: Connection, submission_id: str, flow: str, outcome: Outcome, prefect_run_id: str | None
-) -> None:
+def _set_run(db: Connection, submission_id: str, flow: str, **fields: Any) -> None:
     run = {"submission_id": submission_id, "flow": flow}
     db.execute(runs.delete().filter_by(**run))
-    db.execute(runs.insert().values(**run, outcome=outcome, prefect_run_id=prefect_run_id))
+    db.execute(runs.insert().values(**run, **fields))
 
 
 def _close_stages(db: Connection, which: Any, outcome: Outcome) -> None:

@@ -1,29 +1,51 @@
-"""Rows that last only as long as the process that wrote them keeps renewing them."""
+"""Rows that last only as long as the process that wrote them keeps renewing them.
+
+A row's id starts with its owner, which in a flow is the run. An owner's rows go together.
+"""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from uuid import uuid4
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, select
 
 from blocks.ledger.database import Database, now
+from blocks.ledger.schema import slot_uses, tickets
 from domain.errors import PaddockError
 
 LEASE = timedelta(seconds=30)
 POLL_SECONDS = 0.25
 
+_owners: list[str] = []
+
 
 @contextmanager
-def lease(database: Database, table: Table) -> Iterator[str]:
+def owned_by(owner: str) -> Iterator[None]:
+    """For all threads of this process."""
+    _owners.append(owner)
+    try:
+        yield
+    finally:
+        _owners.pop()
+
+
+@contextmanager
+def lease(
+    database: Database, table: Table, lost: Callable[[], None] = lambda: None
+) -> Iterator[str]:
     """Gives an id. A row with it is renewed during the block, and deleted after it."""
-    row, released = uuid4().hex, threading.Event()
+    unique, released = uuid4().hex, threading.Event()
+    row = f"{_owners[-1] if _owners else unique}/{unique}"
 
     def renew() -> None:
         while not released.wait(LEASE.total_seconds() / 6):
-            with suppress(PaddockError), database.write() as db:
-                db.execute(table.update().filter_by(id=row).values(expires=expiry()))
+            with suppress(PaddockError):
+                with database.write() as db:
+                    renewed = db.execute(table.update().filter_by(id=row).values(expires=expiry()))
+                if not (renewed.rowcount or released.is_set()):
+                    lost()
 
     threading.Thread(target=renew, daemon=True).start()
     try:
@@ -38,5 +60,15 @@ def expiry() -> datetime:
     return now() + LEASE
 
 
+def owner_of(row: str) -> str:
+    return row.partition("/")[0]
+
+
+def revoke(db: Connection, owner: str) -> None:
+    for table in (tickets, slot_uses):
+        db.execute(table.delete().where(table.c.id.startswith(owner)))
+
+
 def drop_expired(db: Connection, table: Table) -> None:
-    db.execute(table.delete().where(table.c.expires < now()))
+    for row in db.scalars(select(table.c.id).where(table.c.expires < now())).all():
+        revoke(db, owner_of(row))

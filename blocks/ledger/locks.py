@@ -1,14 +1,22 @@
 """Fair locks across processes, which a killed holder loses after a short while."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from sqlalchemy import select
 
 from blocks.ledger import leases
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import tickets
+from domain.errors import Cancelled
+
+_HEARTBEAT = "heartbeat of "
+
+
+def give_up(ahead: str) -> None:
+    raise Cancelled(f"It would have to wait for {ahead}.")
 
 
 class Locks:
@@ -34,10 +42,36 @@ class Locks:
                 time.sleep(leases.POLL_SECONDS)
             yield
 
-    def clear(self) -> None:
-        """For a start, when nothing runs."""
+    def hold_if_free(self, lock: str, purpose: str) -> AbstractContextManager[None]:
+        """Raises `Cancelled` instead of waiting."""
+        return self.hold(lock, purpose, give_up)
+
+    @contextmanager
+    def heartbeat(self, run_id: str, lost: Callable[[], None]) -> Iterator[None]:
+        """The run owns all leases that this process takes. `lost` is called if they are revoked."""
+        self.revoke(run_id)  # An evicted run starts again under the same id.
+        entered = threading.Event()
+        with (
+            leases.owned_by(run_id),
+            leases.lease(
+                self._database, tickets, lambda: lost() if entered.is_set() else None
+            ) as row,
+        ):
+            self._try({"id": row, "lock": f"{_HEARTBEAT}{run_id}", "purpose": "", "priority": 0})
+            entered.set()
+            yield
+
+    def beating(self) -> set[str]:
+        """The ids of the runs that live."""
         with self._database.write() as db:
-            db.execute(tickets.delete())
+            leases.drop_expired(db, tickets)
+            rows = db.scalars(select(tickets.c.id).where(tickets.c.lock.startswith(_HEARTBEAT)))
+            return set(map(leases.owner_of, rows))
+
+    def revoke(self, run_id: str) -> None:
+        """Free at once the locks and slots of a run that is known to be dead."""
+        with self._database.write() as db:
+            leases.revoke(db, run_id)
 
     def _try(self, ticket: dict[str, object]) -> str | None:
         order = (tickets.c.granted.desc(), tickets.c.priority.desc(), tickets.c.taken)

@@ -110,6 +110,23 @@ runs = Table(
     _required("outcome"),
     Column("prefect_run_id", Text),
     Column("failure", Document),
+    Column("restarts", Integer, nullable=False, server_default="0"),
+    Column("due", Utc),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("developer_uid", Text, primary_key=True),
+    Column("key", Text, primary_key=True),  # an Idempotency-Key
+    Column("submission_id", Text, ForeignKey("submissions.id"), nullable=False),
+)
+
+deaths = Table(
+    "deaths",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("timestamp", Utc, primary_key=True),
 )
 
 stages = Table(

@@ -72,12 +72,6 @@ class Slots:
             _sweep(db)
             return _holders(db, gpu_class), list(_waiters(db, gpu_class).values())
 
-    def clear(self) -> None:
-        """For a start, when nothing runs."""
-        with self._database.write() as db:
-            db.execute(slot_uses.delete())
-            db.execute(slots.delete())
-
     @contextmanager
     def _lease(self) -> Iterator[str]:
         with leases.lease(self._database, slot_uses) as use:

@@ -9,9 +9,9 @@ from sqlalchemy import Connection, RowMapping, func, select
 
 from blocks.ledger import claims, journal
 from blocks.ledger.database import Database, now
-from blocks.ledger.schema import listings, submissions, transitions
+from blocks.ledger.schema import listings, receipts, submissions, transitions
 from domain import ids
-from domain.errors import Cancelled, NotFound, StorageError
+from domain.errors import Cancelled, Conflict, InvalidInput, NotFound, StorageError
 from domain.latency import Profile
 from domain.lifecycle import RELEASES, Failure, Status, Transition, check_transition
 from domain.plan import Plan
@@ -27,14 +27,24 @@ class Submissions:
         self._cipher = Fernet(encryption_key.get_secret_value())
 
     def create(
-        self, spec: AnySpec, developer: Developer, revision: str | None = None
+        self,
+        spec: AnySpec,
+        developer: Developer,
+        revision: str | None = None,
+        *,
+        once: str | None = None,
+        most_live: int | None = None,
     ) -> Submission:
+        """A developer's calls with the same `once` get the same submission."""
         stem = spec.model_repo if isinstance(spec, Spec) else spec.submission_type
         what = stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
         slug = ids.slug(stem)
         token = getattr(spec, "hf_auth_token", None)
         secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
         with self._database.write() as db:
+            if once and (earlier := _receipt(db, developer, once, spec)):
+                return earlier
+            _check_room(db, developer, most_live)
             latest = select(func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (db.scalar(latest) or 0) + 1
             # Two long names can be cut to the same id, once in 100,000 times.
@@ -55,7 +65,13 @@ class Submissions:
                     revision=revision,
                 )
             )
-            return _enter(db, name, developer.uid, f"submitted {what}")
+            if once:
+                receipt = {"developer_uid": developer.uid, "key": once, "submission_id": name}
+                db.execute(receipts.insert().values(receipt))
+            submission = _enter(db, name, developer.uid, f"submitted {what}")
+            for warning in spec.generation_params.warnings() if isinstance(spec, Spec) else ():
+                journal.write(db, [name], "WARNING", warning)
+            return submission
 
     def get(self, submission_id: str) -> Submission:
         with self._database.read() as db:
@@ -97,6 +113,7 @@ class Submissions:
         attempt: int | None = None,
         failure: Failure | None = None,
         retirement: Retirement | None = None,
+        most_live: int | None = None,
     ) -> Submission:
         """Compare and set the status. Claims are released and flows queued in the same step."""
         with self._database.write() as db:
@@ -104,11 +121,10 @@ class Submissions:
             if attempt not in (None, old.attempt):
                 raise Cancelled(f"{submission_id} has been redeployed since.")
             check_transition(submission_id, old.status, status)
-            changes: dict[str, Any] = {"status": status}
+            changes: dict[str, Any] = {"status": status, "hub_token": None}  # It was for the build.
             if status is Status.PENDING:
+                _check_room(db, old.developer, most_live)
                 changes["attempt"] = old.attempt + 1
-            if status is Status.TORNDOWN:
-                changes["hub_token"] = None
             if failure:
                 changes["failure"] = failure.model_dump()
             if retirement:
@@ -169,6 +185,26 @@ def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submi
     for flow in submission.due:
         journal.queue_run(db, submission_id, flow)
     return submission
+
+
+def _receipt(db: Connection, developer: Developer, key: str, spec: AnySpec) -> Submission | None:
+    query = select(receipts.c.submission_id).filter_by(developer_uid=developer.uid, key=key)
+    earlier = _get(db, name) if (name := db.scalar(query)) else None
+    if earlier and earlier.spec.model_dump(mode="json") != spec.model_dump(mode="json"):
+        raise InvalidInput(
+            f"This Idempotency-Key made {earlier.id}, from another spec.", "Send a new key."
+        )
+    return earlier
+
+
+def _check_room(db: Connection, developer: Developer, most_live: int | None) -> None:
+    live = submissions.c.status.in_((Status.PENDING, Status.DEPLOYED))
+    count = select(func.count()).where(live, submissions.c.developer_uid == developer.uid)
+    if most_live and not developer.admin and db.execute(count).scalar_one() >= most_live:
+        raise Conflict(
+            f"{developer.uid} has {most_live} submissions pending or deployed, which is the limit.",
+            "Deactivate one, or ask the operator to raise max_live_submissions.",
+        )
 
 
 def _row(db: Connection, submission_id: str) -> RowMapping | None:

@@ -16,7 +16,7 @@ from pydantic import Field
 from blocks.model_cache import ModelCache
 from blocks.s3.errors import Absent, explaining
 from domain.artifact import MANIFEST, Manifest
-from domain.errors import StorageError, Unavailable
+from domain.errors import Conflict, StorageError, Unavailable
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Checksums = Literal["when_supported", "when_required"]
 
+OWNER = ".owner"
 STREAMS = 16
 PART_BYTES = 16 * 2**20
 _TRANSFER = TransferConfig(
@@ -54,6 +55,20 @@ class S3Store(Block):
             else:
                 place = {"LocationConstraint": self.region}
                 s3.create_bucket(Bucket=self.bucket, CreateBucketConfiguration=place)  # type: ignore[arg-type]
+
+    def adopt(self, installation: str) -> None:
+        mark, owner = self.prefix + OWNER, None
+        with suppress(Absent), self._asking() as s3:
+            owner = s3.get_object(Bucket=self.bucket, Key=mark)["Body"].read().decode()
+        if owner is None:
+            self.prepare()
+            with self._asking() as s3:
+                s3.put_object(Bucket=self.bucket, Key=mark, Body=installation)
+        elif owner != installation:
+            raise Conflict(
+                f"s3://{self.bucket}/{self.prefix} belongs to another Paddock installation.",
+                f"Choose another s3_prefix. If that one is gone, delete {mark}.",
+            )
 
     def put(self, key: str, file: Path) -> None:
         """The server checks each part's checksum, and an upload that fails is aborted."""
@@ -110,7 +125,7 @@ class S3Store(Block):
 
     def stored(self) -> set[str]:
         names = self._objects(self.prefix) + [each["Key"] for each in self._uploads(self.prefix)]
-        return {name.removeprefix(self.prefix).partition("/")[0] for name in names}
+        return {name.removeprefix(self.prefix).partition("/")[0] for name in names} - {OWNER}
 
     def remove(self, key: str) -> None:
         self._cache.remove(key)

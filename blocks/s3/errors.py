@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from botocore import exceptions
 from s3transfer.exceptions import RetriesExceededError
 
-from domain.errors import PaddockError, StorageError, Unavailable, first_line
+from domain.errors import Outage, PaddockError, StorageError, first_line
 
 _FULL = {"QuotaExceeded", "XMinioAdminBucketQuotaExceeded", "XMinioStorageFull"}
 _ABSENT = {"404", "NoSuchBucket", "NoSuchKey", "NoSuchUpload"}
@@ -33,7 +33,7 @@ def explaining(bucket: str) -> Iterator[None]:
             f"The bucket {bucket} cannot be used: {first_line(error)}", "Check the s3 settings."
         ) from None
     except (exceptions.BotoCoreError, RetriesExceededError) as error:
-        raise Unavailable(
+        raise Outage(
             f"The bucket {bucket} cannot be reached: {first_line(error)}",
             "Check the setting s3_endpoint, and that the server runs.",
         ) from None
@@ -56,6 +56,6 @@ def _refusal(bucket: str, error: exceptions.ClientError) -> PaddockError:
             "Set s3_checksums to when_required.",
         )
     if code in _PASSING or status == 429 or status >= 500:
-        return Unavailable(f"The bucket {bucket} answered {status}: {said}.")
+        return Outage(f"The bucket {bucket} answered {status}: {said}.")
     remedy = _CREDENTIALS if status in (401, 403) else "Check the s3 settings."
     return StorageError(f"The bucket {bucket} refused {error.operation_name}: {said}.", remedy)

@@ -26,7 +26,6 @@ def ensure_admin_key(world: World) -> None:
 def main() -> None:
     world = World.configured(Settings.load())
     world.ledger.migrate()
-    world.ledger.slots.clear()  # The launcher has stopped every replica.
     ensure_admin_key(world)
     serve(world, socket.socket(fileno=int(sys.argv[1])))
 

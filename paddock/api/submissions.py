@@ -24,6 +24,16 @@ from paddock.api.paging import LongPage, Page
 
 router = APIRouter(tags=["submissions"])
 
+Once = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=255,
+        pattern=r"^[ -~]*$",
+        description="Requests with the same key make one submission.",
+    ),
+]
+
 
 class Events(StreamingResponse):
     media_type = "text/event-stream"
@@ -35,20 +45,25 @@ def _bare_list(body: object) -> object:
 
 
 @router.post("/models/submit")
-def submit(spec: Spec, world: TheWorld, caller: Caller) -> Record:
-    return world.records.get(actions.submit(world, spec, caller).id)
+def submit(spec: Spec, world: TheWorld, caller: Caller, once: Once = None) -> Record:
+    return world.records.get(actions.submit(world, spec, caller, once).id)
 
 
 @router.post("/models/submit_blend")
 def submit_blend(
-    spec: Annotated[BlendSpec, BeforeValidator(_bare_list), Body()], world: TheWorld, caller: Caller
+    spec: Annotated[BlendSpec, BeforeValidator(_bare_list), Body()],
+    world: TheWorld,
+    caller: Caller,
+    once: Once = None,
 ) -> Record:
-    return world.records.get(actions.submit(world, spec, caller).id)
+    return world.records.get(actions.submit(world, spec, caller, once).id)
 
 
 @router.post("/models/submit_reward_blend")
-def submit_reward_blend(spec: RewardBlendSpec, world: TheWorld, caller: Caller) -> Record:
-    return world.records.get(actions.submit(world, spec, caller).id)
+def submit_reward_blend(
+    spec: RewardBlendSpec, world: TheWorld, caller: Caller, once: Once = None
+) -> Record:
+    return world.records.get(actions.submit(world, spec, caller, once).id)
 
 
 @router.post("/models/submit_routed_blend", status_code=422, dependencies=[Depends(require_key)])
@@ -122,9 +137,10 @@ def resubmit(
     world: TheWorld,
     caller: Caller,
     overrides: Annotated[dict[str, Any] | None, Body()] = None,
+    once: Once = None,
 ) -> Record:
     """Submit the same spec again, with the fields in the body changed."""
-    return world.records.get(actions.resubmit(world, submission, overrides or {}, caller).id)
+    return world.records.get(actions.resubmit(world, submission, overrides or {}, caller, once).id)
 
 
 # Chaiverse clients send these four as GET.

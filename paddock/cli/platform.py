@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from blocks.secret_files import ADMIN_KEY
+from blocks.secret_files import ADMIN_KEY, PREFECT_LOGIN
 from blocks.settings import Settings
 from domain.conversation import ChatRequest, Message
 from domain.errors import PaddockError
@@ -47,14 +47,15 @@ def run(
     Spec.parse(fields)
     settings = Settings.load().model_copy(update={"port": 0, "url": None, "key": None})
     with ExitStack() as stack:
-        platform = None
+        platform, login = None, settings.home / PREFECT_LOGIN
         with suppress(AlreadyRunning):  # Then use that one, and leave it running.
             platform = stack.enter_context(_running(settings))
-            display.say(f"Prefect's UI is at {platform.prefect_url} while this runs.", "dim")
+            where = f"{platform.prefect_url} while this runs. Its password is in {login}"
+            display.say(f"Prefect's UI is at {where}", "dim")
 
         def settled(info: Info) -> bool:
             if platform:
-                platform.check()
+                _keep_up(platform)
             return info.settled
 
         client = Client(settings)
@@ -91,13 +92,13 @@ def up(
             "Paddock is up.\n"
             f"  Console    {link}\n"
             f"  API        {platform.url} (its routes: {platform.url}/docs)\n"
-            f"  Prefect    {platform.prefect_url}\n"
+            f"  Prefect    {platform.prefect_url} (its password: {settings.home / PREFECT_LOGIN})\n"
             f"  Admin key  {settings.home / ADMIN_KEY}\n"
             f"In another terminal: paddock submit {DEFAULT_MODEL}",
             flush=True,
         )
         while True:
-            platform.check()
+            _keep_up(platform)
             time.sleep(1)
 
 
@@ -130,6 +131,11 @@ def slots(as_json: Json = False) -> None:
     display.print_table(
         ("class", "slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep]
     )
+
+
+def _keep_up(platform: Platform) -> None:
+    for name in platform.keep_up():
+        display.say(f"The platform's {name} process died, and has been restarted.", "yellow")
 
 
 @contextmanager

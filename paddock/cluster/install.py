@@ -9,7 +9,7 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
 
 from blocks.kubernetes.jobs import job_template
-from domain.submission import ADMIN, Outcome
+from domain.submission import ADMIN
 from flows import dispatch
 from flows.deployments import deployments
 from flows.world import BLOCK_NAME, World
@@ -28,7 +28,7 @@ def steps(world: World) -> Iterator[Step]:
     if key := settings.admin_key:
         adopt = partial(world.ledger.api_keys.adopt, key.get_secret_value().strip(), ADMIN)
         yield Step("the admin key", adopt)
-    yield Step(f"the bucket {settings.s3_bucket}", world.store.prepare)
+    yield Step(f"the bucket {settings.s3_bucket}", partial(world.store.adopt, world.installation))
     slugs = ", ".join(f"{block.get_block_type_slug()}/{BLOCK_NAME}" for block in world.blocks)
     yield Step(f"the blocks {slugs}", world.save)
     for pool in settings.pools:
@@ -37,7 +37,7 @@ def steps(world: World) -> Iterator[Step]:
         yield Step(f"the work pool {pool}{on}", partial(_save_pool, world, pool))
     for deployment in deployments(settings):
         yield Step(_describe(deployment), deployment.apply)
-    yield Step("a run for all work that is queued", partial(_start_queued, world))
+    yield Step("a first run of reconcile", dispatch.start_reconcile)
 
 
 def _save_pool(world: World, pool: str) -> None:
@@ -59,10 +59,3 @@ def _describe(deployment: RunnerDeployment) -> str:
     facts += ["triggered"] if deployment.triggers else []
     facts += ["scheduled"] if deployment.schedules else []
     return f"the deployment {deployment.full_name}: {', '.join(facts)}"
-
-
-def _start_queued(world: World) -> None:
-    """An event is lost if it comes before its trigger, or while that is replaced."""
-    for submission_id, run in world.ledger.journal.open_runs():
-        if run.outcome is Outcome.QUEUED:
-            dispatch.start_once(run.flow, world.ledger.submissions.get(submission_id))

@@ -52,6 +52,7 @@ class Cluster(Platform):
             "PADDOCK_JOB_TTL": "2",
             "PADDOCK_MIN_AWAKE": "1",
             "PADDOCK_LEADERBOARD_INTERVAL": "86400",
+            "PADDOCK_RECONCILE_INTERVAL": "86400",
             "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
             "PADDOCK_SCORE_SAMPLES": "8",
         }

@@ -75,8 +75,9 @@ class Platform:
         banner = "".join(self.process.stdout.readline() for _ in range(6))
         self.sign_in_link, self.url, _, self.prefect_url = re.findall(r"http://[^\s)]+", banner)
         self.http = self.client((self.home / "admin.key").read_text())
+        login = tuple((self.home / "prefect.key").read_text().split(":"))
         self.prefect = httpx.Client(
-            base_url=f"{self.prefect_url}/api", timeout=60, transport=_Patient()
+            base_url=f"{self.prefect_url}/api", auth=login, timeout=60, transport=_Patient()
         )
         return self
 

@@ -1,0 +1,96 @@
+"""What follows when a run ends badly: it starts over, or its failure is recorded."""
+
+import os
+import signal
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime, timedelta
+
+from prefect.client.schemas import State
+from prefect.runtime import flow_run
+from prefect.states import Failed
+
+from domain.errors import Cancelled, Conflict, Interrupted, Outage, PaddockError, Unavailable
+from domain.lifecycle import Failure, Status
+from domain.submission import Outcome, Run, Submission
+from flows import actions, dispatch
+from flows.world import World
+
+_PASSING = {kind.__name__: kind for kind in (Interrupted, Outage)}
+
+
+def killed() -> Interrupted:
+    return Interrupted(
+        "Its process was stopped or killed, most often for lack of memory.",
+        "Check the machine's free memory, and try again.",
+    )
+
+
+def heartbeat(world: World) -> AbstractContextManager[None]:
+    """Shows that this run lives. If it was taken for dead, as after a long outage, it dies."""
+    return world.ledger.locks.heartbeat(flow_run.id, lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+
+def state_of(error: PaddockError, message: str | None = None) -> State:
+    passing = [name for name, kind in _PASSING.items() if isinstance(error, kind)]
+    return Failed(name=next(iter(passing), "Failed"), message=message or str(error))
+
+
+def cause_of(state: State) -> PaddockError:
+    """Of a run that ended without a word in the ledger."""
+    if state.is_failed():
+        return _PASSING.get(str(state.name), PaddockError)(str(state.message))
+    return killed() if state.is_crashed() else PaddockError("It was cancelled in Prefect.")
+
+
+def settle(
+    world: World, submission: Submission, flow: str, run_id: str, error: PaddockError
+) -> None:
+    """Act on a run's end, once, however many tell of it."""
+    journal, delays = world.ledger.journal, world.settings.restart_delays
+    run = journal.run(submission.id, flow)
+    if run is None or not _stands_for(run, run_id):
+        journal.close_stages(run_id)
+        return
+    failure = Failure.of(error, flow)
+    again = isinstance(error, Outage) or (
+        isinstance(error, Interrupted) and run.restarts < len(delays)
+    )
+    if again and flow != "quantize":  # That one is started by the `deploy` runs that await it.
+        delay = delays[min(run.restarts, len(delays) - 1)]
+        due = datetime.now(UTC) + timedelta(seconds=delay)
+        if journal.requeue(submission.id, run, run_id, due):
+            entry = f"{failure.stage} was interrupted: {error.cause} {flow} resumes in {delay:g} s."
+            journal.write([submission.id], "WARNING", entry)
+            with suppress(Unavailable):  # Then `reconcile` starts it.
+                dispatch.start(flow, submission, at=due)
+        return
+
+    journal.begin_run(submission.id, flow, run_id)
+    if again:
+        journal.end_run(run_id, Outcome.CANCELLED, None)
+        return
+    if flow == "deploy":
+        _mark_failed(world, submission, failure)
+    else:
+        journal.write([submission.id], "ERROR", str(failure))
+    journal.end_run(run_id, Outcome.FAILED, failure)
+
+
+def _stands_for(run: Run, run_id: str) -> bool:
+    """A queued run stands for one that died before it began, but not for the one it replaces."""
+    if run.outcome is Outcome.QUEUED:
+        return run.prefect_run_id != run_id
+    return run.outcome is Outcome.RUNNING and run.prefect_run_id == run_id
+
+
+def _mark_failed(world: World, submission: Submission, failure: Failure) -> None:
+    with suppress(Conflict, Cancelled):  # It was torn down first.
+        failed = world.ledger.submissions.transition(
+            submission.id,
+            Status.FAILED,
+            "deploy",
+            str(failure),
+            attempt=submission.attempt,
+            failure=failure,
+        )
+        actions.start_due(world, failed)
