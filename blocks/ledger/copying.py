@@ -1,28 +1,32 @@
 """Copies one ledger into another, whole or not at all."""
 
+import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, Table, func, inspect, literal, select
 
 from blocks.ledger import claims, schema
 from blocks.ledger.database import Database
-from domain.errors import Conflict
+from domain.errors import Conflict, StorageError
 from domain.lifecycle import Status
 from domain.plan import BlendPlan, Plan
 from domain.resources import Kind, State
 
 _PAGE = 5000
 _OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
-_REPLACED = (schema.boards, schema.standings, schema.scoring)  # An empty ledger may have these.
+_COPIED = [table for table in schema.metadata.sorted_tables if table not in _OF_PROCESSES]
 
 
 def require_empty(db: Connection) -> None:
+    """Works at any version, so that a ledger which is refused has not been migrated."""
     if any(
-        db.execute(select(t).limit(1)).first()
+        inspect(db).has_table(t.name) and db.scalar(select(literal(1)).select_from(t).limit(1))
         for t in (schema.submissions, schema.votes, schema.trainings)
     ):
         raise Conflict(
-            "The ledger holds submissions or votes already.", "Import into an empty one."
+            "The ledger holds submissions or votes already.", "Use a new home or an empty database."
         )
 
 
@@ -30,16 +34,26 @@ def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPla
     """The submissions named in `plans` get those plans, and the replicas that go with them."""
     with source.read() as old, target.write() as new:
         require_empty(new)
-        for table in _REPLACED:
-            new.execute(table.delete())
+        for table in reversed(_COPIED):  # An empty ledger may have boards and the like.
+            if table is not schema.keys:
+                new.execute(table.delete())
         new.execute(schema.keys.delete().where(schema.keys.c.digest.in_(_digests(old))))
-        for table in schema.metadata.sorted_tables:
-            if table not in _OF_PROCESSES:
-                for page in old.execute(select(table)).mappings().partitions(_PAGE):
-                    new.execute(table.insert(), list(map(dict, page)))
-                _continue_ids(new, table)
+        for table in _COPIED:
+            rows = old.execute(select(table).execution_options(yield_per=_PAGE))
+            for page in rows.mappings().partitions():
+                new.execute(table.insert(), list(map(dict, page)))
+            _continue_ids(new, table)
         for submission_id, plan in plans.items():
             _replan(new, submission_id, plan)
+
+
+def write_out(file: Path, target: Path) -> None:
+    """A SQLite ledger as one file, which needs no write-ahead log beside it."""
+    try:
+        with closing(sqlite3.connect(file)) as db:
+            db.execute("VACUUM INTO ?", [str(target)])
+    except sqlite3.Error as error:
+        raise StorageError(f"{target}: {error}.") from None
 
 
 def _digests(db: Connection) -> list[str]:
