@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from filelock import FileLock, Timeout
 
 from blocks.settings import Settings
-from domain.errors import Conflict, InvalidInput, PaddockError
+from domain.errors import InvalidInput, PaddockError
 from paddock.cli import display
+from paddock.cli.backup import progress, stopped
 from paddock.cli.options import Json
-from paddock.launcher import LOCK_FILE, bind
+from paddock.launcher import bind
 
 if TYPE_CHECKING:
     from flows.world import World
@@ -46,11 +46,8 @@ def import_home(
     home, world = home.expanduser().resolve(), _world()
     if not home.is_dir():
         raise InvalidInput(f"{home} is not a folder.", "Check the path.")
-    try:
-        with FileLock(home / LOCK_FILE, timeout=0):
-            count = home_import.import_home(home, world, lambda line: display.say(line, "dim"))
-    except Timeout:
-        raise Conflict(f"A platform runs in {home}.", "Stop it first.") from None
+    with stopped(home):
+        count = home_import.import_home(home, world, progress)
     print(f"Imported {count} submission(s), with their logs, votes, artifacts and keys.")
 
 

@@ -9,6 +9,7 @@ from domain.errors import explain
 from paddock import telemetry
 from paddock.cli import (
     arena,
+    backup,
     chat,
     classify,
     cluster,
@@ -29,7 +30,15 @@ app = typer.Typer(
 )
 
 for panel, commands in {
-    "The platform": (platform.run, platform.up, platform.sign_in, platform.slots, cluster.doctor),
+    "The platform": (
+        platform.run,
+        platform.up,
+        platform.sign_in,
+        platform.slots,
+        cluster.doctor,
+        backup.backup,
+        backup.restore,
+    ),
     "Submissions": (
         submissions.submit,
         submissions.blend,
