@@ -6,7 +6,7 @@ from ctypes.util import find_library
 
 from blocks import machine
 from domain.artifact import ModelFacts
-from domain.errors import StorageError, UnusableModel
+from domain.errors import Conflict, StorageError, UnusableModel
 from domain.gpus import Placement, place
 from domain.lifecycle import Status
 from domain.plan import Part, Plan
@@ -22,6 +22,8 @@ def on_cluster(
     """Among equal classes: where its replica lives already, or else the least crowded."""
     classes = job.settings.gpu_classes
     if spec.gpu_class:
+        if spec.gpu_class not in classes:
+            raise Conflict(f"The GPU class {spec.gpu_class!r} is gone.", "Resubmit the model.")
         classes = {spec.gpu_class: classes[spec.gpu_class]}
     live = {
         serving

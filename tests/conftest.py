@@ -32,8 +32,10 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """Tests that share a platform or a file go to one worker, in order, and long groups first."""
     long = [
+        "test_faults",
         "test_cluster",
         "platform",
+        "test_outages",
         "test_small_team",
         "test_judgement",
         "test_arena",

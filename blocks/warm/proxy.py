@@ -31,6 +31,8 @@ def _hand_over(folder: str, arguments: list[str]) -> socket.socket | None:
         at_socket(folder, server.connect)
         socket.send_fds(server, [b" "], files)
         server.sendall(json.dumps(order).encode() + b"\n")
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: server.send(bytes([number])))
         return server if server.recv(1) else None
     except OSError:
         return None
@@ -40,8 +42,6 @@ def main(folder: str, *arguments: str) -> None:
     server = _hand_over(folder, list(arguments))
     if server is None:
         os.execv(sys.executable, [sys.executable, *arguments])
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: server.send(bytes([number])))
     try:
         code = int(server.recv(8))
     except (OSError, ValueError):

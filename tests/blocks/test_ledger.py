@@ -14,6 +14,7 @@ from blocks.ledger.schema import metadata
 from domain.errors import (
     Cancelled,
     Conflict,
+    InvalidInput,
     NotFound,
     PaddockError,
     StorageError,
@@ -22,6 +23,7 @@ from domain.errors import (
 )
 from domain.friendliness import Sample
 from domain.lifecycle import Status
+from domain.spec import Spec
 from domain.submission import ADMIN, Developer, Outcome
 from tests.support.ledger import move, open_ledger, submit
 from tests.support.servers import ROOT, Postgres, programs
@@ -166,8 +168,31 @@ def test_a_restart_owes_the_flows_that_never_ended(ledger):
     move(ledger, submission, Status.DEPLOYED)
     ledger.journal.end_run("run-1", Outcome.COMPLETED, None)
     ledger.journal.begin_run(submission.id, "score", "run-2")
-    owed = ledger.journal.requeue_interrupted()
-    assert sorted(owed) == [(submission.id, "profile"), (submission.id, "score")]
+    ledger.journal.requeue_interrupted()
+    owed = {run.flow: (run.outcome, run.restarts) for _, run in ledger.journal.open_runs()}
+    assert owed == dict.fromkeys(("profile", "score"), (Outcome.QUEUED, 0))
+
+
+def test_a_key_makes_one_submission_for_each_developer_however_many_race(ledger):
+    def create(developer=ANN, repo="o/m"):
+        spec = Spec.parse({"model_repo": repo})
+        return ledger.submissions.create(spec, developer, once="key", most_live=1).id
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: create(), range(8))) == {"o-m_v1"}
+    assert create(Developer(uid="somebody else")) == "o-m_v2"
+    with pytest.raises(InvalidInput, match="made o-m_v1, from another spec"):
+        create(repo="o/other")
+
+
+def test_neither_a_submit_nor_a_redeploy_exceeds_a_developers_live_submissions(ledger):
+    spec = Spec.parse({"model_repo": "o/m"})
+    resting = move(ledger, submit(ledger, ANN), Status.DEPLOYED, Status.INACTIVE)
+    ledger.submissions.create(spec, ANN, most_live=1)
+    with pytest.raises(Conflict, match="max_live_submissions"):
+        ledger.submissions.create(spec, ANN, most_live=1)
+    with pytest.raises(Conflict, match="max_live_submissions"):
+        move(ledger, resting, Status.PENDING, most_live=1)
 
 
 def test_a_log_holds_only_its_own_lines(ledger):
@@ -195,10 +220,10 @@ def test_a_token_is_encrypted_at_rest(ledger, database_url):
     assert TOKEN.encode() not in stored(database_url)
 
 
-def test_a_token_outlasts_deactivation_but_not_teardown(ledger):
-    inactive = move(ledger, submit(ledger, hf_auth_token=TOKEN), Status.DEPLOYED, Status.INACTIVE)
-    assert ledger.submissions.access(inactive).token
-    assert ledger.submissions.access(move(ledger, inactive, Status.TORNDOWN)).token is None
+@pytest.mark.parametrize("status", [Status.DEPLOYED, Status.FAILED, Status.TORNDOWN])
+def test_a_token_is_dropped_once_the_build_is_over(ledger, status):
+    submission = move(ledger, submit(ledger, hf_auth_token=TOKEN), status)
+    assert ledger.submissions.access(submission).token is None
 
 
 def test_only_a_keys_hash_is_stored(ledger, database_url):

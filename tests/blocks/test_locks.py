@@ -5,6 +5,7 @@ import pytest
 
 from blocks.ledger import leases as module
 from blocks.ledger.database import connect, now
+from blocks.ledger.locks import give_up
 from blocks.ledger.schema import tickets
 from domain.errors import Cancelled
 
@@ -15,10 +16,6 @@ pytestmark = pytest.mark.timeout(60)
 def ledger(ledger, monkeypatch):
     monkeypatch.setattr(module, "POLL_SECONDS", 0.01)
     return ledger
-
-
-def give_up(ahead):
-    raise Cancelled(ahead)
 
 
 def test_waiters_go_by_priority_then_by_arrival_and_never_oust_the_holder(ledger):
@@ -52,6 +49,16 @@ def test_a_waiter_learns_who_is_ahead_and_may_leave_the_queue(ledger):
 def test_locks_of_different_names_do_not_wait_for_each_other(ledger):
     with ledger.locks.hold("one", ""), ledger.locks.hold("other", "", give_up):
         pass
+
+
+def test_a_run_that_is_revoked_loses_its_locks_and_learns_of_it(ledger, monkeypatch):
+    monkeypatch.setattr(module, "LEASE", module.LEASE / 5)
+    lost = Event()
+    with ledger.locks.heartbeat("run-1", lost.set), ledger.locks.hold("gpu", "the run"):
+        assert ledger.locks.beating() == {"run-1"}
+        ledger.locks.revoke("run-1")
+        with ledger.locks.hold_if_free("gpu", "the next"):
+            assert (ledger.locks.beating(), lost.wait(30)) == (set(), True)
 
 
 def test_a_dead_holder_keeps_the_lock_only_until_its_lease_ends(ledger, monkeypatch):

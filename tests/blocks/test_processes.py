@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import time
@@ -75,6 +76,11 @@ def test_a_stranger_with_the_entrys_pid_is_left_alone(table, tmp_path):
         table.stop("job", grace=0)
         stranger.communicate(b"\n")
     assert stranger.returncode == 0
+
+
+def test_a_copy_of_the_folder_leaves_the_originals_processes_alone(family, tmp_path):
+    ProcessTable(shutil.copytree(tmp_path / "run", tmp_path / "copy")).stop("job", grace=0)
+    assert all(map(alive, family))
 
 
 def test_a_file_in_the_working_directory_shadows_no_module(table, tmp_path):

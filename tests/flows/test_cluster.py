@@ -51,7 +51,7 @@ def test_installing_again_changes_nothing_and_the_doctor_finds_all_well(cluster)
         }, schedules
 
     before = installed()
-    assert (before[0]["work_pools"], before[1]) == (["a6000", "cpu", "l40s"], 1)
+    assert (before[0]["work_pools"], before[1]) == (["a6000", "cpu", "l40s"], 2)
     lost = cluster.prefect.get("/deployments/name/quantize/a6000").json()["id"]
     cluster.prefect.delete(f"/deployments/{lost}").raise_for_status()
     plan = cluster.in_pod("cluster", "install", "--dry-run").stdout

@@ -1,8 +1,5 @@
 """Submissions that go wrong, and flows started by hand, on a real platform."""
 
-import time
-
-import psutil
 import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
@@ -40,6 +37,12 @@ def test_a_passing_cause_is_retried_and_a_lasting_one_is_named(platform, hub_ser
     platform.tear_down(name)
 
 
+def test_a_retried_submit_makes_one_submission(platform):
+    request = {"json": {"model_repo": "team/retried"}, "headers": {"Idempotency-Key": "7f3a"}}
+    made = {platform.http.post("/models/submit", **request).json()["submission_id"] for _ in "12"}
+    assert made == {"team-retried_v1"}
+
+
 @pytest.mark.slow
 def test_each_flow_can_be_started_by_hand(platform, tmp_path):
     model, ranker = save_model(tmp_path / "by-hand", seed=3), save_classifier(tmp_path / "ranker")
@@ -73,33 +76,20 @@ def test_each_flow_can_be_started_by_hand(platform, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_killed_quantize_fails_its_submission_and_a_resubmission_builds_afresh(
-    platform, hub_server, tmp_path
-):
-    repo = hub_server.publish("team/killed", save_model(tmp_path, seed=4), held=True)
-    name = platform.submit("team/killed")
-    assert repo.asked_for_weights.wait(120)
-    [run_id] = [r["prefect_run_id"] for r in platform.info(name)["runs"] if r["flow"] == "quantize"]
-    family = psutil.Process(platform.process.pid).children(recursive=True)
-    [quantize] = [p for p in family if p.environ().get("PREFECT__FLOW_RUN_ID") == run_id]
-    quantize.kill()
-    failure = platform.decided(name)["failure"]
-    assert (failure["stage"], "killed" in failure["cause"]) == ("quantize", True)
-
-    repo.open.set()
-    again = platform.json("resubmit", name)["submission_id"]
-    assert platform.decided(again)["status"] == "deployed"
-    while not platform.info(again)["latencies"]:  # A tiny model's sweep is over in a moment.
-        platform.chat(again)
-        time.sleep(0 if "profile: start replica" in platform.log(again) else 0.5)
-    assert platform.info(again)["profile_disturbed"]
-    platform.tear_down(name, again)
+def test_a_profile_says_that_live_traffic_disturbed_it(platform, tmp_path):
+    name = platform.submit(save_model(tmp_path, seed=4), params={"max_output_tokens": 64})
+    assert platform.decided(name)["status"] == "deployed"
+    while not platform.info(name)["latencies"]:  # A tiny model's sweep is over in a moment.
+        platform.chat(name)
+    assert platform.info(name)["profile_disturbed"]
+    platform.tear_down(name)
     assert platform.stored() == []
 
 
 @pytest.mark.slow
 def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(tmp_path, tiny):
     limits = {"PADDOCK_KL_LIMIT_S0": "1e-9", "PADDOCK_REPLICA_START_TIMEOUT": "0.1"}
+    limits["PADDOCK_MAX_MODEL_BILLIONS"] = "0.0003"
     strict = Platform(tmp_path, **limits).start()
     try:
         gated = [strict.submit(tiny) for _ in range(2)]
@@ -111,6 +101,8 @@ def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(t
         late = strict.settled(strict.submit(tiny, quantization="none"))
         assert late["failure"]["stage"] == "wait ready"
         assert strict.replicas() == []
+        wide = strict.settled(strict.submit(save_model(tmp_path / "wide", hidden_size=256)))
+        assert "raise max_model_billions" in wide["failure"]["remedy"]
     finally:
         strict.stop()
 

@@ -40,7 +40,6 @@ def test_every_row_and_artifact_arrives_once_and_the_ledger_goes_on(
     )
     assert import_home(home, new, print) == 1
     assert rows(new) == rows(old)
-    assert new.ledger.submissions.access(submission).token.get_secret_value() == "hf_old"
     key = submission.plan.model.artifact
     assert new.store.manifest(key).files == old.store.manifest(key).files
     assert submit(new.ledger, model_repo="old/model").id == "old-model_v2"

@@ -28,7 +28,7 @@ def home_with_a_submission(home, model):
     part = store_model(world.store, model, home / "scratch")
     formats = {"formatter": Formatter(), "reward_formatter": Formatter()}
     plan = Plan(model=part, ranker=None, gpu_class=LOCAL_GPU_CLASS, **formats)
-    spec = {"model_repo": "old/model", "generation_params": SMALL, "hf_auth_token": "hf_old"}
+    spec = {"model_repo": "old/model", "generation_params": SMALL}
     submission = submit(ledger, Developer(uid="ada"), **spec)
     ledger.submissions.note(submission.id, plan=plan)
     for key in (part.artifact, plan.serving.key):

@@ -12,7 +12,7 @@ import ssl
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import boto3
@@ -123,11 +123,18 @@ class Minio(Server):
             "HOME": str(self.folder),
         }
         settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-        self.run(
-            "minio", "server", "--address", address, "--certs-dir", "certs", "data", env=settings
-        )
+        options = ("server", "--address", address, "--certs-dir", "certs", "data")
+        self._run = partial(self.run, "minio", *options, env=settings)
         self.s3 = boto3.Session().client("s3", "us-east-1", endpoint_url=self.url)
+        self.start()
+
+    def start(self):
+        self._process = self._run()
         self.wait(lambda: httpx.get(f"{self.url}/minio/health/cluster").is_success)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
 
     def set_quota(self, bucket, size):
         body = json.dumps({"quota": size, "size": size, "quotatype": "hard"})
@@ -139,7 +146,7 @@ class Minio(Server):
     def leftovers(self, bucket):
         objects = self.s3.list_objects_v2(Bucket=bucket).get("Contents", [])
         uploads = self.s3.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
-        return [each["Key"] for each in objects + uploads]
+        return [each["Key"] for each in objects + uploads if not each["Key"].endswith("/.owner")]
 
 
 class ControlPlane(Server):

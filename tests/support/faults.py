@@ -1,0 +1,139 @@
+"""A platform to do harm to, and the audit that follows."""
+
+import itertools
+import os
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.checkpoints import save_classifier, save_model
+from tests.support.platform import Platform, processes_of, until
+
+_SEEDS = itertools.count(100)
+
+
+class Victim(Platform):
+    """One submission, the resident, is deployed all along, and no repair may harm it."""
+
+    def __init__(self, folder, hub_server, bucket=None, **variables):
+        self._folder, self._hub, self._bucket = folder, hub_server, bucket
+        paths = (str(Path(__file__).with_name("pausing")), os.getenv("PYTHONPATH"))
+        super().__init__(
+            folder / "home",
+            PYTHONPATH=os.pathsep.join(filter(None, paths)),
+            PADDOCK_HUB_ENDPOINT=hub_server.url,
+            PADDOCK_CLASSIFIER_REPO=str(save_classifier(folder / "classifier")),
+            PADDOCK_CLASSIFIER_LABELS='["LABEL_0"]',
+            PADDOCK_PROFILE_MAX_CONCURRENCY="1",
+            PADDOCK_RECONCILE_INTERVAL="10",
+            PADDOCK_RESTART_DELAYS="[0.2, 0.2, 3]",
+            PADDOCK_SLOTS="3",
+            **variables,
+        )
+
+    @contextmanager
+    def running(self):
+        self.start()
+        try:
+            self.resident = self.submit_new()
+            self.assert_recovers(self.resident, live=1)
+            yield self
+        finally:
+            self.stop()
+
+    def submit_new(self):
+        seed = next(_SEEDS)
+        self._hub.publish(f"faults/m{seed}", save_model(self._folder / f"m{seed}", seed=seed))
+        return self.submit(f"faults/m{seed}", params={"temperature": 0})
+
+    def pause_at(self, place):
+        (self.home / "pause").write_text(place)
+
+    @contextmanager
+    def paused(self):
+        """Gives the flow's process, once it waits at that place. After the block it goes on."""
+        until((self.home / "paused").exists, seconds=300)
+        try:
+            yield psutil.Process(int((self.home / "paused").read_text()))
+        finally:
+            (self.home / "paused").unlink()
+
+    def processes(self, words=""):
+        found = psutil.process_iter(["environ", "cmdline"])
+        ours = (p for p in found if (p.info["environ"] or {}).get("PADDOCK_HOME") == str(self.home))
+        return [p for p in ours if words in " ".join(p.info["cmdline"] or ())]
+
+    def kill(self, words):
+        doomed = self.processes(words)
+        assert doomed
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        until(lambda: not set(doomed) & set(self.processes()))
+
+    def cut_the_power(self):
+        self.stop(signal.SIGKILL)
+        for process in self.processes():  # so that none sees another die
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        while processes_of(self.home):
+            with suppress(AssertionError):
+                self.kill("")
+
+    def assert_recovers(self, name, live=2):
+        info = self.settled(name, seconds=300)
+        outcomes = {run["flow"]: run["outcome"] for run in info["runs"]}
+        assert info["status"] == "deployed", self.log(name)
+        assert outcomes["profile"] == outcomes["score"] == "completed", self.log(name)
+        assert [change["status"] for change in info["history"]] == ["pending", "deployed"]
+        assert info["latencies"]
+        assert (info["family_friendly"]["samples"], info["family_friendly"]["failed"]) == (8, 0)
+        self.assert_no_orphan(live)
+        assert self.chat(name).status_code == 200
+
+    def assert_gone(self, name):
+        assert self.settled(name, seconds=300)["status"] == "torndown"
+        self.assert_no_orphan(live=1)
+        assert self.chat(self.resident).status_code == 200
+
+    def assert_no_orphan(self, live):
+        """Each live submission has a model of its own, so it accounts for one of each."""
+        kinds = ("artifact", "manifest", "source", "replica entry", "replica", "awake slot")
+        expected, deadline = dict.fromkeys(kinds, live), time.monotonic() + 120
+        while (found := self._audit()) != expected and time.monotonic() < deadline:
+            time.sleep(0.5)
+        assert found == expected
+
+    def _audit(self):
+        board = self.http.get("/slots").json()
+        files = self._bucket() if self._bucket else map(str, self.home.glob("artifacts/*/*"))
+        stored = [Path(name) for name in files]
+        waiting = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+        runs = self.prefect.post("/flow_runs/filter", json={"flow_runs": waiting}).json()
+        records = self.http.get("/submissions", params={"limit": 3}).json()
+        servers = [line for line in processes_of(self.home) if "gpu.server" in line]
+        return dict(
+            Counter(
+                [
+                    *("artifact" for _ in {path.parent for path in stored}),
+                    *("manifest" for path in stored if path.name == "paddock-manifest.json"),
+                    *("source" for _ in self.home.glob("sources/*")),
+                    *("workshop" for _ in self.home.glob("building/*")),
+                    *("replica entry" for _ in self.home.glob("replicas/*.json")),
+                    *("replica" if "--name replica-" in line else line for line in servers),
+                    *(f"{each['occupant']} slot" for each in board["holders"]),
+                    *("waiter" for _ in board["waiters"]),
+                    *(f"run {r['name']}" for r in runs if "submission_id" in r["parameters"]),
+                    *(
+                        f"stage {stage['name']}"
+                        for record in records
+                        for stage in record["stages"]
+                        if stage["outcome"] == "running"
+                    ),
+                ]
+            )
+        )
