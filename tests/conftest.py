@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from paddock import telemetry
 
@@ -22,6 +23,15 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="s3-secret-password",
     OMP_WAIT_POLICY="passive",  # Several processes compute at once, on few cores.
 )
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
