@@ -29,6 +29,7 @@ from domain.source import (
     Access,
     Shapes,
     Source,
+    check_size,
     merged_files,
     model_files,
     shards_in_index,
@@ -54,6 +55,8 @@ class Hub(Block):
             info = api.model_info(repo, revision=revision, files_metadata=True, timeout=20)
             listed = {file.rfilename: file for file in info.siblings or ()}
             names = model_files(repo, listed)
+            for name in names:
+                check_size(repo, name, listed[name].size or 0)
             # Anyone may list a gated repo. Only a request for a file proves access.
             url = hf_hub_url(repo, names[0], revision=info.sha, endpoint=api.endpoint)
             api.get_hf_file_metadata(url=url)
@@ -117,7 +120,7 @@ class Hub(Block):
                 name,
                 revision=source.revision,
                 local_dir=path.parent,
-                tqdm_class=_reporting(name, report),
+                tqdm_class=_reporting(source.repo, name, report),
             )
         return path
 
@@ -132,7 +135,7 @@ class Hub(Block):
         access = Access(admin=True)
         with self._asking(repo, revision, access) as api:
             for name in self.resolve(repo, revision, access).files:
-                progress = _reporting(name, report)
+                progress = _reporting(repo, name, report)
                 path = api.hf_hub_download(repo, name, revision=revision, tqdm_class=progress)
         return Path(path).parent
 
@@ -147,7 +150,7 @@ class Hub(Block):
     def read_json(self, source: Source, name: str) -> dict[str, Any]:
         try:
             content = json.loads((self.folder(source) / name).read_bytes())
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise UnusableModel(f"{name} of {source.repo} is not JSON: {error}.") from None
         if not isinstance(content, dict):
             raise UnusableModel(f"{name} of {source.repo} is not a JSON object.")
@@ -190,6 +193,14 @@ def _resolve_folder(repo: str, access: Access) -> Source:
     if not folder.is_dir():
         raise UnusableModel(f"{repo} is not a folder on the platform's machine.", "Check the path.")
     names = model_files(repo, [path.name for path in folder.iterdir() if path.is_file()])
+    for name in names:
+        # A git clone of a stranger's repo can hold a link to any file.
+        if not (folder / name).resolve().is_relative_to(_bounds(folder.resolve())):
+            raise UnusableModel(
+                f"{name} of {repo} is a link that leads out of the folder.",
+                "Put the file itself in its place.",
+            )
+        check_size(repo, name, (folder / name).stat().st_size)
 
     def digest(name: str) -> str:
         with (folder / name).open("rb") as file:
@@ -200,7 +211,15 @@ def _resolve_folder(repo: str, access: Access) -> Source:
     return Source(repo=repo, revision=key.partition("-")[2], key=key, files=names)
 
 
-def _reporting(name: str, report: Report) -> Any:
+def _bounds(folder: Path) -> Path:
+    """How far a folder's links may lead. A snapshot in a Hub cache links to the cache's blobs."""
+    for parent in folder.parents:
+        if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
+            return parent.parents[1]
+    return folder
+
+
+def _reporting(repo: str, name: str, report: Report) -> Any:
     """A progress bar that draws nothing, and lets `report` interrupt the download."""
 
     class Progress(tqdm):  # type: ignore[type-arg]
@@ -209,6 +228,7 @@ def _reporting(name: str, report: Report) -> Any:
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
+            check_size(repo, name, max(self.n, self.total or 0))  # Some mirrors list no sizes.
             size = f" of {self.total / 1e6:,.0f}" if self.total else ""
             report(f"downloading {name}: {self.n / 1e6:,.0f}{size} MB")
 

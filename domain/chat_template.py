@@ -4,12 +4,15 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
+from pydantic import ValidationError
+
 from domain.formatter import Formatter
 
 # Renders (role, content) turns, with or without the opening of the next reply.
 # Gives None where the template refuses the turns.
 Render = Callable[[list[tuple[str, str]], bool], str | None]
 
+_LONGEST = 100_000  # characters, for a few turns
 _MARK = "PADDOCKTURN"
 _PERSONA = "{bot_name}'s Persona: {memory}\n"
 
@@ -19,7 +22,9 @@ def derive_formatter(render: Render) -> Formatter | None:
 
     def around(*roles: str, opening: bool = False) -> list[str] | None:
         text = render([(role, _MARK) for role in roles], opening)
-        parts = re.sub("([{}])", r"\1\1", text or "").split(_MARK)
+        if not text or len(text) > _LONGEST:
+            return None
+        parts = re.sub("([{}])", r"\1\1", text).split(_MARK)
         return parts if len(parts) == len(roles) + 1 else None
 
     asked = around("user")
@@ -40,14 +45,17 @@ def derive_formatter(render: Render) -> Formatter | None:
     else:  # No system role: the persona becomes the first user turn.
         start, end = asked[0], user_end
 
-    return Formatter(
-        memory_template=start + _PERSONA,
-        prompt_template="{prompt}" + end,
-        bot_template=bot_start + "{message}" + bot_end,
-        user_template=user_start + "{message}" + user_end,
-        response_template=opened[1].removeprefix(user_end) or bot_start.rstrip(" "),
-        truncate_by_message=True,
-    )
+    try:
+        return Formatter(
+            memory_template=start + _PERSONA,
+            prompt_template="{prompt}" + end,
+            bot_template=bot_start + "{message}" + bot_end,
+            user_template=user_start + "{message}" + user_end,
+            response_template=opened[1].removeprefix(user_end) or bot_start.rstrip(" "),
+            truncate_by_message=True,
+        )
+    except ValidationError:
+        return None
 
 
 def _common_start(one: str, other: str) -> str:

@@ -16,18 +16,17 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 CHAT_TEMPLATE = "chat_template.jinja"
 TOKENIZER_CONFIG = "tokenizer_config.json"
-TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
-TOKENIZER_FILES = (
-    TOKENIZER_CONFIG,
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "merges.txt",
-    *TOKENIZERS,
-)
+SPECIAL_TOKENS = "special_tokens_map.json"
+FAST_TOKENIZER = "tokenizer.json"
+TOKENIZERS = (FAST_TOKENIZER, "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
+TOKENIZER_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS, "added_tokens.json", "merges.txt", *TOKENIZERS)
 # All that is ever read from a model's repo, beside its shards: no code and no pickle.
 SMALL_FILES = (CONFIG, "generation_config.json", CHAT_TEMPLATE, *TOKENIZER_FILES)
 # Plain names only, or an index could point outside the repo.
 _SHARD = re.compile(r"\w[\w.-]*\.safetensors")
+# Both are read into memory whole. Gemma's are 33 MB and 1 MB.
+MOST_VOCABULARY_BYTES = 128_000_000
+MOST_SETTINGS_BYTES = 16_000_000
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -108,6 +107,15 @@ def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
             "Convert them to safetensors: load the model and call save_pretrained().",
         )
     return UnusableModel(f"{repo} holds no model weights.", "Submit a repo with safetensors files.")
+
+
+def check_size(repo: str, name: str, size: float) -> None:
+    lists = (*TOKENIZERS, "merges.txt", SHARD_INDEX)
+    limit = MOST_VOCABULARY_BYTES if name in lists else MOST_SETTINGS_BYTES
+    if size > limit and not name.endswith(".safetensors"):
+        raise UnusableModel(
+            f"{name} of {repo} is larger than {limit / 1e6:g} MB.", "Save the model again."
+        )
 
 
 def shards_in_index(repo: str, index: Mapping[str, Any], names: Collection[str]) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from domain.source import (
     Source,
     check_not_quantized,
 )
-from domain.spec import Spec
+from domain.spec import Spec, is_folder
 
 _NAME_IT = "Name the full-precision model that it was trained on as base_repo."
 
@@ -46,6 +46,8 @@ def resolve_base(hub: Hub, source: Source, spec: Spec, access: Access) -> Source
     revision = spec.base_revision or (None if spec.base_repo else config.revision)
     try:
         wanted = Spec.parse({"model_repo": named, "revision": revision})
+        if is_folder(wanted.model_repo) and not (spec.base_repo or is_folder(source.repo)):
+            raise Forbidden("An adapter on the Hub may not choose a folder on this machine.")
         base = hub.resolve(wanted.model_repo, wanted.revision, access)
     except (InvalidInput, UnusableModel, Forbidden) as error:
         cause = error.cause.removeprefix("model_repo: ")

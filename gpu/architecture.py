@@ -1,6 +1,8 @@
 """A model's structure, built from its config without any weights."""
 
 import json
+import math
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -19,24 +21,55 @@ from domain.source import CONFIG, Shapes
 logging.set_verbosity_error()
 logging.disable_progress_bar()
 
-# Keys by which a config can make transformers fetch and run code.
+# Keys by which a config can make transformers fetch and run code, or read files of its choice.
 _CODE_KEYS = ("auto_map", "custom_pipelines", "attn_implementation", "experts_implementation")
+_FILE_KEYS = ("configuration_files", "transformers_weights", "name_or_path")
+# transformers makes an object for each of these, even in a model without weights.
+_COUNT = re.compile(r"(layers?|blocks|experts|labels|depth)$")
+MOST_COUNT = 4096
+MOST_BUFFER_BYTES = 2**31
+_OWN_CONFIG = "Upload the config that belongs to these weights."
 
 
 def plain_config(folder: Path) -> dict[str, Any]:
-    """The config, less anything that names code or a quantization scheme."""
-    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
-    return {
-        key: value
-        for key, value in config.items()
-        if not key.startswith("_") and key not in (*_CODE_KEYS, "quantization_config")
-    }
+    """The config, less anything that names code, a file or a quantization scheme, at any depth."""
+    text = (folder / CONFIG).read_text(encoding="utf-8-sig")
+    config: dict[str, Any] = json.loads(text, object_hook=_plain)
+    return config
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    for key, value in fields.items():
+        if _COUNT.search(key) and isinstance(value, int) and value > MOST_COUNT:
+            raise UnusableModel(
+                f"{CONFIG} sets {key} to {value:,}, and the limit is {MOST_COUNT:,}.", _OWN_CONFIG
+            )
+    dropped = (*_CODE_KEYS, *_FILE_KEYS, "quantization_config")
+    return {k: value for k, value in fields.items() if not k.startswith("_") and k not in dropped}
 
 
 def load_config(folder: Path) -> PreTrainedConfig:
     fields = plain_config(folder)
     config: PreTrainedConfig = CONFIG_MAPPING[fields["model_type"]].from_dict(fields)
     return config
+
+
+def check_proportions(folder: Path, auto_class: Any, shapes: Shapes) -> None:
+    """Refuses a config that would take far more memory than its weights, without taking any."""
+    with torch.device("meta"):
+        model = auto_class.from_config(load_config(folder))
+    wanted = sum(parameter.numel() for parameter in model.parameters())
+    stored = sum(map(math.prod, shapes.values()))
+    if wanted > 2 * stored + 10**8:  # A smaller gap is better told by the tensor that is missing.
+        raise UnusableModel(
+            f"{CONFIG} asks for {wanted:,} parameters, but its weights hold only {stored:,}.",
+            _OWN_CONFIG,
+        )
+    if (size := sum(buffer.nbytes for buffer in model.buffers())) > MOST_BUFFER_BYTES:
+        raise UnusableModel(
+            f"{CONFIG} asks for {size / 1e6:,.0f} MB of tables beside the weights.",
+            "Lower its context length.",
+        )
 
 
 def skeleton(folder: Path, attention: str | None = None) -> PreTrainedModel:
@@ -97,7 +130,7 @@ def locate_tensors(model: PreTrainedModel, shapes: Shapes) -> dict[str, str]:
             raise UnusableModel(
                 f"The tensor {stored} has shape {list(shapes[stored])}, "
                 f"but {CONFIG} asks for {list(tensor.shape)}.",
-                "Upload the config that belongs to these weights.",
+                _OWN_CONFIG,
             )
         located[name] = stored
     return located

@@ -12,7 +12,14 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from domain.errors import UnusableModel
-from domain.source import ADAPTER_WEIGHTS, CONFIG, SHARD_INDEX, SINGLE_SHARD, Shapes
+from domain.source import (
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    SHARD_INDEX,
+    SINGLE_SHARD,
+    Shapes,
+    shards_in_index,
+)
 from gpu.adapter import merged, read_merge
 from gpu.packing import Quantized, pack, unpack
 
@@ -96,11 +103,11 @@ def read_packed(shard: Any, name: str, bits: int) -> Quantized:
     return Quantized(unpack(packed, bits, int(shape[1])), scale)
 
 
-def _shards(folder: Path) -> list[str]:
+def _shards(folder: Path) -> tuple[str, ...]:
     if (folder / SINGLE_SHARD).exists():
-        return [SINGLE_SHARD]
+        return (SINGLE_SHARD,)
     index = json.loads((folder / SHARD_INDEX).read_text(encoding="utf-8-sig"))
-    return sorted(set(index["weight_map"].values()))
+    return shards_in_index(folder.name, index, [path.name for path in folder.iterdir()])
 
 
 def _shapes(path: Path) -> Shapes:

@@ -6,15 +6,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from transformers import CONFIG_MAPPING, PreTrainedConfig
+from transformers import (
+    CONFIG_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    PreTrainedConfig,
+)
 from transformers.models.auto import modeling_auto
 
 from domain.artifact import ModelFacts
 from domain.chat_template import derive_formatter
 from domain.errors import PaddockError, UnusableModel, first_line
+from domain.formatter import Formatter
 from domain.source import CONFIG, Shapes
 from gpu.adapter import read_merge
-from gpu.architecture import load_config, locate_tensors, skeleton
+from gpu.architecture import check_proportions, load_config, locate_tensors, skeleton
+from gpu.confinement import confined
 from gpu.scheme import choose_scheme
 from gpu.tokenizer import Tokenizer
 
@@ -22,9 +29,11 @@ from gpu.tokenizer import Tokenizer
 def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
     native = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     architecture = _architecture(repo, folder, native, "a causal language model")
+    shapes = read_merge(folder).shapes(shapes)
     with _blaming(repo, CONFIG):
+        check_proportions(folder, AutoModelForCausalLM, shapes)
         model = skeleton(folder)
-    locate_tensors(model, read_merge(folder).shapes(shapes))
+    locate_tensors(model, shapes)
     tokenizer = _tokenizer(repo, folder)
     rows = model.get_input_embeddings().get_parameter("weight").shape[0]
     if tokenizer.base_size > rows:
@@ -43,7 +52,7 @@ def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
         context_length=context_length(model.config),
         s0_bytes=2 * parameters - eight_bit,
         cache_bytes_per_token=_cache_bytes_per_token(model.config.get_text_config()),
-        chat_formatter=derive_formatter(tokenizer.render_chat),
+        chat_formatter=_chat_formatter(repo, tokenizer),
     )
 
 
@@ -51,12 +60,13 @@ def inspect_ranker(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
     native = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
     architecture = _architecture(repo, folder, native, "a sequence classifier")
     with _blaming(repo, CONFIG):
+        check_proportions(folder, AutoModelForSequenceClassification, shapes)
         config = load_config(folder)
     return ModelFacts(
         architecture=architecture,
         num_parameters=sum(math.prod(shape) for shape in shapes.values()),
         context_length=context_length(config),
-        chat_formatter=derive_formatter(_tokenizer(repo, folder).render_chat),
+        chat_formatter=_chat_formatter(repo, _tokenizer(repo, folder)),
     )
 
 
@@ -98,6 +108,20 @@ def _architecture(repo: str, folder: Path, native: Mapping[str, str], wanted: st
 def _tokenizer(repo: str, folder: Path) -> Tokenizer:
     with _blaming(repo, "tokenizer"):
         return Tokenizer(folder)
+
+
+def _chat_formatter(repo: str, tokenizer: Tokenizer) -> Formatter | None:
+    """Jinja's sandbox keeps a template from Python's objects, but not from looping or growing."""
+
+    def derive() -> str:
+        formatter = derive_formatter(tokenizer.render_chat)
+        return formatter.model_dump_json() if formatter else ""
+
+    if (derived := confined(derive)) is None:
+        raise UnusableModel(
+            f"The chat template of {repo} takes too much time or memory.", "Mend or remove it."
+        )
+    return Formatter.parse_json(derived) if derived else None
 
 
 @contextmanager

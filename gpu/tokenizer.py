@@ -1,17 +1,24 @@
 """A tokenizer in which only templates can spell control tokens."""
 
+import json
 import re
 import secrets
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from transformers import AutoTokenizer
 
 from domain.errors import UnusableModel
+from domain.source import CONFIG, FAST_TOKENIZER, SPECIAL_TOKENS, TOKENIZER_CONFIG
 from gpu.architecture import load_config
 
 # Fine-tunes often add their role markers without flagging them as special.
 _LOOKS_LIKE_CONTROL = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
+# transformers opens whatever path these hold, and replies would then spell out that file.
+_PATH_KEYS = ("vocab", "merges", "init_inputs", "fast_tokenizer_files", "gguf_file")
+# It also takes any of its own classes for a tokenizer, and lets that load the folder unguarded.
+_TOKENIZER_CLASS = re.compile(r"\w*(Tokenizer(Fast)?|Backend)")
 
 
 class Tokenizer:
@@ -23,8 +30,12 @@ class Tokenizer:
     """
 
     def __init__(self, folder: Path) -> None:
+        settings = _read(folder / TOKENIZER_CONFIG)
+        _check_self_contained(folder, settings)
+        # Many honest repos hold paths from their author's machine.
+        no_paths = {key: None for key in settings if key.endswith("_file")}
         self._library = AutoTokenizer.from_pretrained(
-            folder, config=load_config(folder), trust_remote_code=False
+            folder, config=load_config(folder), trust_remote_code=False, **no_paths
         )
         if not hasattr(self._library, "backend_tokenizer"):
             raise UnusableModel("The repo has no fast tokenizer.", "Add a tokenizer.json to it.")
@@ -89,6 +100,8 @@ class Tokenizer:
             text = self._library.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=opening
             )
+        except MemoryError:
+            raise
         except Exception:  # No template, or a sandboxed one that refuses these turns.
             return None
         return str(text)
@@ -119,3 +132,28 @@ class Tokenizer:
             self._real_ids[
                 self._backend.encode(alias.content, add_special_tokens=False).ids[-1]
             ] = number
+
+
+def _check_self_contained(folder: Path, settings: dict[str, Any]) -> None:
+    """These are refused, not ignored, because vLLM reads the same files."""
+
+    def refusal(name: str, key: str) -> UnusableModel:
+        return UnusableModel(
+            f"{name} sets {key} in a way that could load other files.",
+            "Save the tokenizer again with save_pretrained().",
+        )
+
+    for key in filter(settings.get, _PATH_KEYS):
+        raise refusal(TOKENIZER_CONFIG, key)
+    for key, value in _read(folder / SPECIAL_TOKENS).items():  # It overrides any setting.
+        if value and not key.endswith(("_token", "_tokens", "_token_id")):
+            raise refusal(SPECIAL_TOKENS, key)
+    if isinstance(_read(folder / FAST_TOKENIZER).get("model", {}).get("vocab"), str):
+        raise refusal(FAST_TOKENIZER, "vocab")
+    for name, fields in ((TOKENIZER_CONFIG, settings), (CONFIG, _read(folder / CONFIG))):
+        if (named := fields.get("tokenizer_class")) and not _TOKENIZER_CLASS.fullmatch(named):
+            raise refusal(name, "tokenizer_class")
+
+
+def _read(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_bytes()) if file.exists() else {}
