@@ -34,18 +34,19 @@ def erratic(text):
 pieces = st.sampled_from(
     ["a", "bc ", "def ghij ", "\n", "é🙂", "{", "}}", "{memory}", "{bot_name}"]
 )
-texts = st.lists(pieces, max_size=12).map("".join)
+texts = st.lists(pieces, max_size=6).map("".join)
+essays = st.builds(lambda text, times: f"{text} and on" * times, texts, st.integers(0, 12))
 messages = st.fixed_dictionaries({"sender": st.sampled_from(["user", "Bot"]), "message": texts})
 chats = st.builds(
     Conversation,
-    memory=texts,
-    prompt=texts,
+    memory=essays,
+    prompt=texts | essays,
     chat_history=st.lists(messages, min_size=1, max_size=6),
 )
 marked = st.builds(lambda by: MARKED.model_copy(update={"truncate_by_message": by}), st.booleans())
 formatters = marked | st.sampled_from([*PRESETS.values(), Formatter(memory_template="")])
 counters = st.sampled_from([len, merging, erratic])
-budgets = st.integers(8, 160)
+budgets = st.sampled_from(range(8, 120))
 
 
 def turns_of(chat):
@@ -57,7 +58,7 @@ def taken_apart(prompt):
     return memory, scene, re.findall("[^;]*;", history)
 
 
-@given(formatters, chats, st.integers(0, 300), counters)
+@given(formatters, chats, budgets | st.integers(0, 300), counters)
 def test_the_budget_holds_and_the_response_template_stays_whole(formatter, chat, budget, count):
     response = fill(formatter.response_template, chat.names)
     if min(count(response), count(render(formatter, chat))) > budget:
