@@ -1,6 +1,5 @@
 """Where models come from: the Hugging Face Hub, or a folder on this machine."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +14,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
-from blocks.files import link_or_copy, symlink, write_whole
+from blocks.files import link_or_copy, sha256, symlink, write_whole
 from blocks.hub_errors import explaining
 from domain.errors import Forbidden, UnusableModel
 from domain.ids import content_key
@@ -202,12 +201,11 @@ def _resolve_folder(repo: str, access: Access) -> Source:
             )
         check_size(repo, name, (folder / name).stat().st_size)
 
-    def digest(name: str) -> str:
-        with (folder / name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
     with ThreadPoolExecutor(4) as pool:
-        key = content_key(Kind.SOURCE, dict(zip(names, pool.map(digest, names), strict=True)))
+        key = content_key(
+            Kind.SOURCE,
+            dict(zip(names, pool.map(sha256, (folder / name for name in names)), strict=True)),
+        )
     return Source(repo=repo, revision=key.partition("-")[2], key=key, files=names)
 
 

@@ -35,6 +35,7 @@ spec:
             - {name: PREFECT_SERVER_UI_STATIC_DIRECTORY, value: /var/lib/paddock/ui}
             - {name: PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT, value: "false"}
             - {name: PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS, value: "3"}
+            - {name: PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE, value: "200"}
             # In memory, which is the default, a restart would leak the limits' slots for good.
             - name: PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE
               value: prefect.server.concurrency.lease_storage.filesystem

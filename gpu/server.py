@@ -148,7 +148,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.parent:
         threading.Thread(target=_end_with, args=(args.parent,), daemon=True).start()
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", force=True)
     log.setLevel(logging.INFO)
 
     began = time.monotonic()

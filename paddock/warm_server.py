@@ -10,6 +10,7 @@ from blocks.warm.server import serve
 
 FLOWS = (
     "paddock.runner",
+    "anyio._backends._asyncio",
     "flows.deploy",
     "flows.judge",
     "flows.profile",
@@ -20,22 +21,14 @@ FLOWS = (
     "prefect._internal.metrics",
     "prefect.flow_engine",
     "prefect.task_engine",
+    "prefect.utilities.visualization",
     "sqlalchemy.dialects.sqlite",
-)
-MODELS = (
-    "gpu.classifier",
-    "gpu.fidelity",
-    "gpu.inspection",
-    "gpu.quantizer",
-    "gpu.server",
-    "transformers.models.bert.modeling_bert",
-    "transformers.models.llama.modeling_llama",
 )
 
 
 def preload() -> None:
     """CUDA does not survive a fork, so with a GPU each process imports torch by itself."""
-    for module in FLOWS if gpus() else (*FLOWS, *MODELS):
+    for module in FLOWS if gpus() else (*FLOWS, "gpu.preload"):
         with suppress(Exception):  # Whoever needs it will say what is wrong.
             import_module(module)
 

@@ -13,6 +13,7 @@ from botocore.config import Config
 from prefect.blocks.core import Block
 from pydantic import Field
 
+from blocks.files import sha256
 from blocks.model_cache import ModelCache
 from blocks.s3.errors import Absent, explaining
 from domain.artifact import MANIFEST, Manifest
@@ -73,7 +74,7 @@ class S3Store(Block):
     def put(self, key: str, file: Path) -> None:
         """The server checks each part's checksum, and an upload that fails is aborted."""
         self.prepare()
-        extra = {"Metadata": {"sha256": _sha256(file)}}
+        extra = {"Metadata": {"sha256": sha256(file)}}
         with self._asking() as s3, file.open("rb") as content:
             name = self._folder(key) + file.name
             s3.upload_fileobj(content, self.bucket, name, ExtraArgs=extra, Config=_TRANSFER)
@@ -117,7 +118,7 @@ class S3Store(Block):
                 with self._asking() as s3, (folder / name).open("wb") as file:
                     source = self._folder(key) + name
                     s3.download_fileobj(self.bucket, source, file, Config=_TRANSFER)
-                if _sha256(folder / name) != manifest.sha256[name]:
+                if sha256(folder / name) != manifest.sha256[name]:
                     raise Unavailable(f"{uri}{name} does not match its checksum.")
 
         with self._cache.hold(key, sum(manifest.files.values()), download) as folder:
@@ -178,8 +179,3 @@ def _client(endpoint: str | None, region: str, checksums: Checksums) -> "S3Clien
         s3={"addressing_style": "path" if endpoint else "auto"},
     )
     return boto3.Session().client("s3", region, endpoint_url=endpoint, config=config)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -113,7 +113,8 @@ def test_a_real_model_is_deployed_profiled_and_scored_on_the_emptier_class(clust
 def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     cluster, old, tmp_path
 ):
-    model, ranker = save_model(tmp_path / "model", seed=21), save_classifier(tmp_path / "ranker")
+    model = save_model(tmp_path / f"7B_{'No.Kubernetes_Name-' * 4}", seed=21)
+    ranker = save_classifier(tmp_path / "ranker")
     cluster.minio.set_quota(cluster.BUCKET, 1000)
     failed = cluster.settled(name := cluster.submit(model, gpu="l40s", reward_repo=str(ranker)))
     assert "The bucket arena has reached its quota" in failed["failure"]["cause"]

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.decoding import assert_transformers_agrees_with_the_engine
-from tests.support.platform import SMALL, Platform, until
+from tests.support.homes import home_with_a_submission
+from tests.support.platform import SMALL, Platform, processes_of, until
 
 
 def test_a_repo_that_cannot_work_fails_in_inspect_without_retries(platform, hub_server, tmp_path):
@@ -90,8 +91,18 @@ def test_a_profile_says_that_live_traffic_disturbed_it(platform, tmp_path):
 def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(tmp_path, tiny):
     limits = {"PADDOCK_KL_LIMIT_S0": "1e-9", "PADDOCK_REPLICA_START_TIMEOUT": "0.1"}
     limits["PADDOCK_MAX_MODEL_BILLIONS"] = "0.0003"
-    strict = Platform(tmp_path, **limits).start()
+    _, old = home_with_a_submission(tmp_path / "home", tiny)
+    strict = Platform(tmp_path / "home", **limits).start()
     try:
+        strict.http.post(f"/models/{old.id}/evaluate").raise_for_status()
+        info = strict.settled(old.id)
+        [profile] = [run for run in info["runs"] if run["flow"] == "profile"]
+        assert (info["status"], profile["outcome"]) == ("deployed", "failed")
+        assert "wait ready failed: The replica was not ready after 0.1 s" in strict.log(old.id)
+        assert "profile" not in str(strict.json("slots")["holders"])
+        assert not [line for line in processes_of(strict.home) if "--name profile-" in line]
+        strict.tear_down(old.id)
+
         gated = [strict.submit(tiny) for _ in range(2)]
         for name in gated:
             info = strict.settled(name)

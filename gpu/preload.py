@@ -1,0 +1,14 @@
+"""Importing this does all that a replica's or a quantizer's start needs no model for.
+
+It computes nothing, since a process whose compute threads have started cannot be forked.
+"""
+
+import transformers.models.bert.modeling_bert
+import transformers.models.llama.modeling_llama  # noqa: F401
+from numba.core.registry import cpu_target
+from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+from gpu import classifier, fidelity, inspection, quantizer, server  # noqa: F401
+
+get_checkpoint_conversion_mapping("llama")
+cpu_target.target_context.refresh()
