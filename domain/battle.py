@@ -1,7 +1,7 @@
 """A battle: one conversation's next reply from two unnamed submissions."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -9,10 +9,8 @@ from domain.conversation import Conversation
 from domain.errors import Conflict
 from domain.formatter import Formatter
 from domain.prompt import render
-from domain.values import Input, Text, Value
+from domain.values import Input, Name, Text, Value
 from domain.votes import Label
-
-Name = Annotated[Text, Field(max_length=200)]
 
 
 class BattleRequest(Conversation):

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from domain.conversation import Conversation, Message, Reply
-from domain.values import Text, Value
+from domain.conversation import MOST_MESSAGES, Conversation, Message, Reply
+from domain.params import StoppingWord, StoppingWords
+from domain.values import Name, Text, Value
 
 
 def _text_of(content: Any) -> Any:
@@ -21,7 +22,7 @@ def _text_of(content: Any) -> Any:
 class Turn(Value):
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[Text, BeforeValidator(_text_of)] = ""
-    name: Text | None = None
+    name: Name | None = None
 
 
 class StreamOptions(Value):
@@ -31,17 +32,15 @@ class StreamOptions(Value):
 class CompletionRequest(Value):
     """Fields that are left out keep the submission's own values. Unknown ones are ignored."""
 
-    model: Text = Field(description="A submission's id.")
-    messages: tuple[Turn, ...] = Field(min_length=1)
+    model: Name = Field(description="A submission's id.")
+    messages: tuple[Turn, ...] = Field(min_length=1, max_length=MOST_MESSAGES)
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float | None = Field(default=None, ge=0, le=1)
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
-    stop: (
-        Annotated[Text, Field(min_length=1)] | list[Annotated[Text, Field(min_length=1)]] | None
-    ) = None
+    stop: StoppingWord | StoppingWords | None = None
     seed: int | None = None
     n: int | None = Field(default=None, ge=1, le=8)
     stream: bool | None = None

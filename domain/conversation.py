@@ -1,27 +1,33 @@
 """A conversation, and the requests and replies that carry one."""
 
+from itertools import accumulate
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from domain.formatter import Formatter
 from domain.params import GenerationParams
-from domain.values import Input, Text, Value
+from domain.values import Input, Name, Text, Value
+
+MOST_MESSAGES = 2000
+KEPT_CHARACTERS = 200_000  # of a history that grows here. Far more than a model is shown.
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Message(Input):
-    sender: Text
+    sender: Name
     message: Text
 
 
 class Conversation(Input):
     memory: Text = Field(default="", description="The character's persona.")
     prompt: Text = Field(default="", description="The scene, or sample dialogue.")
-    chat_history: tuple[Message, ...] = Field(default=(), description="Oldest first.")
-    bot_name: Text = "Bot"
-    user_name: Text = "You"
+    chat_history: tuple[Message, ...] = Field(
+        default=(), max_length=MOST_MESSAGES, description="Oldest first."
+    )
+    bot_name: Name = "Bot"
+    user_name: Name = "You"
 
     @property
     def names(self) -> dict[str, str]:
@@ -31,8 +37,11 @@ class Conversation(Input):
         return message.sender in ("user", self.user_name)
 
     def followed_by(self, sender: str, message: str) -> Self:
+        """It forgets its oldest messages, so that a chat can go on for ever."""
         history = (*self.chat_history, Message.parse({"sender": sender, "message": message}))
-        return self.model_copy(update={"chat_history": history})
+        sizes = accumulate(len(each.message) for each in reversed(history[-MOST_MESSAGES:]))
+        kept = max(1, sum(size <= KEPT_CHARACTERS for size in sizes))
+        return self.model_copy(update={"chat_history": history[-kept:]})
 
 
 class ChatRequest(Conversation):

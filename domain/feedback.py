@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from domain.battle import Name
-from domain.conversation import Conversation, Message
+from domain.conversation import MOST_MESSAGES, Conversation, Message
 from domain.ids import content_key
-from domain.values import Text, Value
+from domain.values import STORABLE, Name, Value
 
 
 class Thumbs(NamedTuple):
@@ -20,9 +19,13 @@ class Thumbs(NamedTuple):
 class FeedbackRequest(Conversation):
     """A chat as it stood, with the submission's reply last."""
 
-    chat_history: tuple[Message, ...] = Field(min_length=1, description="Oldest first.")
+    chat_history: tuple[Message, ...] = Field(
+        min_length=1, max_length=MOST_MESSAGES, description="Oldest first."
+    )
     thumbs_up: bool
-    text: Text | None = Field(default=None, description="What the user had to say.")
+    text: Annotated[str, Field(max_length=10_000), STORABLE] | None = Field(
+        default=None, description="What the user had to say."
+    )
     user_id: Name = Field(default="", description="Who gives it, among the users of your app.")
 
     @property

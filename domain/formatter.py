@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from domain.values import Input, Text, suggest
+from domain.values import STORABLE, Input, suggest
+
+# Together these bound how much longer than its conversation a prompt can be.
+Template = Annotated[str, Field(max_length=10_000), STORABLE]
+MOST_PLACEHOLDERS = 100
+MOST_COPIES = 4  # of the message, memory or prompt
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.\[\]!:]*)\}")
 _CONTENT = {
@@ -26,11 +31,11 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 class Formatter(Input):
     """Memory, prompt, the messages oldest first, then the response. An empty one is left out."""
 
-    memory_template: Text = "{bot_name}'s Persona: {memory}\n####\n"
-    prompt_template: Text = "{prompt}\n<START>\n"
-    bot_template: Text = "{bot_name}: {message}\n"
-    user_template: Text = "{user_name}: {message}\n"
-    response_template: Text = "{bot_name}:"
+    memory_template: Template = "{bot_name}'s Persona: {memory}\n####\n"
+    prompt_template: Template = "{prompt}\n<START>\n"
+    bot_template: Template = "{bot_name}: {message}\n"
+    user_template: Template = "{user_name}: {message}\n"
+    response_template: Template = "{bot_name}:"
     truncate_by_message: bool = False
 
     @field_validator(*_CONTENT)
@@ -39,6 +44,10 @@ class Formatter(Input):
         content = _CONTENT[str(info.field_name)]
         valid = [name for name in (content, "bot_name", "user_name") if name]
         used = [name for name in _PLACEHOLDER.findall(template) if name]
+        if len(used) > MOST_PLACEHOLDERS:
+            raise ValueError(f"may hold at most {MOST_PLACEHOLDERS} placeholders")
+        if used.count(content) > MOST_COPIES:
+            raise ValueError(f"may hold {{{content}}} at most {MOST_COPIES} times")
         for name in used:
             if name not in valid:
                 raise ValueError(f"unknown placeholder {{{name}}} ({suggest(name, valid)})")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from domain.values import Input, Text
+from domain.values import STORABLE, Input
 
 MOST_OUTPUT_TOKENS = 512
 _TOKEN_THEN_PUNCTUATION = re.compile(r"""(<\|[^|<>]+\|>|</?\w+>)[,;"' ]+""")
@@ -19,6 +19,8 @@ def _not_boolean(value: Any) -> Any:
 
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
+StoppingWord = Annotated[str, Field(min_length=1, max_length=200), STORABLE]
+StoppingWords = Annotated[list[StoppingWord], Field(max_length=100)]
 
 
 class GenerationParams(Input):
@@ -30,7 +32,7 @@ class GenerationParams(Input):
     top_k: Whole = Field(default=40, ge=1)
     presence_penalty: Real = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: Real = Field(default=0.0, ge=-2, le=2)
-    stopping_words: list[Annotated[Text, Field(min_length=1)]] = Field(
+    stopping_words: StoppingWords = Field(
         default=["\n"], description="A reply ends before the first of these."
     )
     max_input_tokens: Whole = Field(default=1024, ge=256, le=4096)

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from domain.errors import InvalidInput
+from domain.nesting import MOST_DEPTH, TOO_DEEP, too_deep
 from domain.text_file import decode
 
 _JSON_WORDS = {"true": True, "false": False, "null": None}
@@ -32,12 +33,12 @@ def read_spec_file(content: bytes, name: str) -> dict[str, Any]:
 
 def read_literal(text: str) -> Any:
     """JSON or a Python literal. Nothing is evaluated."""
+    if too_deep(text):
+        raise ValueError(TOO_DEEP)
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
     try:
         unindented = re.sub(r"\A(\s*\n)?\s*", r"\1", text.rstrip())  # Line numbers stay true.
         return _value(ast.parse(unindented, mode="eval").body)
@@ -81,6 +82,16 @@ def _read_lines(text: str) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        if self._depth > MOST_DEPTH:
+            raise ValueError(TOO_DEEP)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         _without_repeats([(str(key.value), None) for key, _ in node.value])
         return super().construct_mapping(node, deep)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from domain.errors import InvalidInput
+from domain.nesting import TOO_DEEP, too_deep
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte order marks.
 
@@ -53,6 +54,8 @@ def json_records(text: str, name: str) -> Iterator[tuple[int, Any]]:
                 raise not_json(at if cut else error.pos, error.msg) from None
             except (ValueError, RecursionError):
                 raise not_json(at, "too deep or long") from None
+            if too_deep(text[counted:at]):
+                raise InvalidInput(f"{name}, line {line}: {TOO_DEEP}.")
             yield line, value
             at = skip_space(at)
             if not in_array:

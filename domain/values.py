@@ -3,18 +3,23 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import islice
 from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     PlainSerializer,
     ValidationError,
     model_validator,
 )
 
 from domain.errors import InvalidInput
+from domain.nesting import TOO_DEEP, too_deep
+
+MOST_PROBLEMS = 20  # in one error
 
 
 class Value(BaseModel):
@@ -30,9 +35,9 @@ class Input(Value):
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
-            unknown = [cls._unknown(str(key)) for key in data if key not in cls.model_fields]
-            if unknown:
-                raise ValueError("; ".join(unknown))
+            unknown = (cls._unknown(str(key)[:100]) for key in data if key not in cls.model_fields)
+            if said := "; ".join(islice(unknown, MOST_PROBLEMS)):
+                raise ValueError(said)
         return data
 
     @classmethod
@@ -48,6 +53,8 @@ class Input(Value):
 
     @classmethod
     def parse_json(cls, text: str) -> Self:
+        if too_deep(text):
+            raise InvalidInput(f"The JSON is {TOO_DEEP}.")
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
@@ -64,7 +71,9 @@ def _storable(text: str) -> str:
     return text
 
 
-Text = Annotated[str, AfterValidator(_storable)]
+STORABLE = AfterValidator(_storable)
+Text = Annotated[str, STORABLE]
+Name = Annotated[str, Field(max_length=200), STORABLE]
 
 
 # Old clients cannot read "Z".
@@ -81,7 +90,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:
     """Pydantic's problems as one error that names each field. Values, maybe secret, stay out."""
     sentences = []
-    for problem in problems:
+    for problem in islice(problems, MOST_PROBLEMS):
         field = ".".join(str(part) for part in problem["loc"] if _names_a_field(part))
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "json_invalid":

@@ -5,11 +5,11 @@ from importlib.resources import files
 
 from domain.conversation import Conversation
 from domain.errors import InvalidInput, NotFound
-from domain.values import Input, Text
+from domain.values import Input, Name, Text
 
 
 class Character(Input):
-    name: Text
+    name: Name
     tagline: Text = ""
     persona: Text = ""
     scene: Text = ""
