@@ -9,6 +9,7 @@ from blocks.ledger import copying
 from blocks.ledger.arena import Arena
 from blocks.ledger.boards import Boards
 from blocks.ledger.claims import Claims
+from blocks.ledger.counts import Counts
 from blocks.ledger.database import Condition, Database, connect
 from blocks.ledger.deaths import Deaths
 from blocks.ledger.feedback import Feedbacks
@@ -107,6 +108,10 @@ class Ledger(Block):
     @property
     def rankers(self) -> Rankers:
         return Rankers(self._database)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self._database)
 
     def records(self, standards: Standards) -> Records:
         return Records(self._database, standards)

@@ -1,0 +1,54 @@
+"""The ledger in a few numbers, cheap enough to read at every scrape. Nothing here writes."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, exists, func, select
+
+from blocks.ledger.database import Database, now
+from blocks.ledger.schema import boards, listings, runs, slot_uses, slots, stages, votes
+from domain.leaderboard import HUMAN
+from domain.slots import Occupant
+from domain.submission import Outcome
+
+
+class Census(NamedTuple):
+    submissions: dict[str, int]  # by status
+    open_runs: dict[tuple[str, str], int]  # by flow and outcome
+    oldest_stage: datetime | None  # of those that run
+    held_slots: dict[str, int]  # by GPU class
+    waiting: dict[str, int]  # replicas and jobs, by GPU class
+    votes: int
+    leaderboard: datetime | None
+
+
+class Counts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def census(self) -> Census:
+        count, uses = func.count(), slot_uses.c
+        live = uses.expires > now()
+        used = exists().where(uses.name == slots.c.name, uses.granted, live)
+        held = select(slots.c.gpu_class, count).where((slots.c.occupant != Occupant.JOB) | used)
+        waiting = select(uses.gpu_class, func.count(uses.name.distinct())).where(
+            ~uses.granted, live
+        )
+        kind = (runs.c.flow, runs.c.outcome)
+        owed = runs.c.outcome.in_([each for each in Outcome if each.open])
+        oldest = select(func.min(stages.c.started)).where(stages.c.outcome == Outcome.RUNNING)
+        with self._database.read() as db:
+            open_runs = db.execute(select(*kind, count).where(owed).group_by(*kind))
+            return Census(
+                open_runs={(flow, outcome): number for flow, outcome, number in open_runs},
+                submissions=_by_first(db, select(listings.c.status, count)),
+                oldest_stage=db.scalar(oldest),
+                held_slots=_by_first(db, held),
+                waiting=_by_first(db, waiting),
+                votes=db.execute(select(count).select_from(votes)).scalar_one(),
+                leaderboard=db.scalar(select(boards.c.timestamp).filter_by(board=HUMAN)),
+            )
+
+
+def _by_first(db: Connection, query: Select[Any, Any]) -> dict[str, int]:
+    return {row[0]: row[1] for row in db.execute(query.group_by(query.selected_columns[0]))}
