@@ -20,13 +20,16 @@ from paddock.api import (
     judgings,
     keys,
     leaderboard,
+    metrics,
     preferences,
     rankers,
     slots,
     submissions,
 )
+from paddock.api.gate import Gate
+from paddock.api.rates import Rates, TooOften
 from paddock.console.pages import error_page
-from paddock.console.routes import add_console
+from paddock.console.routes import CONSOLE_ROUTES, add_console
 from paddock.console.visitor import Visitor
 
 _ROUTES = (
@@ -35,6 +38,7 @@ _ROUTES = (
     feedback,
     battles,
     leaderboard,
+    metrics,
     preferences,
     judgings,
     rankers,
@@ -73,9 +77,14 @@ def create_app(world: World) -> FastAPI:
         responses={"4XX": _REFUSAL, "5XX": _REFUSAL},
     )
     app.state.world = world
+    app.state.rates = Rates(world.settings)
+    app.state.metrics = metrics.Metrics(world)
     for routes in _ROUTES:
         app.include_router(routes.router)
     add_console(app)
+    every = [route for routes in _ROUTES for route in routes.router.routes] + CONSOLE_ROUTES
+    app.add_middleware(Gate, world.settings, every, _refuse)
+    app.add_middleware(metrics.Meter, app.state.metrics)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
 
@@ -103,13 +112,16 @@ def _refuse(request: Request, raised: Exception) -> Response:
             invalid(raised.errors()) if isinstance(raised, RequestValidationError) else raised
         )
         status = error.http_status
-    if visitor := getattr(request.state, "visitor", None):
-        return error_page(visitor, error, status)
-    if isinstance(raised, HTTPException) and "text/html" in request.headers.get("Accept", ""):
-        lost = PaddockError("There is no page at this address.")
-        return error_page(Visitor.of(request, request.app.state.world), lost, status)
     if isinstance(error, Unavailable):
-        headers["Retry-After"] = "2"
+        headers["Retry-After"] = str(error.seconds if isinstance(error, TooOften) else 2)
+    is_page = request.scope.get("route") in CONSOLE_ROUTES
+    lost = isinstance(raised, HTTPException) and status in (404, 405)
+    if lost and "text/html" in request.headers.get("Accept", ""):
+        is_page, error = True, PaddockError("There is no page at this address.")
+    if is_page:
+        page = error_page(Visitor.refused(request, request.app.state.world), error, status)
+        page.headers.update(headers)
+        return page
     if isinstance(error, Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
     return JSONResponse(Error(error=Problem(message=str(error))).model_dump(), status, headers)

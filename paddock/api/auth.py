@@ -4,8 +4,9 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
 
-from domain.errors import Forbidden, Unauthenticated
+from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission import Developer, Submission
 from flows.world import World
 
@@ -19,31 +20,55 @@ TheWorld = Annotated[World, Depends(_world)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
+class NoKey(Unauthenticated):
+    def __init__(self) -> None:
+        super().__init__("No key was given.", "Send the header `Authorization: Bearer KEY`.")
+
+
+def key_in(request: Request) -> str | None:
+    scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
+    return key if scheme.lower() == "bearer" else request.headers.get("developer_key")
+
+
+def identify(request: Request, key: str) -> Developer | PaddockError:
+    """Whose key it is, or why that is not known. The ledger is asked once a request."""
+    known: dict[str, Developer | PaddockError] = request.scope.setdefault("paddock.keys", {})
+    if key not in known:
+        try:
+            known[key] = request.app.state.world.ledger.api_keys.authenticate(key)
+        except PaddockError as error:
+            known[key] = error
+    return known[key]
+
+
 def _key(bearer: _Bearer) -> str:
     """Never from a cookie, which a browser would send along with another site's request."""
     if bearer is None:
-        raise Unauthenticated("No key was given.", "Send the header `Authorization: Bearer KEY`.")
+        raise NoKey
     return bearer.credentials
 
 
 Key = Annotated[str, Depends(_key)]
 
 
-def require_key(world: TheWorld, key: Key) -> Developer:
-    return world.ledger.api_keys.authenticate(key)
+def require_key(request: Request, key: Key) -> Developer:
+    if isinstance(caller := identify(request, key), PaddockError):
+        raise caller
+    return caller
 
 
 Caller = Annotated[Developer, Depends(require_key)]
 
 
 def _reader(
+    request: Request,
     world: TheWorld,
     bearer: _Bearer,
     developer_key: Annotated[str | None, Header(convert_underscores=False)] = None,
 ) -> Developer | None:
     """Where the platform is public, no key is needed. A wrong one is refused all the same."""
     if bearer or developer_key or not world.settings.public:
-        return require_key(world, developer_key or _key(bearer))
+        return require_key(request, developer_key or _key(bearer))
     return None
 
 

@@ -2,13 +2,16 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request
 
-from domain.battle import Ballot, BattleRequest, BlindBattle, DecidedBattle
+from domain.battle import Ballot, Battle, BattleRequest, BlindBattle, DecidedBattle
+from domain.submission import Developer
 from domain.votes import Imported
 from flows.battles import open_battle
 from flows.vote_import import import_votes
+from flows.world import World
 from paddock.api.auth import Caller, TheWorld, require_admin
+from paddock.api.rates import rates_of
 from paddock.api.uploads import FILE_BODY, Upload
 
 router = APIRouter(tags=["battles"])
@@ -21,9 +24,11 @@ def battle(request: BattleRequest, world: TheWorld, caller: Caller) -> BlindBatt
 
 
 @router.post("/battles/{battle_id}/vote")
-def vote(battle_id: str, ballot: Ballot, world: TheWorld, caller: Caller) -> DecidedBattle:
+def vote(
+    battle_id: str, ballot: Ballot, request: Request, world: TheWorld, caller: Caller
+) -> DecidedBattle:
     """Cast the battle's one vote, and see who was who."""
-    return world.ledger.arena.vote(battle_id, caller.uid, ballot.vote).decided
+    return cast(request, world, battle_id, caller, ballot).decided
 
 
 @router.post("/votes/import", dependencies=[Depends(require_admin)], openapi_extra=FILE_BODY)
@@ -33,3 +38,18 @@ def import_file(
     cluster: Annotated[str | None, Query(description="The column of the conversation.")] = None,
 ) -> Imported:
     return import_votes(world, file.content, file.name, cluster)
+
+
+def cast(
+    request: Request,
+    world: World,
+    battle_id: str,
+    voter: Developer,
+    ballot: Ballot,
+    address: str | None = None,
+) -> Battle:
+    """Within the voter's rate. A vote that is sent again costs nothing."""
+    battle = world.ledger.arena.battle(battle_id, voter.uid)
+    if battle.label is None:
+        rates_of(request).vote(battle.voter, address)
+    return world.ledger.arena.vote(battle_id, voter.uid, ballot.vote)

@@ -14,6 +14,7 @@ from flows.judging import judged_board, record
 from flows.world import World
 from paddock.api.auth import Caller, TheWorld, require_key
 from paddock.api.paging import Page
+from paddock.api.uploads import LARGE_BODY
 
 router = APIRouter(tags=["judging"])
 
@@ -28,7 +29,7 @@ def _own_judging(judging_id: str, world: TheWorld, caller: Caller) -> Judging:
 OwnJudging = Annotated[Judging, Depends(_own_judging)]
 
 
-@router.post("/judgings")
+@router.post("/judgings", openapi_extra=LARGE_BODY)
 def judge(request: JudgingRequest, world: TheWorld, caller: Caller) -> Judging:
     """Start a judge run over every pair of the submissions."""
     return _start(world, request, caller, needs_judge=True)
@@ -45,7 +46,7 @@ def judged_leaderboards(world: TheWorld, page: Page) -> list[JudgedBoard]:
     return [judged_board(world, name) for name in page.of(world.ledger.judgings.judges())]
 
 
-@router.post("/comparisons")
+@router.post("/comparisons", openapi_extra=LARGE_BODY)
 def compare(request: JudgingRequest, world: TheWorld, caller: Caller) -> Judging:
     """As `POST /judgings`, for two submissions. Without a judge it only gathers their replies."""
     if len(request.submissions) != 2:

@@ -4,7 +4,9 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Query, Request
 
-FILE_BODY = {
+# Marks a route that is bound by `max_upload_mb`, and takes no byte without a key.
+LARGE_BODY: dict[str, object] = {"x-body-limit": "max_upload_mb"}
+FILE_BODY = LARGE_BODY | {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
     }

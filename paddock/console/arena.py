@@ -8,6 +8,8 @@ from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.leaderboard import Filters
 from domain.lifecycle import Status
 from flows.battles import open_battle
+from paddock.api.battles import cast
+from paddock.api.rates import address_of
 from paddock.console.characters import CHARACTERS, Character, named
 from paddock.console.pages import page, see
 from paddock.console.visitor import Form, Guest, Visitor
@@ -70,7 +72,8 @@ def show(battle_id: str, visitor: Guest) -> Response:
 
 @router.post("/battles/{battle_id}/vote")
 def vote(battle_id: str, visitor: Guest, form: Form) -> Response:
-    visitor.world.ledger.arena.vote(battle_id, visitor.voter.uid, Ballot.parse(form).vote)
+    address = None if visitor.developer else address_of(visitor.request)
+    cast(visitor.request, visitor.world, battle_id, visitor.voter, Ballot.parse(form), address)
     return see(f"/arena/battles/{battle_id}")
 
 

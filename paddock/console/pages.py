@@ -21,7 +21,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_TITLES = {403: "Not allowed", 404: "Not found", 409: "Not now", 422: "That did not work"}
+_TITLES = {
+    403: "Not allowed",
+    404: "Not found",
+    409: "Not now",
+    413: "Too large",
+    422: "That did not work",
+    429: "Not so fast",
+}
 
 
 def page(visitor: Visitor, template: str, status: int = 200, **context: object) -> Response:

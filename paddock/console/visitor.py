@@ -2,6 +2,8 @@
 
 import hmac
 import secrets
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -26,6 +28,14 @@ class Visitor:
         cookie = request.cookies.get(_cookie_name(world))
         developer = world.ledger.sessions.developer(cookie) if cookie else None
         return cls(request, world, cookie or secrets.token_urlsafe(32), developer)
+
+    @classmethod
+    def refused(cls, request: Request, world: World) -> "Visitor":
+        """For an error page, which must do without the ledger too."""
+        with suppress(PaddockError):
+            return getattr(request.state, "visitor", None) or cls.of(request, world)
+        cookie = request.cookies.get(_cookie_name(world))
+        return cls(request, world, cookie or secrets.token_urlsafe(32), None)
 
     @property
     def csrf(self) -> str:
@@ -74,8 +84,10 @@ def _cookie_name(world: World) -> str:
 
 
 async def _form(request: Request) -> dict[str, str]:
-    fields = (await request.form()).items() if request.method == "POST" else ()
-    return {name: text.replace("\r\n", "\n") for name, text in fields if isinstance(text, str)}
+    if request.method != "POST":
+        return {}
+    async with request.form(max_part_size=sys.maxsize) as form:  # The whole body is bounded.
+        return {k: text.replace("\r\n", "\n") for k, text in form.items() if isinstance(text, str)}
 
 
 Form = Annotated[dict[str, str], Depends(_form)]
