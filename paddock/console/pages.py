@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.datastructures import URL
@@ -48,10 +48,7 @@ def see(path: str) -> Response:
 
 def error_page(visitor: Visitor, error: PaddockError, status: int) -> Response:
     if isinstance(error, Unauthenticated):
-        request = visitor.request
-        url = request.url if request.method == "GET" else URL(request.headers.get("Referer", "/"))
-        back = url.path + f"?{url.query}" * bool(url.query)
-        return see(f"/sign-in?{urlencode({'next': back})}")
+        return see(f"/sign-in?{urlencode({'next': _way_back(visitor.request)})}")
     title = _TITLES.get(status, "Something went wrong")
     return page(
         visitor,
@@ -60,6 +57,14 @@ def error_page(visitor: Visitor, error: PaddockError, status: int) -> Response:
         title=title,
         error=visitor.may_read(error) if status >= 500 else error,
     )
+
+
+def _way_back(request: Request) -> str:
+    url = request.url if request.method == "GET" else URL(request.headers.get("Referer", "/"))
+    try:
+        return url.path + f"?{url.query}" * bool(url.query)
+    except ValueError:
+        return "/"
 
 
 def _ago(moment: datetime) -> str:
