@@ -1,0 +1,1 @@
+from tests.support.in_process import furnished, site  # noqa: F401

@@ -1,0 +1,187 @@
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from limits.storage import memory
+
+from blocks.settings import Settings
+from domain.conversation import MOST_MESSAGES
+from domain.nesting import MOST_DEPTH
+from domain.submission import ADMIN
+from paddock.api import rates
+from tests.support.in_process import ADA, CHAT
+
+JSON = {"Content-Type": "application/json"}
+CHAT_PATH = "/models/old-model_v1/chat"
+KILOBYTE = b" " * 1000
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    for module in (memory, rates):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now))
+    return clock
+
+
+def said(response):
+    return response.json()["error"]["message"]
+
+
+def stream(site, method, path, headers):
+    """Offers 1,000 kB, one at a time. Gives the status, and how many the app took."""
+    taken, sent = [], []
+
+    async def receive():
+        taken.append(KILOBYTE)
+        return {"type": "http.request", "body": KILOBYTE, "more_body": len(taken) < 1000}
+
+    async def send(message):
+        sent.append(message)
+
+    pairs = [(name.lower().encode(), text.encode()) for name, text in (JSON | headers).items()]
+    scope = {"type": "http", "method": method, "path": path, "query_string": b"", "headers": pairs}
+    asyncio.run(site.app(scope, receive, send))
+    return sent[0]["status"], len(taken)
+
+
+def test_a_large_body_is_refused_by_its_stated_length_or_as_it_streams(site):
+    site = site.with_settings(max_body_mb=0.01)
+    key, ada = site.bearer(ADA), site.client(ADA)
+    assert stream(site, "POST", CHAT_PATH, key | {"Content-Length": "1000000"}) == (413, 0)
+    assert stream(site, "POST", CHAT_PATH, key) == (413, 11)
+    assert ada.post(CHAT_PATH, content="{}".ljust(10_000), headers=JSON).status_code == 200
+    assert "max_body_mb" in said(ada.post(CHAT_PATH, content="{}".ljust(10_001), headers=JSON))
+    page = site.browser().form("/arena/with", name="n" * 10_000)
+    assert (page.status_code, "<h1>Too large" in page.text) == (413, True)
+
+
+@pytest.mark.parametrize(
+    "route",
+    ["POST /votes/import", "POST /rankers", "PUT /probes", "POST /judgings", "POST /comparisons"],
+)
+def test_a_file_may_be_larger_but_is_not_read_without_a_key(site, route):
+    site, route = site.with_settings(max_body_mb=0.001, max_upload_mb=0.16), route.split()
+    assert stream(site, *route, {}) == (401, 0)
+    assert stream(site, *route, {"Authorization": "Bearer pk_wrong"}) == (401, 0)
+    assert stream(site, *route, site.bearer(ADMIN)) == (413, 161)
+    for_all = route[1] in ("/judgings", "/comparisons")
+    assert stream(site, *route, site.bearer(ADA)) == ((413, 11) if for_all else (403, 0))
+    assert "max_upload_mb" in said(site.client(ADMIN).request(*route, content=KILOBYTE * 161))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_deep_json_is_refused(site, encoding):
+    def complete(depth):
+        body = {"model": "old-model_v1", "messages": [{"role": "user", "content": "[" * 99}]}
+        text = json.dumps(body)[:-1] + ', "unknown": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+        return ada.post("/v1/chat/completions", content=text.encode(encoding), headers=JSON)
+
+    ada = site.client(ADA)
+    assert complete(MOST_DEPTH).status_code == 200
+    for refused in map(complete, (MOST_DEPTH + 1, 100_000)):
+        assert (refused.status_code, "32 levels" in said(refused)) == (422, True)
+
+
+def test_deep_json_is_refused_in_forms_and_files(site):
+    deep, ada = '{"a": ' * 33 + "1" + "}" * 33, site.browser(ADA)
+    assert "32 levels" in ada.form("/submit", model_repo="o/m", formatter=deep).text
+    assert "32 levels" in ada.form("/arena/battles", conversation=deep, message="Hi").text
+    assert "32 levels" in said(site.client(ADMIN).post("/votes/import", content=deep))
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        (CHAT_PATH, {"chat_history": [{"sender": "u", "message": ""}] * 2001}, "at most 2000"),
+        (CHAT_PATH, {"bot_name": "n" * 201}, "bot_name: String should have at most 200"),
+        ("/v1/chat/completions", {"messages": [{"role": "user"}] * 2001}, "at most 2000"),
+        ("/feedback/old-model_v1", {"text": "t" * 10_001}, "at most 10000"),
+        ("/models/submit", {"formatter": {"memory_template": "m" * 10_001}}, "at most 10000"),
+        ("/models/submit", {"formatter": {"bot_template": "{message}" * 5}}, "at most 4 times"),
+        ("/models/submit", {"formatter": {"memory_template": "{bot_name}" * 101}}, "at most 100"),
+        ("/models/submit", {"generation_params": {"stopping_words": ["w"] * 101}}, "at most 100"),
+        ("/models/submit", {"generation_params": {"stopping_words": ["w" * 201]}}, "at most 200"),
+        ("/models/submit", dict.fromkeys(map(str, range(9999))), "unknown key"),
+        (CHAT_PATH, {"chat_history": [1] * 1999}, "chat_history.0"),
+    ],
+)
+def test_a_long_field_is_refused_in_few_words(site, path, body, words):
+    refused = site.client(ADA).post(path, json=body)
+    assert (refused.status_code, words in said(refused)) == (422, True)
+    assert len(refused.text) < 5000
+
+
+def test_a_chat_at_the_limit_goes_on_without_its_oldest_messages(site):
+    ada, history = site.client(ADA), CHAT.model_dump()["chat_history"] * MOST_MESSAGES
+    request = {"chat_history": history}
+    for message in ("Next.", "x" * 300_000, None):
+        battle = ada.post("/battles", json=request).json()["battle_id"]
+        assert ada.post(f"/battles/{battle}/vote", json={"vote": "a"}).status_code == 200
+        request = {"after": battle, "message": message}
+        kept = site.world.ledger.arena.battle(battle, "ada").conversation.chat_history
+        assert len(kept) == (MOST_MESSAGES if message else 1)
+
+
+def test_requests_count_by_valid_key_and_else_by_address(site, clock):
+    site = site.with_settings(requests_per_minute=3)
+    ada, anyone = site.client(ADA), site.client()
+    wrong = [anyone.get("/models/", headers={"Authorization": f"Bearer {n}"}) for n in range(4)]
+    assert [each.status_code for each in wrong] == [401, 401, 401, 429]
+    clock.now += 20
+    assert [ada.get("/models/").status_code for _ in range(4)] == [200, 200, 200, 429]
+    assert site.client(ADA).get("/models/").status_code == 200
+    assert site.client(address="192.0.2.2").get("/").status_code == 200
+    assert anyone.get("/health").status_code == anyone.get("/static/base.css").status_code == 200
+
+    refused, page = anyone.get("/leaderboard"), anyone.get("/arena")
+    assert ("requests_per_minute" in said(refused), "<h1>Not so fast" in page.text) == (True, True)
+    assert refused.headers["Retry-After"] == page.headers["Retry-After"] == "40"
+    clock.now += 40
+    assert anyone.get("/leaderboard").status_code == 200
+
+
+def test_an_ipv6_network_is_one_address(site, clock):
+    site = site.with_settings(requests_per_minute=1)
+    hosts = ("2001:db8::1", "2001:db8::2", "2001:db8:1::1", "::ffff:192.0.2.1", "::ffff:192.0.2.2")
+    statuses = [site.client(address=host).get("/competitions").status_code for host in hosts]
+    assert statuses == [200, 429, 200, 200, 200]
+
+
+def test_votes_count_by_voter_and_a_repeat_is_free(site, clock):
+    app = site.with_settings(votes_per_minute=2).client(ADA)
+    battles = [app.post("/battles", json={"user_id": user}).json()["battle_id"] for user in "aaab"]
+    votes = [app.post(f"/battles/{each}/vote", json={"vote": "a"}) for each in battles * 2]
+    assert [each.status_code for each in votes] == [200, 200, 429, 200] * 2
+    assert ("votes_per_minute" in said(votes[2]), votes[2].headers["Retry-After"]) == (True, "60")
+    assert site.world.ledger.arena.battle(battles[2], "ada").label is None
+
+
+def test_dropping_cookies_buys_only_the_votes_of_an_address(site, clock):
+    site = site.with_settings(votes_per_minute=1)
+
+    def vote(browser):
+        opened = browser.form("/arena/battles", conversation="{}", message="Hi")
+        return browser.form(f"{opened.headers['Location']}/vote", vote="a").status_code
+
+    first = site.browser()
+    assert (vote(first), vote(first)) == (303, 429)
+    assert [vote(site.browser()) for _ in range(20)] == [303] * 19 + [429]
+    assert vote(site.browser(address="192.0.2.2")) == vote(site.browser(ADA)) == 303
+
+
+def test_an_app_may_vote_each_second_for_200_users_and_is_then_forgotten(clock):
+    limits = rates.Rates(Settings())
+    for _ in range(125):
+        clock.now += 1
+        for user in range(200):
+            limits.request("the app's key", "192.0.2.1")
+            limits.vote(f"user {user}")
+    storage = limits._limiter.storage
+    storage.timer.join()
+    clock.now += 60
+    limits.vote("another")
+    storage.timer.join()
+    assert len(storage.storage) == len(storage.expirations) == 1
+    assert len(storage.locks) <= 1
