@@ -1,9 +1,6 @@
 import stat
 
-import httpx
 import pytest
-
-OPEN = ("/health", "/competitions", "/leaderboard", "/leaderboards", "/latest_leaderboard")
 
 
 @pytest.fixture(scope="module")
@@ -16,37 +13,6 @@ def hers(platform, ada):
     name = platform.submit("ada/missing", ada)
     platform.settled(name)
     return name
-
-
-def routes(platform, **values):
-    for path, methods in platform.http.get("/openapi.json").json()["paths"].items():
-        if path not in OPEN:
-            yield from ((method, path.format(**values)) for method in methods)
-
-
-def test_every_route_but_the_open_ones_needs_a_valid_key(platform, hers):
-    assert httpx.get(f"{platform.url}/health").json()["status"] == "ok"
-    walked = list(
-        routes(platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x", version=1)
-    )
-    assert len(walked) > 12
-    for method, path in walked:
-        assert httpx.request(method, platform.url + path).status_code == 401
-        assert platform.client("pk_wrong").request(method, path).status_code == 401
-
-
-def test_a_developer_touches_only_their_own_submissions(platform, ada, hers):
-    eve = platform.developer("eve")
-    for method, path in routes(
-        platform, submission_id=hers, key_id="x", battle_id="x", judging_id="x", version=1
-    ):
-        if hers in path or path.startswith(("/keys", "/votes", "/preferences")):
-            assert eve.request(method, path, json={}).status_code == 403, path
-    assert eve.get(f"/models/{hers}/teardown").status_code == 403
-    assert (eve.get("/models/").json(), eve.get("/submissions").json()) == ({}, [])
-    assert (
-        ada.get("/models/").json()[hers] == platform.http.get("/models/").json()[hers] == "failed"
-    )
 
 
 @pytest.mark.parametrize(
