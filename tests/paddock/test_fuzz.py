@@ -1,0 +1,185 @@
+"""No input makes the API or the console answer 5xx."""
+
+import json
+from collections import defaultdict
+from copy import deepcopy
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+
+from domain.submission import ADMIN
+from paddock.console import spec_form
+from tests.support.in_process import ADA, CHAT
+
+EXAMPLES = 6  # for each operation; raise it for a deeper search
+PAIR = ["old-model_v1", "old-model_v2"]
+TALK = CHAT.model_dump(mode="json")
+SPEC = {
+    "model_repo": "o/m",
+    **dict.fromkeys(("revision", "model_name", "hf_auth_token", "gpu", "quantization"), "auto"),
+    "generation_params": {"temperature": 1, "top_k": 1, "stopping_words": ["w"]},
+    "formatter": {"bot_template": "{message}"},
+}
+# Schemathesis seldom gets past validation with every field set, and writes only sound JSON.
+BODIES = [
+    ("/models/submit", SPEC),
+    ("/models/submit_reward_blend", {"submissions": PAIR, "num_samples": 2, "hf_auth_token": "t"}),
+    (f"/models/{PAIR[0]}/resubmit", {"model_repo": "o/m", "generation_params": {"top_k": 1}}),
+    (f"/models/{PAIR[0]}/chat", TALK | {"seed": 1}),
+    (f"/feedback/{PAIR[0]}", TALK | {"thumbs_up": True, "text": "t", "user_id": "u"}),
+    ("/battles", {"message": "Hi", "user_id": "u", "conversation_id": "c"}),
+    ("/judgings", {"submissions": PAIR, "conversations": [{"memory": "m"}], "limit": 1}),
+    (
+        "/v1/chat/completions",
+        {
+            "model": PAIR[0],
+            "messages": [{"role": "user", "name": "n", "content": [{"type": "text", "text": "t"}]}],
+            "stop": ["s"],
+            "seed": 1,
+            "max_tokens": 1,
+            "top_p": 1,
+            "stream": True,
+        },
+    ),
+]
+JUNK = [None, "", "\0", "\ud800", "{'a': [", 10**30, float("nan"), [[]], {"\ud800": {}}]
+TEXTS = ["", "\0", "-1e999", "9" * 5000, "{[]: 1}", '{"memory": "\\ud800"}', "[" * 5000]
+
+
+def test_schemathesis_finds_no_server_error(site):
+    config = schemathesis.Config.from_dict({"generation": {"with-security-parameters": False}})
+    schema = schemathesis.openapi.from_asgi("/openapi.json", site.app, config=config)
+    keys = [site.bearer(ADA), site.bearer(ADMIN)]
+    statuses = defaultdict(set)
+
+    def fuzz(operation):
+        modes = [GenerationMode.POSITIVE, GenerationMode.NEGATIVE]
+
+        @seed(0)
+        @settings(
+            max_examples=EXAMPLES,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],  # Requests change the ledger, so none can be shrunk.
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(
+            st.one_of([operation.as_strategy(mode) for mode in modes]),
+            st.randoms(use_true_random=True),
+        )
+        def send(case, random):
+            for name in case.path_parameters or ():
+                if random.random() < 0.8:
+                    case.path_parameters[name] = random.choice(site.ids[name])
+            for name, real in {"model": PAIR[0], "submissions": PAIR}.items():
+                if isinstance(case.body, dict) and name in case.body and random.random() < 0.8:
+                    case.body[name] = real
+            for key in keys:
+                response = case.call(headers=key, allow_redirects=False)
+                assert response.status_code < 500, response.text
+                statuses[operation.label].add(response.status_code)
+
+        send()
+
+    def harm(operation):
+        """Logs are read before any run is queued, and submissions are used before they go."""
+        ends = operation.path.endswith(("/deactivate", "/redeploy", "/teardown"))
+        return ends, operation.method.upper() != "GET"
+
+    for operation in sorted((each.ok() for each in schema.get_all_operations()), key=harm):
+        fuzz(operation)
+    assert not any(429 in seen or seen == {401} for seen in statuses.values())
+    assert sum(200 in seen for seen in statuses.values()) > 0.6 * len(statuses), statuses
+
+
+def spoilt(value):
+    """The value with each of its parts in turn replaced by junk."""
+    yield from JUNK
+    if isinstance(value, (dict, list)):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for part in spoilt(value[key]):
+                changed = deepcopy(value)
+                changed[key] = part
+                yield changed
+
+
+@pytest.mark.parametrize(("path", "body"), BODIES, ids=[path for path, _ in BODIES])
+def test_junk_in_any_field_of_a_good_body_is_no_server_error(site, path, body):
+    ada = site.with_settings(max_live_submissions=10_000).client(ADA)
+    assert ada.post(path, json=body).status_code == 200
+    for each in map(json.dumps, spoilt(body)):
+        answer = ada.post(path, content=each, headers={"Content-Type": "application/json"})
+        assert answer.status_code < 500, each
+
+
+def test_junk_in_a_file_is_no_server_error(site):
+    admin = site.client(ADMIN)
+    rows = [
+        ("POST", "/votes/import", {"a": "x", "b": "y", "winner": "a", "voter": "v"}),
+        ("POST", "/rankers", {"prompt": [{"content": "p"}], "chosen": "c", "rejected": "r"}),
+        ("PUT", "/probes", {"messages": [{"role": "user", "content": "Hi"}], "provoking": True}),
+        ("PUT", "/probes", {"name": "n", "first_mes": "Hi", "alternate_greetings": ["Ho"]}),
+    ]
+    for method, path, row in rows:
+        for each in (*map(json.dumps, spoilt(row)), *TEXTS, b"\xff\xfe\0", 'a,"b\n'):
+            assert admin.request(method, path, content=each).status_code < 500, (path, each)
+
+
+def test_junk_in_the_consoles_forms_is_no_server_error(site):
+    chat = {"conversation": CHAT.model_dump_json(), "message": "Hi"}
+    character = {"name": "n", "persona": "p", "greeting": "g"}
+    spec = spec_form.fields_of(None) | {"model_repo": "o/m", "hf_auth_token": ""}
+    forms = {
+        "/arena/with": character,
+        "/arena/battles": chat | {"after": ""},
+        "/arena/battles/{battle_id}/vote": {"vote": "a"},
+        "/s/{submission_id}/play": chat,
+        "/s/{submission_id}/play/with": character,
+        "/s/{submission_id}/play/thumbs": chat | {"up": "true"},
+        "/s/{submission_id}/do/{action}": {},
+        "/submit": {name: spec[name] for name in ("model_repo", "revision", "formatter")},
+        "/submit/preview": {
+            name: spec[name] for name in ("gpu", "top_k", "top_p", "stopping_words", "bot_template")
+        },
+        "/sign-in": {"key": "k", "next": "/"},
+        "/sign-out": {},
+    }
+    in_schema = site.app.openapi()["paths"]
+    paths = {
+        t: path for method, t, path in site.routes() if method == "POST" and t not in in_schema
+    }
+    assert paths.keys() == forms.keys()
+    ada = site.browser(ADA)
+    kinds = ("application/x-www-form-urlencoded", "multipart/form-data; boundary=x", "text/plain")
+    for template, form in forms.items():
+        path = paths[template]
+        for kind in kinds:
+            answer = ada.post(path, content=b"--x\r\n\xff=%ff%00&&", headers={"Content-Type": kind})
+            assert answer.status_code in (400, 403), (path, kind)
+        assert ada.form(path, **form).status_code < 400 or path == "/sign-in", path
+        for name in form or ["other"]:
+            for text in TEXTS:
+                answer = ada.form(path, **form | {name: text})
+                assert answer.status_code < 500, (path, name, text)
+
+
+def test_junk_in_a_pages_address_or_headers_is_no_server_error(site):
+    ada, anyone = site.browser(ADA), site.browser()
+    names = ("page", "size", "search", "sort", "judge", "again", "character", "token", "format")
+    for path in ("/", "/judged", "/submit", "/sign-in", f"/s/{PAIR[0]}/play"):
+        for text in TEXTS[:4]:
+            for query in (names, names[1:]):
+                assert ada.get(path, params=dict.fromkeys(query, text)).status_code < 500, path
+    [cookie] = anyone.cookies
+    for text in (b"", b"http://[", b"\xff", b'"\\000\\012"', b"9" * 5000):
+        for name in ("Authorization", "Content-Length", "Content-Type"):
+            anyone.headers = {name: text}
+            assert anyone.form("/submit").status_code in (303, 403, 413), (name, text)
+        anyone.headers = {"Referer": text}
+        assert anyone.form("/submit").status_code == 303, text
+        for junk in ({"Cookie": f"{cookie}=".encode() + text}, {"developer_key": text}):
+            assert site.client().get("/", headers=junk).status_code < 500, junk
