@@ -95,8 +95,8 @@ class Settings(BaseSettings):
     max_upload_mb: PositiveFloat = 512
     max_model_billions: PositiveFloat = 150
     max_live_submissions: PositiveInt = 50
-    requests_per_minute: PositiveInt = 12_000
-    votes_per_minute: PositiveInt = 60
+    requests_per_minute: PositiveInt = 60_000
+    votes_per_minute: PositiveInt = 120
 
     latency_target: PositiveFloat = REFERENCE_LATENCY
     profile_min_samples: PositiveInt = 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from domain.blend import BlendSpec
@@ -68,20 +67,6 @@ def make_record(
     }
     record = Record.model_validate(fields)
     return record.model_copy(update={"missing": _missing(record, standards)})
-
-
-def make_public_record(
-    submission: Submission,
-    standards: Standards,
-    history: Sequence[Transition],
-    runs: Sequence[Run],
-    *rest: Any,
-) -> Record:
-    """The cause of a failure may name the platform's paths, hosts and bucket."""
-    outcomes = [Run(flow=run.flow, outcome=run.outcome) for run in runs]
-    return make_record(
-        submission.model_copy(update={"failure": None}), standards, (), outcomes, *rest
-    )
 
 
 def pacific_date(timestamp: datetime) -> date:

@@ -14,9 +14,9 @@ from domain.feedback import Thumbs
 from domain.leaderboard import HUMAN
 from domain.lifecycle import Transition
 from domain.record import Record, Standards
-from domain.record_rules import make_public_record, make_record
+from domain.record_rules import make_record
 from domain.standing import Standing
-from domain.submission import Run, Stage
+from domain.submission import Developer, Run, Stage
 from domain.values import Value
 
 V = TypeVar("V", bound=Value)
@@ -31,13 +31,17 @@ class Records:
     def get(self, submission_id: str, public: bool = False) -> Record:
         return self.many([submission_id], public)[0]
 
-    def many(self, ids: Sequence[str], public: bool = False) -> list[Record]:
-        """In the given order. A `public` record leaves out what is for its developer alone."""
+    def many(
+        self, ids: Sequence[str], public: bool = False, reader: Developer | None = None
+    ) -> list[Record]:
+        """In the given order. A `public` record shows its workings only to a reader who owns it."""
         with self._database.read() as db:
             pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
-            return [record for page in pages for record in self._page(db, page, public)]
+            return [record for page in pages for record in self._page(db, page, public, reader)]
 
-    def _page(self, db: Connection, ids: Sequence[str], public: bool) -> list[Record]:
+    def _page(
+        self, db: Connection, ids: Sequence[str], public: bool, reader: Developer | None
+    ) -> list[Record]:
         rows = db.execute(select(schema.submissions).where(schema.submissions.c.id.in_(ids)))
         submissions = {row["id"]: parse(row) for row in rows.mappings()}
         for name in set(ids) - submissions.keys():
@@ -47,11 +51,15 @@ class Records:
         )
         standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
         thumbs, runs = feedback.totals(db, ids), _grouped(db, schema.runs, Run, ids)
-        history = _grouped(db, schema.transitions, Transition, () if public else ids)
-        stages = _grouped(db, schema.stages, Stage, () if public else ids)
+        own = {n for n in ids if not public or (reader and reader.may_touch(submissions[n]))}
+        history = _grouped(db, schema.transitions, Transition, list(own))
+        stages = _grouped(db, schema.stages, Stage, list(own))
+        for name in submissions.keys() - own:  # A failure may name the platform's paths and hosts.
+            submissions[name] = submissions[name].model_copy(update={"failure": None})
+            runs[name] = [Run(flow=run.flow, outcome=run.outcome) for run in runs[name]]
         method = current_method(db)
         return [
-            (make_public_record if public else make_record)(
+            make_record(
                 submissions[name],
                 self._standards,
                 history[name],

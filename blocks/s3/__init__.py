@@ -1,6 +1,5 @@
 """Artifacts in an S3 bucket."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache

@@ -59,9 +59,5 @@ def rating_history(submission: Own, world: TheWorld, page: LongPage) -> list[Pas
 
 
 def _rows(world: World, filters: Filters, reader: Developer | None) -> list[ClientRecord]:
-    records = world.records.many(world.ledger.boards.ranking(filters), public=True)
-    if reader:
-        own = [r.submission_id for r in records if reader.admin or r.developer_uid == reader.uid]
-        whole = dict(zip(own, world.records.many(own), strict=True))
-        records = [whole.get(record.submission_id, record) for record in records]
+    records = world.records.many(world.ledger.boards.ranking(filters), public=True, reader=reader)
     return [ClientRecord(**dict(record)) for record in records]

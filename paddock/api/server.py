@@ -1,5 +1,6 @@
 """Serves the application on a socket."""
 
+import gc
 import socket
 
 import uvicorn
@@ -16,4 +17,6 @@ def serve(world: World, listener: socket.socket) -> None:
         # Another pod takes new requests meanwhile. On one machine, somebody waits for Ctrl-C.
         timeout_graceful_shutdown=20 if world.on_cluster else 1,
     )
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 10)  # `domain` raised it, for short-lived runs.
     uvicorn.Server(config).run([listener])
