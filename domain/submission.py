@@ -134,7 +134,7 @@ class Run(Value):
     flow: str
     outcome: Outcome
     prefect_run_id: str | None = None
-    restarts: int = 0  # after interruptions
+    restarts: int = 0  # after it or its replica was killed
     due: Moment | None = None  # when it should start, while it is queued
     failure: Failure | None = None
 

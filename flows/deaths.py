@@ -15,6 +15,7 @@ def seconds_until_restart(world: World, name: str) -> float:
     ledger, delays = world.ledger, world.settings.restart_delays
     trouble = world.runtime.trouble(name) if name in world.runtime.names() else None
     if trouble and trouble.lasting:
+        world.store.manifest(name)  # Raises in an outage, for which no replica is to blame.
         ledger.slots.mark(name, Occupant.LOADING)
         world.runtime.stop(name)
         ledger.deaths.record(name)

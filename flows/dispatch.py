@@ -1,13 +1,14 @@
 """Sets flows going through Prefect."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import cast
+from typing import Any, cast
 from uuid import UUID
 
 import httpx
 from prefect import get_client
+from prefect.artifacts import create_table_artifact
 from prefect.client.schemas import FlowRun
 from prefect.deployments import run_deployment
 from prefect.events import emit_event
@@ -92,6 +93,12 @@ def start_due(submission: Submission) -> None:
     """Start the flows that follow from the status that the submission has just entered."""
     for flow in submission.due:
         start_once(flow, submission)
+
+
+def publish(rows: list[dict[str, Any]], key: str, description: str) -> None:
+    """Show a table in Prefect's UI. The ledger has the result, so no work fails for this."""
+    with suppress(Outage), reaching_prefect():
+        create_table_artifact(rows, key, description)
 
 
 def read(run_id: UUID) -> FlowRun:

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -107,13 +108,20 @@ class Escort:
         raise PaddockError(late, "For a slow registry, raise the setting pod_start_timeout.")
 
     def _await_end(self) -> None:
+        polls = count(1)
         while pod := jobs.pod_of(self._namespace, self._job_name):
             if pod["status"]["phase"] in ("Succeeded", "Failed"):
                 break
+            if next(polls) % 15 == 0 and self._is_buried():  # It is frozen, or its node is gone.
+                jobs.delete_job(self._namespace, self._job_name)
+                return
             time.sleep(POLL_SECONDS)
-        if not self._is_over():
+        if not (self._is_over() or self._is_buried()):
             trouble = diagnose(pod) if pod else None
             raise trouble.as_error(PaddockError) if trouble else recovery.killed()
+
+    def _is_buried(self) -> bool:
+        return dispatch.read(self._run.id).state_name == recovery.BURIED
 
     def _is_over(self) -> bool:
         """Whether the run has recorded its own end, or was evicted and goes on in another Job."""

@@ -11,13 +11,13 @@ from prefect import Flow, flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 from pydantic import Field
 
 from blocks.settings import Settings
 from domain.conversation import Conversation
 from domain.conversation_file import read_conversations
-from domain.errors import Cancelled, Conflict, PaddockError, explain
+from domain.errors import Cancelled, Conflict, Outage, PaddockError, explain
 from domain.judging import Consistency, Judging, JudgingRequest, Ruling, board_of, seed_of
 from domain.lifecycle import Failure
 from domain.ratings import Ratings
@@ -74,7 +74,8 @@ def judge(
             message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
         world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
     except Exception as error:
-        return Failed(message=str(_fail(world, judging_id, explain(error))))
+        cause = explain(error)
+        return recovery.state_of(cause, str(_fail(world, judging_id, cause)))
     return Completed(message=message)
 
 
@@ -165,5 +166,8 @@ def _record(world: World, submissions: list[str], file: str, repo: str) -> Judgi
 
 def _fail(world: World, judging_id: str, error: PaddockError) -> Failure:
     failure = Failure.of(error, "judge")
-    world.ledger.judgings.update(judging_id, outcome=Outcome.FAILED, failure=failure.model_dump())
+    if not isinstance(error, Outage):  # Then it stays open, and `reconcile` starts it again.
+        world.ledger.judgings.update(
+            judging_id, outcome=Outcome.FAILED, failure=failure.model_dump()
+        )
     return failure

@@ -4,7 +4,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from prefect import flow, get_run_logger, task
-from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
 from prefect.states import Completed, Failed
@@ -18,7 +17,7 @@ from domain.retirement import Entrant, retirements
 from domain.standing import Retirement, Standing, ranked
 from domain.submission import ADMIN, Submission
 from domain.tally import capped, vote_frame, without_own
-from flows import actions, quiet, recovery
+from flows import actions, dispatch, quiet, recovery
 from flows.world import World
 
 TABLE_ROWS = 200
@@ -129,7 +128,7 @@ def publish_table(key: str, standings: list[Standing], description: str) -> None
         | {name: round(getattr(each, name)) for name in ("rating", "low", "high")}
         for each in standings[:TABLE_ROWS]
     ]
-    create_table_artifact(rows, key, description)
+    dispatch.publish(rows, key, description)
 
 
 def _change(

@@ -3,11 +3,10 @@
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from domain.errors import Cancelled
 from domain.lifecycle import Status
 from domain.resources import Kind, State
 from domain.slots import Occupant
@@ -20,8 +19,10 @@ _OF_TRAINING = re.compile(r"(checkpoint-)?reward-v\d+(-\d+)?")
 PARTIAL_SECONDS = 3600
 
 
-def remove_orphans(world: World) -> Iterator[str]:
-    """Gives the name of each thing as it goes. What somebody works on is left for next time."""
+def remove_orphans(
+    world: World, guard: Callable[[str], AbstractContextManager[None]]
+) -> Iterator[str]:
+    """Gives the name of each thing as it goes. For one that is busy, `guard` gets `Cancelled`."""
     ledger = world.ledger
     if not ledger.submissions.owners():  # It may be the wrong ledger, or about to be restored.
         return
@@ -40,7 +41,7 @@ def remove_orphans(world: World) -> Iterator[str]:
     trained = {each.part.artifact for each in trainings if each.part}
 
     for key in sorted(filter(_KEY.fullmatch, found - awaited), key=Kind.order):
-        with suppress(Cancelled), ledger.locks.hold_if_free(key, "reconcile"):
+        with guard(key), ledger.locks.hold_if_free(key, "reconcile"):
             spared = Kind.of(key) is Kind.ARTIFACT and (training or key in trained)
             if not spared and _is_orphan(world, key, found=key in stored | workshops):
                 delete(world, key)

@@ -10,41 +10,58 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
+from domain.errors import PaddockError
 from domain.submission import Outcome
-from flows import dispatch, rankers, recovery
+from flows import dispatch, recovery
 from flows.world import World
 
 GRACE = timedelta(seconds=10)  # for an event or a request that is on its way to Prefect
-SILENCE = timedelta(seconds=60)  # for a run that has begun, to send its first heartbeat
+SILENCE = timedelta(seconds=120)  # for a run that Prefect has started, to send its first heartbeat
 _UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
 def bury_zombies(world: World) -> list[str]:
-    """End the runs that are said to be running and have no heartbeat. Gives their ids."""
-    ledger, begun_before = world.ledger, datetime.now(UTC) - SILENCE
+    """End the runs that are said to be under way and have no heartbeat. Gives their ids."""
+    ledger = world.ledger
     running = {
         run.prefect_run_id: (name, run.flow)
         for name, run in ledger.journal.open_runs()
         if run.outcome is Outcome.RUNNING and run.prefect_run_id
     }
-    in_prefect = {
-        str(run.id)
-        for run in _unfinished()
-        if run.state
-        and run.state.is_running()
-        and (str(run.id) in running or run.state.timestamp < begun_before)
+    unfinished = {str(run.id): run for run in _unfinished()}
+    silent = {
+        run_id for run_id, run in unfinished.items() if _should_beat(world, run, run_id in running)
     }
-    zombies = sorted((running.keys() | in_prefect) - ledger.locks.beating())
+    zombies = sorted((silent | (running.keys() - unfinished.keys())) - ledger.locks.beating())
     for run_id in zombies:
         ledger.locks.revoke(run_id)
+        if run_id in silent:
+            _crash(UUID(run_id), "Its heartbeat stopped.")
         if run_id in running:
             name, flow = running[run_id]
-            recovery.settle(world, ledger.submissions.get(name), flow, run_id, recovery.killed())
+            recovery.settle(world, ledger.submissions.get(name), flow, run_id, _cause(run_id))
         else:
             ledger.journal.close_stages(run_id)
-        if run_id in in_prefect:
-            _crash(UUID(run_id), "Its heartbeat stopped.")
     return zombies
+
+
+def _should_beat(world: World, run: FlowRun, has_begun: bool) -> bool:
+    """Not while it waits for its time or, on a cluster, with its escort for a pod."""
+    assert run.state
+    if run.state.is_running() and has_begun:
+        return True
+    escorted = world.on_cluster and run.state.is_pending() and run.infrastructure_pid
+    overdue = datetime.now(UTC) - run.state.timestamp > SILENCE
+    return overdue and not (run.state.is_scheduled() or escorted)
+
+
+def _cause(run_id: str) -> PaddockError:
+    """A run that could not reach the ledger has told Prefect why it ended."""
+    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
+        with suppress(ObjectNotFound, ValueError):  # as after a restore
+            if (state := client.read_flow_run(UUID(run_id)).state) and state.is_failed():
+                return recovery.cause_of(state)
+    return recovery.killed()
 
 
 def start_stalled(world: World, grace: timedelta = GRACE) -> list[str]:
@@ -66,7 +83,8 @@ def start_stalled(world: World, grace: timedelta = GRACE) -> list[str]:
     for training in ledger.rankers.all():
         late = training.timestamp <= overdue and ("train-reward", training.version) not in under_way
         if late and training.outcome.open:
-            started.append(f"train-reward {rankers.start(world, training.version).name}")
+            dispatch.start_training(training.version, next(iter(world.slots)))
+            started.append(f"train-reward v{training.version}")
     return started
 
 
@@ -108,4 +126,6 @@ def _unfinished() -> list[FlowRun]:
 
 def _crash(run_id: UUID, message: str) -> None:
     with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
-        client.set_flow_run_state(run_id, Crashed(message=message), force=True)
+        client.set_flow_run_state(
+            run_id, Crashed(name=recovery.BURIED, message=message), force=True
+        )

@@ -1,6 +1,7 @@
 """end zombie runs → start stalled work → restart dead replicas → remove orphans → trim history"""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from prefect import flow, get_client, get_run_logger, task
@@ -61,7 +62,7 @@ def restart_replicas(world: World) -> list[str]:
     for gpu_class in world.slots:
         for holder in world.ledger.slots.of(gpu_class)[0]:
             if holder.name in wanted and holder.occupant is not Occupant.JOB:
-                with suppress(Cancelled):
+                with _by_itself(holder.name):
                     if serving.revive(world, world.replica_spec(wanted[holder.name]), holder):
                         restarted.append(holder.name)
     return restarted
@@ -69,7 +70,7 @@ def restart_replicas(world: World) -> list[str]:
 
 @task(task_run_name="remove orphans", cache_policy=NO_CACHE)
 def remove_orphans(world: World) -> list[str]:
-    return list(orphans.remove_orphans(world))
+    return list(orphans.remove_orphans(world, _by_itself))
 
 
 @task(task_run_name="trim history", cache_policy=NO_CACHE)
@@ -84,3 +85,14 @@ def trim_history(world: World) -> list[str]:
         for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(old)):
             client.delete_flow_run(run.id)
     return []
+
+
+@contextmanager
+def _by_itself(name: str) -> Iterator[None]:
+    """One thing that is busy or beyond repair holds up no other."""
+    try:
+        yield
+    except Cancelled:
+        pass
+    except (PaddockError, OSError) as error:
+        get_run_logger().warning("%s is left as it is: %s", name, explain(error))

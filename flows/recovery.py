@@ -15,6 +15,7 @@ from domain.submission import Outcome, Run, Submission
 from flows import actions, dispatch
 from flows.world import World
 
+BURIED = "Buried"  # the state of a run that `reconcile` has dealt with
 _PASSING = {kind.__name__: kind for kind in (Interrupted, Outage)}
 
 
@@ -52,13 +53,12 @@ def settle(
         journal.close_stages(run_id)
         return
     failure = Failure.of(error, flow)
-    again = isinstance(error, Outage) or (
-        isinstance(error, Interrupted) and run.restarts < len(delays)
-    )
+    counts = isinstance(error, Interrupted)
+    again = isinstance(error, Outage) or (counts and run.restarts < len(delays))
     if again and flow != "quantize":  # That one is started by the `deploy` runs that await it.
-        delay = delays[min(run.restarts, len(delays) - 1)]
+        delay = delays[run.restarts if counts else len(delays) // 2]
         due = datetime.now(UTC) + timedelta(seconds=delay)
-        if journal.requeue(submission.id, run, run_id, due):
+        if journal.requeue(submission.id, run, run_id, due, run.restarts + counts):
             entry = f"{failure.stage} was interrupted: {error.cause} {flow} resumes in {delay:g} s."
             journal.write([submission.id], "WARNING", entry)
             with suppress(Unavailable):  # Then `reconcile` starts it.

@@ -81,8 +81,9 @@ def revive(world: World, spec: ReplicaSpec, holder: Holder) -> bool:
         if holder.occupant is Occupant.LOADING and not holder.users:  # Nobody waited for it.
             world.ledger.slots.mark(spec.name, Occupant.AWAKE)
         return False
+    capacity = world.slots[spec.gpu_class]  # If it has just been put to sleep, it evicts nobody.
     with (
-        slot(world, want_of(spec), give_up) as number,
+        world.ledger.slots.use(want_of(spec), capacity, give_up, give_up) as number,
         world.ledger.locks.hold_if_free(spec.name, "the replica to be restarted"),
     ):
         waits = seconds_until_restart(world, spec.name)
@@ -111,6 +112,7 @@ def await_ready(world: World, name: str, report: Report, relay: Report) -> Repli
         if replica and ready:
             return replica
         if trouble and trouble.lasting:
+            world.store.manifest(name)  # Raises in an outage, which is then the likely cause.
             raise trouble.as_error(ReplicaError)
         if time.monotonic() > deadline:
             late = f"The replica was not ready after {timeout:g} s."

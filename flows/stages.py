@@ -6,7 +6,6 @@ from functools import wraps
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 from prefect import Flow, flow, get_client, get_run_logger, task
-from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from prefect.runtime import flow_run
@@ -108,7 +107,7 @@ def publish(kind: str, rows: list[dict[str, Any]]) -> None:
     """Show a result in the Prefect UI, as an artifact of this run."""
     submission_id = current().submission.id
     key = f"{submission_id}-{kind}".replace("_", "-")
-    create_table_artifact(rows, key, description=f"`{submission_id}`: {kind}")
+    dispatch.publish(rows, key, description=f"`{submission_id}`: {kind}")
 
 
 @contextmanager

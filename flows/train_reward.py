@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from prefect import Flow, flow, get_client, task
-from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import FlowRun, State
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 from pydantic import Field
 
 from blocks.machine import slot_environment
 from blocks.settings import Settings
 from domain.artifact import Manifest, ModelFacts
-from domain.errors import PaddockError, explain
+from domain.errors import Outage, PaddockError, explain
 from domain.lifecycle import Failure
 from domain.plan import Part
 from domain.preferences import Pair, batches, split
@@ -75,7 +74,8 @@ def train_reward(
                 )
             )
     except Exception as error:
-        return Failed(message=str(_fail(world, version, explain(error))))
+        cause = explain(error)
+        return recovery.state_of(cause, str(_fail(world, version, cause)))
 
 
 @task(task_run_name="fit", cache_policy=NO_CACHE)
@@ -139,7 +139,7 @@ def decide(world: World, version: int, part: Part, report: Report) -> str:
     rows = [
         {"ranker": name, **dict(getattr(report, name))} for name in ("trained", "default", "longer")
     ]
-    create_table_artifact(rows, f"reward-v{version}", "Accuracy on held-out votes")
+    dispatch.publish(rows, f"reward-v{version}", "Accuracy on held-out votes")
     return (
         f"Not promoted: {report.objection}."
         if report.objection
@@ -224,6 +224,8 @@ def _record(world: World, file: str) -> int:
 
 def _fail(world: World, version: int, error: PaddockError) -> Failure:
     failure = Failure.of(error, NAME)
+    if isinstance(error, Outage):  # It stays open, and `reconcile` starts it again.
+        return failure
     if any(each.version == version and each.outcome.open for each in world.ledger.rankers.all()):
         world.ledger.rankers.update(version, outcome=Outcome.FAILED, failure=failure, detail="")
     return failure

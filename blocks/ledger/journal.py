@@ -76,11 +76,13 @@ class Journal:
         with self._database.write() as db:
             db.execute(runs.update().filter_by(**queued).values(outcome=Outcome.CANCELLED))
 
-    def requeue(self, submission_id: str, run: Run, prefect_run_id: str, due: datetime) -> bool:
+    def requeue(
+        self, submission_id: str, run: Run, prefect_run_id: str, due: datetime, restarts: int
+    ) -> bool:
         """Queue a run again after an interruption, if it is still as the caller saw it."""
         seen = run.model_dump(include={"flow", "outcome", "prefect_run_id", "restarts"})
         again = runs.update().filter_by(submission_id=submission_id, **seen)
-        changes = {"prefect_run_id": prefect_run_id, "restarts": run.restarts + 1, "due": due}
+        changes = {"prefect_run_id": prefect_run_id, "restarts": restarts, "due": due}
         with self._database.write() as db:
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), Outcome.CANCELLED)
             return bool(db.execute(again.values(outcome=Outcome.QUEUED, **changes)).rowcount)

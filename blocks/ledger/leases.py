@@ -4,6 +4,7 @@ A row's id starts with its owner, which in a flow is the run. An owner's rows go
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -39,6 +40,12 @@ def lease(
     unique, released = uuid4().hex, threading.Event()
     row = f"{_owners[-1] if _owners else unique}/{unique}"
 
+    def delete() -> bool:
+        with suppress(PaddockError), database.write() as db:
+            db.execute(table.delete().filter_by(id=row))
+            return True
+        return False
+
     def renew() -> None:
         while not released.wait(LEASE.total_seconds() / 6):
             with suppress(PaddockError):
@@ -47,13 +54,19 @@ def lease(
                 if not (renewed.rowcount or released.is_set()):
                     lost()
 
+    def delete_after_the_outage() -> None:
+        """If it expired instead, its owner would lose all its other rows."""
+        deadline = expiry()
+        while not delete() and now() < deadline:
+            time.sleep(1)
+
     threading.Thread(target=renew, daemon=True).start()
     try:
         yield row
     finally:
         released.set()
-        with database.write() as db:
-            db.execute(table.delete().filter_by(id=row))
+        if not delete():
+            threading.Thread(target=delete_after_the_outage, daemon=True).start()
 
 
 def expiry() -> datetime:

@@ -1,5 +1,6 @@
 """Forks twice for each proxy: a keeper, which speaks with the proxy, and under it the worker."""
 
+import ctypes
 import gc
 import json
 import os
@@ -14,6 +15,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from blocks.warm.proxy import DESCRIPTORS
+
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(listener: socket.socket, preload: Callable[[], None]) -> None:
@@ -38,9 +41,13 @@ def serve(listener: socket.socket, preload: Callable[[], None]) -> None:
         proxy.send(b"+")
     except (OSError, ValueError):  # The proxy was killed while it waited.
         os._exit(1)
+    keeper = os.getpid()
     if worker := os.fork():
         _keep(worker, proxy, files)
 
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != keeper:
+        os._exit(1)
     proxy.close()
     os.setsid()
     for descriptor in reserved:

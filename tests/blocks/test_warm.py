@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -41,6 +42,11 @@ def folder(tmp_path):
     server.wait()
 
 
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
 def start(folder, cwd):
     """Gives the proxy, the worker's id, and what the worker found."""
     read, write = os.pipe()
@@ -72,9 +78,10 @@ def test_a_signal_reaches_the_worker_and_its_exit_code_comes_back(folder, tmp_pa
     assert proxy.wait() == 3
 
 
-@pytest.mark.parametrize("killed", ["proxy", "worker"])
-def test_neither_outlives_the_other(folder, tmp_path, killed):
+@pytest.mark.parametrize("killed", ["proxy", "keeper", "worker"])
+def test_none_outlives_the_others(folder, tmp_path, killed):
     proxy, worker, _ = start(folder, tmp_path)
-    os.kill(worker if killed == "worker" else proxy.pid, signal.SIGKILL)
+    pids = {"proxy": proxy.pid, "keeper": psutil.Process(worker).ppid(), "worker": worker}
+    os.kill(pids[killed], signal.SIGKILL)
     assert proxy.wait() == -signal.SIGKILL
-    until(lambda: not psutil.pid_exists(worker), seconds=30)
+    until(lambda: not alive(worker), seconds=30)

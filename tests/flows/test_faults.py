@@ -47,7 +47,8 @@ def strike(victim, target, stage, act):
         if target == "run":
             run.kill()
         elif target == "replica":
-            victim.kill("gpu.server")  # every one, the resident's too
+            # A build has no replica yet, so there it is the resident's that dies.
+            victim.kill("gpu.server", but=victim.residents_replica * (stage != STAGES["quantize"]))
         else:
             victim.cut_the_power()
     if target == "platform":
@@ -136,17 +137,14 @@ def test_the_api_and_the_runner_are_restarted_and_replicas_keep_their_slots(vict
 
 
 def test_a_replica_that_keeps_dying_is_retired_with_the_reason(victim):
-    before = set(victim.processes("gpu.server"))
     name = victim.submit_new()
     victim.assert_recovers(name)
-    [replica] = set(victim.processes("gpu.server")) - before
-    words = " ".join(replica.cmdline()).partition("gpu.server")[2].partition("--engine")[0]
     for _ in range(4):
         until(lambda: victim.chat(name).status_code == 200, seconds=120)
-        victim.kill(words)
+        victim.kill("gpu.server", but=victim.residents_replica)
     until(lambda: victim.info(name)["status"] == "inactive", seconds=120)
     assert "its replica died 4 times" in victim.settled(name)["history"][-1]["reason"]
-    assert not victim.processes(words)
+    assert len(victim.replicas()) == 1
 
 
 def test_a_build_that_keeps_dying_fails_with_the_reason(victim):

@@ -1,15 +1,15 @@
 """What `reconcile` removes, and what it must not."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
 
 from blocks.settings import Settings
-from domain.errors import Conflict
+from domain.errors import Cancelled, Conflict
 from domain.lifecycle import Status
 from domain.slots import Occupant, Want
 from flows import orphans
-from flows.orphans import remove_orphans
 from flows.world import World
 from tests.support.homes import home_with_a_submission
 from tests.support.ledger import move, submit
@@ -27,6 +27,10 @@ def pattern(tmp_path_factory, tiny):
 @pytest.fixture
 def world(pattern, tmp_path):
     return World.configured(Settings(home=shutil.copytree(pattern[0], tmp_path / "home")))
+
+
+def sweep(world):
+    return list(orphans.remove_orphans(world, lambda _: suppress(Cancelled)))
 
 
 def leave(world, *paths):
@@ -56,34 +60,34 @@ def test_what_nobody_claims_goes_and_all_else_stays(world, monkeypatch):
     ):
         world.ledger.slots.mark(f"replica-{'1' * 24}", Occupant.AWAKE)
 
-    assert list(remove_orphans(world))
+    assert sweep(world)
     assert [file for file in litter + foreign if file.exists()] == foreign
     assert world.ledger.slots.of("local") == ([], [])
     assert world.store.manifest(claimed)
-    assert list(remove_orphans(world)) == []
+    assert sweep(world) == []
 
 
 def test_a_thing_is_left_while_somebody_holds_its_lock(world):
     [file] = leave(world, f"building/artifact-{STRAY}/model.safetensors")
     with world.ledger.locks.hold(f"artifact-{STRAY}", "a build"):
-        assert (list(remove_orphans(world)), file.exists()) == ([], True)
-    assert (list(remove_orphans(world)), file.exists()) == ([f"artifact-{STRAY}"], False)
+        assert (sweep(world), file.exists()) == ([], True)
+    assert (sweep(world), file.exists()) == ([f"artifact-{STRAY}"], False)
 
 
 def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(world):
     waiting, key = submit(world.ledger), f"artifact-{STRAY}"
     world.ledger.claims.claim(waiting, key)
     leave(world, f"artifacts/{key}/model.safetensors")
-    assert list(remove_orphans(world)) == []
+    assert sweep(world) == []
     move(world.ledger, waiting, Status.FAILED)
-    assert list(remove_orphans(world)) == [key]
+    assert sweep(world) == [key]
 
 
 def test_a_teardown_that_gave_up_is_finished(world, pattern):
     move(world.ledger, pattern[1], Status.TORNDOWN)
-    assert list(remove_orphans(world)) == []  # It is still the teardown's to do.
+    assert sweep(world) == []  # It is still the teardown's to do.
     world.ledger.journal.drop_run(pattern[1].id, "teardown")
-    assert len(list(remove_orphans(world))) == 2
+    assert len(sweep(world)) == 2
     assert (world.store.stored(), world.ledger.claims.condemned()) == (set(), [])
 
 
@@ -91,7 +95,7 @@ def test_an_empty_ledger_condemns_nothing(tmp_path):
     world = World.configured(Settings(home=tmp_path))
     world.ledger.migrate()
     [file] = leave(world, f"artifacts/artifact-{STRAY}/model.safetensors")
-    assert (list(remove_orphans(world)), file.exists()) == ([], True)
+    assert (sweep(world), file.exists()) == ([], True)
 
 
 @pytest.mark.cluster
@@ -110,7 +114,7 @@ def test_uploads_are_aborted_but_never_in_another_installations_prefix(tmp_path,
     for key in keys:
         minio.s3.create_multipart_upload(Bucket="orphans", Key=key)
     with pytest.raises(Conflict, match="another Paddock installation"):
-        list(remove_orphans(theirs))
+        sweep(theirs)
     assert sorted(minio.leftovers("orphans")) == keys
-    assert list(remove_orphans(ours)) == [f"artifact-{STRAY}"]
+    assert sweep(ours) == [f"artifact-{STRAY}"]
     assert minio.leftovers("orphans") == keys[1:]

@@ -41,6 +41,7 @@ class Victim(Platform):
         try:
             self.resident = self.submit_new()
             self.assert_recovers(self.resident, live=1)
+            [self.residents_replica] = [path.stem for path in self.home.glob("replicas/*.json")]
             yield self
         finally:
             self.stop()
@@ -62,13 +63,14 @@ class Victim(Platform):
         finally:
             (self.home / "paused").unlink()
 
-    def processes(self, words=""):
+    def processes(self, words="", but=""):
         found = psutil.process_iter(["environ", "cmdline"])
         ours = (p for p in found if (p.info["environ"] or {}).get("PADDOCK_HOME") == str(self.home))
-        return [p for p in ours if words in " ".join(p.info["cmdline"] or ())]
+        lines = {p: " ".join(p.info["cmdline"] or ()) for p in ours}
+        return [p for p, line in lines.items() if words in line and not (but and but in line)]
 
-    def kill(self, words):
-        doomed = self.processes(words)
+    def kill(self, words, but=""):
+        doomed = self.processes(words, but)
         assert doomed
         for process in doomed:
             with suppress(psutil.NoSuchProcess):
