@@ -57,10 +57,13 @@ def _should_beat(world: World, run: FlowRun, has_begun: bool) -> bool:
 
 def _cause(run_id: str) -> PaddockError:
     """A run that could not reach the ledger has told Prefect why it ended."""
-    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
-        with suppress(ObjectNotFound, ValueError):  # as after a restore
-            if (state := client.read_flow_run(UUID(run_id)).state) and state.is_failed():
-                return recovery.cause_of(state)
+    with (
+        dispatch.reaching_prefect(),
+        get_client(sync_client=True) as client,
+        suppress(ObjectNotFound),  # as after a restore
+    ):
+        if (state := client.read_flow_run(UUID(run_id)).state) and state.is_failed():
+            return recovery.cause_of(state)
     return recovery.killed()
 
 
