@@ -99,7 +99,7 @@ def test_an_empty_ledger_condemns_nothing(tmp_path):
 
 
 @pytest.mark.cluster
-def test_uploads_are_aborted_but_never_in_another_installations_prefix(tmp_path, minio):
+def test_uploads_are_aborted_but_never_in_another_installations_prefix(request, tmp_path, minio):
     def installation(name, **more):
         (tmp_path / name).mkdir()
         place = {"s3_bucket": "orphans", "s3_endpoint": minio.url, **more}
@@ -111,8 +111,10 @@ def test_uploads_are_aborted_but_never_in_another_installations_prefix(tmp_path,
     ours, theirs = installation("ours"), installation("theirs")
     ours.store.adopt(ours.installation)
     keys = [f"artifacts/{nested}artifact-{STRAY}/model" for nested in ("", "nested/")]
-    for key in keys:
-        minio.s3.create_multipart_upload(Bucket="orphans", Key=key)
+    *_, nested = [minio.s3.create_multipart_upload(Bucket="orphans", Key=key) for key in keys]
+    # MinIO lists an upload in every bucket, so none may be left to other tests.
+    place = {name: nested[name] for name in ("Bucket", "Key", "UploadId")}
+    request.addfinalizer(lambda: minio.s3.abort_multipart_upload(**place))
     with pytest.raises(Conflict, match="another Paddock installation"):
         sweep(theirs)
     assert sorted(minio.leftovers("orphans")) == keys

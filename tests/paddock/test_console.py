@@ -270,7 +270,7 @@ def test_a_spec_survives_the_form(formatter):
 
 def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(world, monkeypatch):
     monkeypatch.setattr(
-        actions, "submit", lambda _, spec, who: world.ledger.submissions.create(spec, who)
+        actions, "submit", lambda _, spec, who, once: world.ledger.submissions.create(spec, who)
     )
     old = submit(world.ledger, ANN, revision="v1")
     typed = {"model_repo": "https://huggingface.co/c/d/tree/dev", "bot_template": "Mine {message}"}
