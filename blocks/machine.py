@@ -22,6 +22,7 @@ def gpus() -> list[str]:
     return [name for name in chosen.replace(" ", "").split(",") if name not in ("", "-1")]
 
 
+@cache
 def memory() -> int:
     """Within a container, its limit."""
     total = psutil.virtual_memory().total

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from pydantic import Field
+
 from domain.artifact import Fidelity
 from domain.blend import BlendSpec, RewardBlendSpec
 from domain.errors import Conflict, Forbidden
@@ -38,7 +40,7 @@ class Submission(Value):
     id: str
     developer: Developer
     timestamp: datetime
-    spec: AnySpec
+    spec: AnySpec = Field(union_mode="left_to_right")  # Each miss works out its hints.
     status: Status
     attempt: int  # counts deployments, so that a late run of an earlier one changes nothing
     revision: str | None = None
