@@ -140,7 +140,7 @@ def test_a_replica_that_keeps_dying_is_retired_with_the_reason(victim):
     name = victim.submit_new()
     victim.assert_recovers(name)
     for _ in range(4):
-        until(lambda: victim.chat(name).status_code == 200, seconds=120)
+        victim.await_answer(name)
         victim.kill("gpu.server", but=victim.residents_replica)
     until(lambda: victim.info(name)["status"] == "inactive", seconds=120)
     assert "its replica died 4 times" in victim.settled(name)["history"][-1]["reason"]

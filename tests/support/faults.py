@@ -95,12 +95,16 @@ class Victim(Platform):
         assert info["latencies"]
         assert (info["family_friendly"]["samples"], info["family_friendly"]["failed"]) == (8, 0)
         self.assert_no_orphan(live)
-        assert self.chat(name).status_code == 200
+        self.await_answer(name)
 
     def assert_gone(self, name):
         assert self.settled(name, seconds=300)["status"] == "torndown"
         self.assert_no_orphan(live=1)
-        assert self.chat(self.resident).status_code == 200
+        self.await_answer(self.resident)
+
+    def await_answer(self, name):
+        """A replica that has just been restarted may still be loading."""
+        until(lambda: self.chat(name).status_code == 200, seconds=120)
 
     def assert_no_orphan(self, live):
         """Each live submission has a model of its own, so it accounts for one of each."""
