@@ -106,7 +106,8 @@ def test_votes_train_a_ranker_that_new_submissions_follow_but_shuffled_votes_do_
         judged.settled(name)
 
     def vote(number):
-        opened = judged.http.post("/battles", json=chat(number)).raise_for_status().json()
+        request = chat(number) | {"user_id": f"voter {number % 50}"}
+        opened = judged.http.post("/battles", json=request).raise_for_status().json()
         a, b = liking(opened["reply_a"]), liking(opened["reply_b"])
         ballot = {"vote": "tie" if abs(a - b) <= 0.3 else "a" if a > b else "b"}
         judged.http.post(f"/battles/{opened['battle_id']}/vote", json=ballot).raise_for_status()
