@@ -90,7 +90,8 @@ def test_a_profile_says_that_live_traffic_disturbed_it(platform, tmp_path):
 @pytest.mark.slow
 def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(tmp_path, tiny):
     limits = {"PADDOCK_KL_LIMIT_S0": "1e-9", "PADDOCK_REPLICA_START_TIMEOUT": "0.1"}
-    limits["PADDOCK_MAX_MODEL_BILLIONS"] = "0.0003"
+    # A warm replica would be ready at the second look.
+    limits |= {"PADDOCK_MAX_MODEL_BILLIONS": "0.0003", "PADDOCK_WARM_STARTS": "false"}
     _, old = home_with_a_submission(tmp_path / "home", tiny)
     strict = Platform(tmp_path / "home", **limits).start()
     try:
