@@ -44,9 +44,9 @@ def start(
     return _run(flow, _deployment(gpu_class), submission.id, parameters, once, at)
 
 
-def start_once(run_name: str, submission: Submission) -> None:
+def start_once(run_name: str, submission: Submission) -> UUID:
     """Once for the status that the submission is in."""
-    start(
+    return start(
         run_name, submission, f"{submission.id}/{submission.attempt}/{submission.status}/{run_name}"
     )
 

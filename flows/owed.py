@@ -11,7 +11,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from domain.errors import PaddockError
-from domain.submission import Outcome
+from domain.submission import Outcome, Submission
 from flows import dispatch, recovery
 from flows.world import World
 
@@ -77,7 +77,7 @@ def start_stalled(world: World, grace: timedelta = GRACE) -> list[str]:
         late = (run.due or overdue) <= overdue and (flow, name) not in under_way
         if late and ledger.journal.run(name, run.flow) == run:
             ledger.journal.write([name], "INFO", f"{run.flow}: no run was under way, so one starts")
-            dispatch.start(run.flow, ledger.submissions.get(name))
+            _start(run.flow, ledger.submissions.get(name))
             started.append(f"{run.flow} {name}")
     for name in ledger.judgings.unfinished():
         if ("judge", name) not in under_way and ledger.judgings.get(name).timestamp <= overdue:
@@ -105,6 +105,13 @@ def resume(world: World) -> None:
     ledger.claims.rebuild_interrupted()
     ledger.journal.requeue_interrupted()
     start_stalled(world, grace=timedelta())
+
+
+def _start(flow: str, submission: Submission) -> None:
+    """First under the key of whoever should have, who may only be slow."""
+    first = dispatch.read(dispatch.start_once(flow, submission))
+    if first.state and first.state.is_final():
+        dispatch.start(flow, submission)
 
 
 def _subjects() -> set[tuple[str, object]]:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -82,16 +83,26 @@ def test_a_battle_is_blind_until_its_one_vote_and_goes_on_from_the_chosen_reply(
     assert says(arena, second["submission_a"], chat_history=history) == second["reply_a"]
 
 
+def listens(process, ports):
+    with suppress(psutil.Error):
+        return any(
+            c.status == "LISTEN" and c.laddr.port in ports for c in process.net_connections()
+        )
+
+
 def test_a_replica_that_fails_forfeits_nothing(arena, rivals):
     entries = [json.loads(path.read_text()) for path in arena.home.glob("replicas/replica-*.json")]
-    ours = [psutil.Process(entry["pid"]) for entry in entries]
+    ports = {entry["port"] for entry in entries}
+    family = psutil.Process(arena.process.pid).children(recursive=True)
+    ours = [process for process in family if listens(process, ports)]  # each proxy, and its fork
     for replica in ours:
         replica.suspend()
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(arena.http.post, "/battles", json=HELLO)
         until(lambda: sum(h["users"] for h in arena.http.get("/slots").json()["holders"]) == 2)
         for replica in ours:
-            replica.kill()
+            with suppress(psutil.NoSuchProcess):
+                replica.kill()
         assert (opening.result().status_code, "void" in opening.result().text) == (502, True)
     for name in rivals:
         until(lambda name=name: arena.chat(name).is_success)
