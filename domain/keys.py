@@ -1,5 +1,6 @@
 """What may be shown of an API key."""
 
+import hashlib
 from datetime import datetime
 
 from domain.values import Value
@@ -19,3 +20,8 @@ class NewKey(KeyInfo):
 
 class SignInLink(Value):
     path: str  # on the platform's address
+
+
+def digest(key: str) -> str:
+    # A key is long and random, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode()).hexdigest()

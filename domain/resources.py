@@ -1,6 +1,5 @@
 """The things that submissions share, each named by a key of its content."""
 
-import hashlib
 from enum import StrEnum
 from typing import Literal
 
@@ -98,10 +97,6 @@ class Trouble(Value):
             remedy="If they name no cause, it most likely ran out of memory: try a smaller model.",
             killed=not said.startswith(CANNOT_LOAD),
         )
-
-
-def digest_of(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def artifact_key(source_key: str, profile: Quantization | Literal["ranker"]) -> str:

@@ -20,7 +20,8 @@ from blocks.runtime import ProcessRuntime, Runtime
 from blocks.secret_files import encryption_key
 from blocks.settings import Settings
 from blocks.store import FolderStore, Store
-from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving, digest_of
+from domain.keys import digest
+from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving
 
 BLOCK_NAME = "paddock"
 
@@ -109,7 +110,7 @@ class World:
             model_uri=serving.model and self.store.uri(serving.model),
             ranker_uri=serving.ranker and self.store.uri(serving.ranker),
             engine=self.settings.engine,
-            key_digest=digest_of(self._replica_key),
+            key_digest=digest(self._replica_key),
         )
 
     def start_replica(self, spec: ReplicaSpec, slot: int, report: Callable[[str], None]) -> bool:

@@ -32,8 +32,9 @@ from domain.errors import (
     Unauthenticated,
     explain,
 )
+from domain.keys import digest
 from domain.params import GenerationParams
-from domain.resources import CANNOT_LOAD, EngineName, digest_of
+from domain.resources import CANNOT_LOAD, EngineName
 from domain.values import Input, Value, invalid
 from gpu.device import device
 from gpu.engine import Engine
@@ -63,7 +64,7 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
 
     async def authenticate(request: Request) -> None:
         key = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if key_digest and not hmac.compare_digest(digest_of(key), key_digest):
+        if key_digest and not hmac.compare_digest(digest(key), key_digest):
             raise Unauthenticated("A replica answers only its platform.", "Chat through the API.")
 
     @app.get("/v1/models/{model}")

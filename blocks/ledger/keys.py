@@ -1,6 +1,5 @@
 """The API's keys. Only their hashes are stored."""
 
-import hashlib
 import secrets
 
 from sqlalchemy import Connection, select
@@ -8,7 +7,7 @@ from sqlalchemy import Connection, select
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import keys
 from domain.errors import Conflict, NotFound, Unauthenticated
-from domain.keys import KeyInfo, NewKey
+from domain.keys import KeyInfo, NewKey, digest
 from domain.submission import Developer
 
 
@@ -66,8 +65,3 @@ def valid_key(db: Connection, key: str) -> KeyInfo:
     ):
         return KeyInfo.model_validate(row)
     raise Unauthenticated("The key is unknown or revoked.", "Ask an admin for a new one.")
-
-
-def digest(key: str) -> str:
-    # A key is 256 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(key.encode()).hexdigest()

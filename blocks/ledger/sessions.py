@@ -6,9 +6,10 @@ from datetime import timedelta
 from sqlalchemy import Connection, select
 
 from blocks.ledger.database import Database, now
-from blocks.ledger.keys import digest, valid_key
+from blocks.ledger.keys import valid_key
 from blocks.ledger.schema import keys, sessions
 from domain.errors import Unauthenticated
+from domain.keys import digest
 from domain.submission import Developer
 
 SESSION_LIFE = timedelta(days=30)

@@ -15,8 +15,8 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from blocks.ledger.keys import digest
 from domain.errors import PaddockError, Unauthenticated
+from domain.keys import digest
 from domain.submission import Developer
 from flows.world import World
 from paddock.api.auth import Key, identify

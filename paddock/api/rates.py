@@ -11,9 +11,9 @@ from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
-from blocks.ledger.keys import digest
 from blocks.settings import Settings
 from domain.errors import Overloaded
+from domain.keys import digest
 
 VOTERS_AN_ADDRESS = 20  # A school or an office shares one.
 
