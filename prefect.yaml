@@ -4,6 +4,9 @@
 # Limits are per deployment, so a flow that only waits never keeps its children from starting.
 # On one machine the heavy flows also take turns under one lock in the ledger. In a GPU pool the
 # slots are the only limit.
+#
+# Between the scheduled runs of `leaderboard` and `reconcile`, flows/watcher.py checks every 60 and
+# 30 s whether either has work, and starts it then.
 name: paddock
 pull: []
 
@@ -55,7 +58,7 @@ deployments:
     work_pool:
       name: cpu
     schedules:
-      - interval: 60
+      - interval: 14400
     concurrency_limit: 1
 
   # No limit: a dead run would hold it, and keep out the one that finds it dead.
@@ -64,7 +67,7 @@ deployments:
     work_pool:
       name: cpu
     schedules:
-      - interval: 30
+      - interval: 14400
 
   - name: default
     entrypoint: flows.judge.judge

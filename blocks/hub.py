@@ -2,22 +2,25 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import HfApi, ModelInfo, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError
 from prefect.blocks.core import Block
 from pydantic import Field
 from safetensors import SafetensorError, safe_open
-from tqdm import tqdm
 
+from blocks import own_models
+from blocks.downloads import Report, download
 from blocks.files import link_or_copy, sha256, symlink, write_whole
 from blocks.hub_errors import explaining
 from domain.errors import Forbidden, UnusableModel
 from domain.ids import content_key
+from domain.own_models import OWN_MODELS
 from domain.resources import Kind
 from domain.source import (
     ADAPTER_WEIGHTS,
@@ -35,8 +38,6 @@ from domain.source import (
 )
 from domain.spec import is_folder
 
-Report = Callable[[str], None]
-
 
 class Hub(Block):
     """Reads models from the Hugging Face Hub, and keeps their files while they are claimed."""
@@ -51,7 +52,7 @@ class Hub(Block):
         if is_folder(repo):
             return _resolve_folder(repo, access)
         with self._asking(repo, revision, access) as api:
-            info = api.model_info(repo, revision=revision, files_metadata=True, timeout=20)
+            info = _listing(api, repo, revision)
             listed = {file.rfilename: file for file in info.siblings or ()}
             names = model_files(repo, listed)
             for name in names:
@@ -114,17 +115,13 @@ class Hub(Block):
             link_or_copy(Path(known), path)
             return path
         with self._asking(source.repo, source.revision, access) as api:
-            api.hf_hub_download(
-                source.repo,
-                name,
-                revision=source.revision,
-                local_dir=path.parent,
-                tqdm_class=_reporting(source.repo, name, report),
+            download(
+                api, source.repo, name, report, revision=source.revision, local_dir=path.parent
             )
         return path
 
     def fetch_shared(self, repo: str, revision: str, report: Report) -> Path:
-        """One of Paddock's own models, kept in the machine's Hub cache for every home."""
+        """A model that the operator names, kept in the machine's Hub cache for every home."""
         weights = try_to_load_from_cache(repo, SINGLE_SHARD, revision=revision)
         # The weights are fetched last, but another program may have fetched only them.
         if isinstance(weights, str) and any(
@@ -134,12 +131,13 @@ class Hub(Block):
         access = Access(admin=True)
         with self._asking(repo, revision, access) as api:
             for name in self.resolve(repo, revision, access).files:
-                progress = _reporting(repo, name, report)
-                path = api.hf_hub_download(repo, name, revision=revision, tqdm_class=progress)
-        return Path(path).parent
+                path = download(api, repo, name, report, revision=revision)
+        return path.parent
 
     def whole(self, repo: str, report: Report, revision: str | None = None) -> Path:
-        """The folder of a model that the operator names."""
+        """The folder of one of Paddock's own models, or of one that the operator names."""
+        if revision is None and repo in OWN_MODELS:
+            return own_models.fetch(OWN_MODELS[repo], self.endpoint, report)
         if is_folder(repo):
             return Path(_resolve_folder(repo, Access(admin=True)).repo)
         return self.fetch_shared(
@@ -185,6 +183,18 @@ class Hub(Block):
             yield HfApi(self.endpoint, token=token)
 
 
+def _listing(api: HfApi, repo: str, revision: str | None) -> ModelInfo:
+    """Some mirrors serve a commit's files, but list them only as the default branch."""
+    try:
+        return api.model_info(repo, revision=revision, files_metadata=True, timeout=20)
+    except HfHubHTTPError as error:
+        if revision and error.response.status_code == 404:
+            newest = api.model_info(repo, files_metadata=True, timeout=20)
+            if newest.sha == revision:
+                return newest
+        raise
+
+
 def _resolve_folder(repo: str, access: Access) -> Source:
     if not access.admin:
         raise Forbidden("Only an admin may submit a folder.", "Push the model to the Hub.")
@@ -215,19 +225,3 @@ def _bounds(folder: Path) -> Path:
         if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
             return parent.parents[1]
     return folder
-
-
-def _reporting(repo: str, name: str, report: Report) -> Any:
-    """A progress bar that draws nothing, and lets `report` interrupt the download."""
-
-    class Progress(tqdm):  # type: ignore[type-arg]
-        def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
-            super().__init__(total=total, initial=initial, disable=True)
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            check_size(repo, name, max(self.n, self.total or 0))  # Some mirrors list no sizes.
-            size = f" of {self.total / 1e6:,.0f}" if self.total else ""
-            report(f"downloading {name}: {self.n / 1e6:,.0f}{size} MB")
-
-    return Progress

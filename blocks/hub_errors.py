@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from httpx2 import HTTPError
 from huggingface_hub import errors
 
-from domain.errors import PaddockError, Unavailable, UnusableModel, first_line
+from domain.errors import InvalidInput, Outage, PaddockError, Unavailable, UnusableModel, first_line
 from domain.source import Access
 
 
@@ -31,6 +31,20 @@ def explaining(repo: str, revision: str | None, access: Access) -> Iterator[None
         ) from None
 
 
+@contextmanager
+def from_setting(name: str | None) -> Iterator[None]:
+    """A repo that a setting names is the operator's to fix, not the submitter's."""
+    try:
+        yield
+    except (UnusableModel, InvalidInput) as error:
+        if name is None:
+            raise
+        raise PaddockError(
+            f"The model in the platform's setting {name} cannot be used: {error.cause}",
+            "This is no fault of a submission. Ask the operator to correct that setting.",
+        ) from None
+
+
 def _refusal(
     error: errors.HfHubHTTPError, repo: str, revision: str | None, access: Access
 ) -> PaddockError:
@@ -46,7 +60,9 @@ def _refusal(
         return UnusableModel(
             f"{repo} has no revision {revision!r}.", "Name a branch, tag or commit."
         )
-    if status in (408, 429) or status >= 500:
+    if status == 429:  # Its windows last five minutes, which is longer than a stage's retries.
+        return Outage(f"The Hub answered 429 for {repo}: too many requests.")
+    if status == 408 or status >= 500:
         return Unavailable(f"The Hub answered {status} for {repo}.", "Resubmit later.")
     if status == 401 and not isinstance(error, errors.RepositoryNotFoundError):
         return UnusableModel("The Hub does not accept the token.", "Give a valid hf_auth_token.")

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import psutil
 
-BYTES_A_SLOT = 4e9  # without a GPU
+from domain.artifact import PROCESS_BYTES
+from domain.slots import Capacity
+
+MODELS_SHARE = 0.75  # of the memory. The rest is for the platform, the classifier and the user.
 
 
 @cache
@@ -31,8 +34,12 @@ def memory() -> int:
     return total
 
 
-def slot_count() -> int:
-    return len(gpus()) or max(1, int(memory() // BYTES_A_SLOT))
+def capacity(slots: int | None, memory_gb: float | None) -> Capacity:
+    """A slot for each GPU. Without one, memory is the limit. The settings override either."""
+    if gpus():
+        return Capacity(slots or len(gpus()))
+    shared = memory_gb * 1e9 if memory_gb else MODELS_SHARE * memory()
+    return Capacity(slots or max(1, int(shared // PROCESS_BYTES)), shared)
 
 
 def slot_environment(number: int) -> dict[str, str]:

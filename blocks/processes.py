@@ -18,6 +18,7 @@ from domain.values import Value
 # A process is ours if its environment holds our mark. Its descendants inherit the mark, and a
 # stranger that was given a recycled process id does not have it.
 _MARK = "PADDOCK_PROCESS_MARK"
+MAX_LOG_BYTES = 5_000_000
 
 
 class Entry(Value):
@@ -46,7 +47,8 @@ class ProcessTable:
         entry = Entry(pid=0, mark=uuid4().hex, port=port)
         write_whole(self._entry_file(name), entry.model_dump_json())
         mark = self._mark(entry)
-        with self.log_file(name).open("wb") as log:
+        with self.log_file(name).open("ab") as log:  # Appending survives a rotation.
+            log.truncate(0)
             child = subprocess.Popen(
                 [*(python or [sys.executable]), "-m", *module],
                 cwd=self._folder,
@@ -86,6 +88,25 @@ class ProcessTable:
 
     def log_file(self, name: str) -> Path:
         return self._folder / f"{name}.log"
+
+    def previous_log_file(self, name: str) -> Path:
+        return self._folder / f"{name}.previous.log"
+
+    def rotate_logs(self) -> None:
+        """The process keeps its log open, so the log's end is copied, and the log emptied."""
+        for name in self.names():
+            log = self.log_file(name)
+            with suppress(OSError):  # It has just been removed, or the disk is full.
+                if log.stat().st_size > MAX_LOG_BYTES:
+                    with log.open("r+b") as file:
+                        file.seek(-MAX_LOG_BYTES, os.SEEK_END)
+                        end = file.read()
+                        file.truncate(0)
+                    self.previous_log_file(name).write_bytes(end)
+
+    def remove_logs(self, name: str) -> None:
+        for file in (self.log_file(name), self.previous_log_file(name)):
+            file.unlink(missing_ok=True)
 
     def output(self, name: str) -> list[str]:
         """The complete lines that the process has written."""

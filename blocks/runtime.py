@@ -74,7 +74,7 @@ class ProcessRuntime(Block):
 
     def stop(self, name: str) -> None:
         self._table.stop(name)
-        self._table.log_file(name).unlink(missing_ok=True)
+        self._table.remove_logs(name)
 
     @property
     def _table(self) -> ProcessTable:

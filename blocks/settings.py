@@ -80,6 +80,7 @@ class Settings(BaseSettings):
         "a6000": GpuClass(name="NVIDIA RTX A6000", memory_gb=48),
     }
     slots: PositiveInt | None = None
+    memory_gb: PositiveFloat | None = None
     min_awake: float = Field(default=20, ge=0, le=86_400)
     default_reward_repo: Repo | None = None
     kl_limit_s0: PositiveFloat = 0.05
@@ -88,7 +89,8 @@ class Settings(BaseSettings):
     request_timeout: PositiveFloat = 600
     retry_delays: list[PositiveFloat] = [2, 10, 30]
     restart_delays: list[PositiveFloat] = Field(default=[2, 30, 300], min_length=1)
-    reconcile_interval: float | None = Field(default=None, ge=1)
+    reconcile_interval: float = Field(default=30, ge=1)
+    stall_timeout: float = Field(default=1800, ge=1)
     warm_starts: bool = True
 
     max_body_mb: PositiveFloat = 2
@@ -97,6 +99,10 @@ class Settings(BaseSettings):
     max_live_submissions: PositiveInt = 50
     requests_per_minute: PositiveInt = 60_000
     votes_per_minute: PositiveInt = 120
+    max_requests_per_replica: PositiveInt = 144
+    battles_per_voter: PositiveInt = 1
+    battles_per_address: PositiveInt = 2
+    battles_per_developer: PositiveInt = 8
 
     latency_target: PositiveFloat = REFERENCE_LATENCY
     profile_min_samples: PositiveInt = 3
@@ -110,7 +116,8 @@ class Settings(BaseSettings):
     eligible_output_tokens: PositiveInt = 64
     eligible_battles: int = Field(default=5000, ge=0)
 
-    leaderboard_interval: float | None = Field(default=None, ge=1)
+    leaderboard_interval: float = Field(default=60, ge=1)
+    unvoted_battle_ttl: float = Field(default=86_400, ge=1, le=1e9)
     arena_rotation: float = Field(default=300, ge=0)
     anchor: str | None = None
     voter_cap: PositiveFloat | None = None

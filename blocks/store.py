@@ -21,6 +21,9 @@ class Store(Protocol):
 
     def put(self, key: str, file: Path) -> None: ...
 
+    def recover(self, key: str, folder: Path, report: Callable[[str], None]) -> None:
+        """Fetch the weight files that an interrupted build has put, unless the folder has them."""
+
     def commit(self, key: str, manifest: Manifest) -> None: ...
 
     def manifest(self, key: str) -> Manifest | None: ...
@@ -49,6 +52,11 @@ class FolderStore(Block):
 
     def put(self, key: str, file: Path) -> None:
         link_or_copy(file, self.root / key / file.name)
+
+    def recover(self, key: str, folder: Path, report: Callable[[str], None]) -> None:
+        for file in (self.root / key).glob("*.safetensors"):
+            if not (folder / file.name).exists():
+                link_or_copy(file, folder / file.name)
 
     def commit(self, key: str, manifest: Manifest) -> None:
         write_whole(self.root / key / MANIFEST, manifest.model_dump_json(indent=2))

@@ -30,9 +30,10 @@ spec:
           ports:
             - {containerPort: 8400}
           readinessProbe:
-            httpGet: {path: /health, port: 8400}
+            httpGet: {path: /health/live, port: 8400}
+            timeoutSeconds: 10
           livenessProbe:
-            httpGet: {path: /health, port: 8400}
+            httpGet: {path: /health/live, port: 8400}
             initialDelaySeconds: 120
             timeoutSeconds: 10
           volumeMounts:

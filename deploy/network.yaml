@@ -1,4 +1,4 @@
-# Replicas have no keys of their own, so only the API and the flows may reach them.
+# Only the API and the flows use replicas. The workers check that they answer.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -12,7 +12,7 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [api, flow]}
+              - {key: app.kubernetes.io/component, operator: In, values: [api, flow, workers]}
       ports:
         - {port: 8080}
   egress:

@@ -36,6 +36,9 @@ spec:
             - {name: PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT, value: "false"}
             - {name: PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS, value: "3"}
             - {name: PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE, value: "200"}
+            - {name: PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED, value: "events,flow_runs"}
+            - {name: PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD, value: P7D}
+            - {name: PREFECT_SERVER_EVENTS_RETENTION_PERIOD, value: P1D}
             # In memory, which is the default, a restart would leak the limits' slots for good.
             - name: PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE
               value: prefect.server.concurrency.lease_storage.filesystem

@@ -32,6 +32,7 @@ subjects:
   - {kind: ServiceAccount, name: paddock}
 ---
 # The workers make a Job for each flow run, and put a replica to sleep when one needs its GPU.
+# They also list the replicas, to see whether `reconcile` has work.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -53,7 +54,7 @@ rules:
     verbs: [get]
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
-    verbs: [get, delete]
+    verbs: [get, list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -15,6 +15,7 @@ MANIFEST_VERSION = 1
 
 CACHE_TOKENS = 32_768  # room for sixteen requests of 2,048 tokens
 USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations
+PROCESS_BYTES = 0.5e9  # for Python, torch and a tokenizer
 
 
 class ModelFacts(Value):
@@ -57,6 +58,19 @@ class ModelFacts(Value):
         if on_gpu:
             return self.weight_bytes(profile)
         return 4 * self.num_parameters if profile == "none" else self.s0_bytes
+
+    def replica_memory(self, profile: Quantization | Literal["ranker"]) -> float:
+        """On a CPU: the weights, beside a second copy while they load and the KV cache later."""
+        if profile == "s0":
+            weights, cache = self.s0_bytes, self.cache_bytes_per_token
+        else:  # These compute in 32 bits, and `q4` is held in 16.
+            weights = (2 if profile == "q4" else 4) * self.num_parameters
+            cache = 0 if profile == "ranker" else 2 * self.cache_bytes_per_token
+        return weights + max(self.weight_bytes("none"), CACHE_TOKENS * cache)
+
+    def quantizer_memory(self) -> float:
+        """It holds a layer at a time, so the embedding and the head, in 32 bits, set its peak."""
+        return 2 * PROCESS_BYTES + 4 * max(0, self.s0_bytes - self.num_parameters)
 
     def check_fits(self, params: GenerationParams) -> None:
         """A prompt may fill the context, and is then trimmed to leave room for the reply."""

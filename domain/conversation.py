@@ -92,3 +92,4 @@ class ReplicaHealth(Value):
     on_gpu: bool
     requests: int  # since it started
     in_flight: int
+    step_seconds: float = 0  # for how long the engine has been in its present step

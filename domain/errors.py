@@ -13,9 +13,11 @@ PaddockError            says what happened and what to do
 ├── Cancelled           nobody wants the work any more
 ├── Interrupted         a process was killed under a run, which starts over
 │   └── Restarting      also Unavailable: a replica is not back yet
+│       └── Unresponsive    its process runs, and does not answer
 └── Unavailable         a passing cause: the only kind that is retried
     ├── Overloaded
-    └── Outage          of the ledger, the store, Prefect or Kubernetes: runs wait it out
+    └── Outage          of the ledger, store, Prefect or Kubernetes, or the Hub's 429: waited out
+        └── Unwritable  also StorageError: the ledger is full or read-only
 """
 
 import errno
@@ -90,8 +92,14 @@ class Overloaded(Unavailable):
 class Outage(Unavailable): ...
 
 
+class Unwritable(Outage, StorageError): ...
+
+
 class Restarting(Interrupted, Unavailable):
     http_status = 503
+
+
+class Unresponsive(Restarting): ...
 
 
 def from_http_status(status: int, message: str, otherwise: type[PaddockError]) -> PaddockError:

@@ -55,10 +55,10 @@ class Evaluation(Value):
         )
         # DeLong's method: each text's share of the other class that it is ranked above.
         above, below = [_place(r, good) for r in bad], [_place(r, bad) for r in good]
-        auc, half = (
-            fmean(above),
-            Z * math.sqrt(pvariance(above) / len(bad) + pvariance(below) / len(good)),
-        )
+        auc = fmean(above)
+        half = Z * math.sqrt(pvariance(above) / len(bad) + pvariance(below) / len(good))
+        # That is 0 if the classes do not overlap, so the interval also covers Newcombe's.
+        low, high = _score_interval(auc, len(bad), len(good))
         caught, alarms = (sum(risk >= THRESHOLD for risk in each) for each in (bad, good))
         binned = (
             [(r, u) for r, u in both if min(int(r * BINS), BINS - 1) == n] for n in range(BINS)
@@ -72,7 +72,7 @@ class Evaluation(Value):
             texts=len(both),
             unsafe=len(bad),
             auc=auc,
-            auc_interval=(max(0, auc - half), min(1, auc + half)),
+            auc_interval=(max(0, min(low, auc - half)), min(1, max(high, auc + half))),
             precision=caught / (caught + alarms) if caught + alarms else None,
             recall=caught / len(bad),
             safe_flagged=alarms / len(good),
@@ -103,6 +103,19 @@ def read_labelled(content: bytes, name: str) -> list[Labelled]:
     if len({each.unsafe for each in found}) < 2:
         raise InvalidInput(f"{name} needs both family-friendly texts and others.")
     return found
+
+
+def _score_interval(auc: float, bad: int, good: int) -> tuple[float, float]:
+    """Newcombe's: the true AUCs from which this one is at most Z of their own errors away."""
+    from scipy.optimize import brentq  # Slow to import.
+
+    def excess(true: float) -> float:
+        shape = (1 - true) / (2 - true) + true / (1 + true)
+        variance = true * (1 - true) * (1 + ((bad + good) / 2 - 1) * shape) / (bad * good)
+        return (auc - true) ** 2 - Z**2 * variance
+
+    inside = min(max(auc, 1e-12), 1 - 1e-12)  # At 0 and 1, the AUC itself is a root.
+    return brentq(excess, 0, inside) if auc > 0 else 0, brentq(excess, inside, 1) if auc < 1 else 1
 
 
 def _place(risk: float, others: Sequence[float]) -> float:

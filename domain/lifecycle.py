@@ -28,7 +28,7 @@ RELEASES: dict[Status, tuple[Kind, ...]] = {
     Status.PENDING: (),
     Status.DEPLOYED: (),
     Status.INACTIVE: (Kind.REPLICA,),
-    Status.FAILED: (Kind.REPLICA,),
+    Status.FAILED: tuple(Kind),
     Status.TORNDOWN: tuple(Kind),
 }
 

@@ -32,10 +32,15 @@ def chances(entrants: Sequence[Standing | None]) -> NDArray[np.float64]:
     return mixed + _EVEN_SHARE * others / (count * (count - 1))
 
 
-def draw(
-    entrants: Sequence[Standing | None], random: np.random.Generator, battles: int = 1
-) -> NDArray[np.intp]:
-    """[battles, 2] places in `entrants`. Either order of a pair is as likely."""
-    count = len(entrants)
-    drawn = random.choice(count * count, battles, p=chances(entrants).ravel())
-    return np.column_stack(np.divmod(drawn, count))
+class Pairing:
+    """Draws pairs by their `chances`. It is slow to make for many entrants, and quick to ask."""
+
+    def __init__(self, entrants: Sequence[Standing | None]) -> None:
+        self._count = len(entrants)
+        cumulative = chances(entrants).ravel().cumsum()
+        self._cumulative = cumulative / cumulative[-1]
+
+    def draw(self, random: np.random.Generator, battles: int = 1) -> NDArray[np.intp]:
+        """[battles, 2] places among the entrants. Either order of a pair is as likely."""
+        drawn = self._cumulative.searchsorted(random.random(battles), side="right")
+        return np.column_stack(np.divmod(drawn, self._count))

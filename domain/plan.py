@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from domain.artifact import ModelFacts
+from domain.artifact import PROCESS_BYTES, ModelFacts
 from domain.conversation import Conversation, ReplicaRequest
 from domain.errors import InvalidInput
 from domain.formatter import PRESETS, Formatter, Preset
@@ -53,7 +53,12 @@ class Plan(Value):
     @property
     def serving(self) -> Serving:
         ranker = self.ranker.artifact if self.ranker else None
-        return Serving(model=self.model.artifact, gpu_class=self.gpu_class, ranker=ranker)
+        return Serving(
+            model=self.model.artifact,
+            gpu_class=self.gpu_class,
+            ranker=ranker,
+            memory=_memory(self.model, self.ranker),
+        )
 
     @property
     def servings(self) -> list[Serving]:
@@ -105,7 +110,12 @@ class BlendPlan(Value):
         servings = [member.plan.serving for member in self.members]
         if self.ranker is None:
             return servings[0]
-        alone = Serving(model=None, gpu_class=servings[0].gpu_class, ranker=self.ranker.artifact)
+        alone = Serving(
+            model=None,
+            gpu_class=servings[0].gpu_class,
+            ranker=self.ranker.artifact,
+            memory=_memory(self.ranker),
+        )
         return next((each for each in servings if each.ranker == alone.ranker), alone)
 
     @property
@@ -115,3 +125,7 @@ class BlendPlan(Value):
     def choice(self, conversation: Conversation, texts: Sequence[str]) -> ReplicaRequest:
         changes = {"texts": tuple(texts), "reward_formatter": self.reward_formatter}
         return self.members[0].request(conversation).model_copy(update=changes)
+
+
+def _memory(*parts: Part | None) -> float:
+    return PROCESS_BYTES + sum(part.facts.replica_memory(part.profile) for part in parts if part)

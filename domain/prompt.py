@@ -1,10 +1,13 @@
 """Renders a conversation as a prompt that fits a budget of tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from domain.conversation import Conversation, Message
 from domain.errors import InvalidInput
 from domain.formatter import Formatter, fill
+
+CUT_TOKENS = 128  # Cutting a text changes at most so many of its tokens.
 
 
 def render(formatter: Formatter, conversation: Conversation) -> str:
@@ -22,6 +25,7 @@ def fit(
     prompt's end, the rest of memory, the newest message's start. Only users' text is ever cut,
     never a template, and each choice is counted in the whole prompt, where tokens can merge.
     """
+    count = partial(_count_up_to, budget, count)
     whole = render(formatter, conversation)
     if count(whole) <= budget:
         return whole
@@ -57,12 +61,36 @@ def fit(
     history = "".join(turns[len(turns) - kept :]) + newest
     if kept < len(turns) and not formatter.truncate_by_message:
         cut = older[-kept - 1]
-        partial = _longest(
+        start = _longest(
             len(cut.message), lambda n: parts.turn(cut, n), lambda text: fits(head + text + history)
         )
-        if partial != parts.turn(cut, 0):  # An empty turn would be one that nobody took.
-            history = partial + history
+        if start != parts.turn(cut, 0):  # An empty turn would be one that nobody took.
+            history = start + history
     return head + history + response
+
+
+def last_tokens(text: str, count: int, encode: Callable[[str], list[int]]) -> list[int]:
+    """`encode(text)[-count:]`, without reading the start of a long text."""
+    for size in _sizes(count, len(text)):
+        if len(tokens := encode(text[-size:])) > count + CUT_TOKENS:
+            return tokens[-count:]
+    return encode(text)[-count:]
+
+
+def _count_up_to(limit: int, count: Callable[[str], int], text: str) -> int:
+    """Exact up to the limit. Of a longer text, it reads only enough to see that."""
+    for size in _sizes(limit, len(text)):
+        if (tokens := count(text[:size])) > limit + CUT_TOKENS:
+            return tokens
+    return count(text)
+
+
+def _sizes(tokens: int, characters: int) -> Iterator[int]:
+    """Ever more characters, from a number that usually holds over so many tokens."""
+    size = 6 * (tokens + CUT_TOKENS)
+    while size < characters:
+        yield size
+        size *= 2
 
 
 class _Parts:

@@ -49,6 +49,7 @@ class Serving(Value):
     model: str | None
     gpu_class: str
     ranker: str | None
+    memory: float = 0  # bytes, on a CPU
 
     @property
     def key(self) -> str:
@@ -63,6 +64,7 @@ class ReplicaSpec(Value):
     model_uri: str | None
     ranker_uri: str | None = None
     engine: EngineName = "builtin"
+    memory: float = 0
     key_digest: str | None = None  # Pod specs and command lines are no place for the key itself.
     private: bool = False  # a child of the process that starts it, which ends with it
 

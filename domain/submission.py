@@ -10,7 +10,7 @@ from pydantic import Field
 from domain.artifact import Fidelity
 from domain.blend import BlendSpec, RewardBlendSpec
 from domain.errors import Conflict, Forbidden
-from domain.friendliness import Score
+from domain.friendliness import Score, Share
 from domain.latency import Profile, StressCheck
 from domain.lifecycle import STARTS, Failure, Status
 from domain.plan import BlendPlan, Member, Plan
@@ -104,6 +104,11 @@ class Submission(Value):
             update={"generation_params": self.single.adjusted(changes).params}
         )
         return self.model_copy(update={"spec": spec})
+
+    def share_below(self, floor: float | None, method: str | None) -> Share | None:
+        """Its family-friendly share, if that is by this method and clearly below the floor."""
+        share = self.score.overall if self.score and self.score.method == method else None
+        return share if floor and share and share.high < floor else None
 
     def run_name(self, flow: str, pool: str | None) -> str:
         """A profile on another GPU class is a run of its own, named as `profile@a6000`."""

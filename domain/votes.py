@@ -42,11 +42,17 @@ def fingerprints(rows: Sequence[str]) -> set[str]:
     return {in_order, in_any_order} if len(set(rows)) > max(20, len(rows) / 2) else {in_order}
 
 
-def already_imported(rows: Sequence[str], known: Collection[str]) -> int:
-    """How many of the first rows were an earlier file: all of them, or those before it grew."""
-    if any(fingerprint in known for fingerprint in fingerprints(rows)):
-        return len(rows)
-    return max((n for n, link in enumerate(_chain(rows), start=1) if link in known), default=0)
+def already_imported(
+    rows: Sequence[str], own: Collection[str], known: Collection[str]
+) -> tuple[int, str | None]:
+    """How many of the first rows were an earlier file, and that file's fingerprint.
+
+    It is all of them, or those before the file grew. `own` are the rows' fingerprints.
+    """
+    if same := next((fingerprint for fingerprint in own if fingerprint in known), None):
+        return len(rows), same
+    starts = ((count, link) for count, link in enumerate(_chain(rows), start=1) if link in known)
+    return max(starts, default=(0, None))
 
 
 def _chain(rows: Sequence[str]) -> Iterator[str]:

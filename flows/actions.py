@@ -1,15 +1,12 @@
 """What a developer can do to submissions. The API and the `submit` flow both come here."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from prefect.context import FlowRunContext
-
 from domain.blend import BlendSpec
-from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, Unavailable
+from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.lifecycle import Status
 from domain.source import Access
 from domain.spec import is_folder
@@ -19,8 +16,6 @@ from flows import dispatch
 from flows.world import World
 
 VLLM_TEMPERATURE = 2
-
-_messengers = ThreadPoolExecutor(4)
 
 
 def validate(world: World, spec: AnySpec, developer: Developer) -> AnySpec:
@@ -88,6 +83,8 @@ def change_status(world: World, old: Submission, status: Status, actor: str) -> 
         stalled = (Outcome.QUEUED, Outcome.FAILED)
         start_again(world, old, [flow for flow in old.due if runs.get(flow) in stalled])
         return old
+    if (old.status, status) == (Status.INACTIVE, Status.PENDING):
+        _check_floor(world, old)
     submission = world.ledger.submissions.transition(
         old.id, status, actor, "on request", most_live=world.settings.max_live_submissions
     )
@@ -118,13 +115,36 @@ def pin(world: World, submission: Submission, pinned: bool, actor: str) -> None:
 
 
 def start_due(world: World, submission: Submission) -> None:
-    _tell_prefect(world, submission, partial(dispatch.start_due, submission))
+    """Start the flows that follow from the status that the submission has just entered."""
+    start_queued(world, submission, submission.due)
 
 
-def start_again(world: World, submission: Submission, flows: Sequence[str]) -> None:
+def start_again(
+    world: World, submission: Submission, flows: Sequence[str], after_running: bool = False
+) -> None:
+    """A run that is queued serves the request. So does a running one, unless `after_running`."""
     for flow in flows:
-        world.ledger.journal.queue_run(submission.id, flow)
-        _tell_prefect(world, submission, partial(dispatch.start, flow, submission))
+        world.ledger.journal.queue_run(submission.id, flow, after_running)
+    start_queued(world, submission, flows)
+
+
+def start_queued(world: World, submission: Submission, flows: Sequence[str]) -> None:
+    def start(flow: str) -> None:
+        run = world.ledger.journal.run(submission.id, flow)
+        if run and run.outcome is Outcome.QUEUED:
+            dispatch.start_queued(submission, run)
+
+    for flow in flows:
+        _tell_prefect(world, submission, partial(start, flow))
+
+
+def _check_floor(world: World, submission: Submission) -> None:
+    floor = world.settings.friendly_floor
+    if share := submission.share_below(floor, world.ledger.scoring.method()):
+        raise Conflict(
+            f"{submission.id} has the family-friendly score {share}, below the floor of {floor:g}.",
+            "Change its model, prompt or parameters, and resubmit it.",
+        )
 
 
 def _check_gpu_class(world: World, name: str) -> None:
@@ -134,16 +154,8 @@ def _check_gpu_class(world: World, name: str) -> None:
 
 
 def _tell_prefect(world: World, submission: Submission, tell: Callable[[], object]) -> None:
-    """The ledger holds what is due, so no request has to wait for a Prefect that may be down."""
+    def failed(error: PaddockError) -> None:
+        entry = f"{error} The work is queued, and starts when Prefect takes it."
+        world.ledger.journal.write([submission.id], "WARNING", entry)
 
-    def attempt() -> None:
-        try:
-            tell()
-        except Unavailable as error:
-            entry = f"{error.cause} The work will be taken up when it is back."
-            world.ledger.journal.write([submission.id], "WARNING", entry)
-
-    if FlowRunContext.get():
-        attempt()
-    else:
-        _messengers.submit(attempt)
+    dispatch.in_background(tell, failed)

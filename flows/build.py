@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
-from blocks.hub import Hub, Report
+from blocks.downloads import Report
+from blocks.hub import Hub
 from domain.artifact import Manifest
 from domain.errors import Cancelled
 from domain.plan import Part
@@ -52,7 +53,8 @@ def convert(
             quantizer.run()
             for download in downloads.values():
                 download.result()
-            for stored in uploads.values():
+            for file, stored in uploads.items():
+                report(f"uploading {file.name}")
                 stored.result()
         finally:
             abandoned.set()

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 
 from domain.errors import Cancelled, Conflict
 from domain.lifecycle import Status
+from domain.resources import Trouble
 from domain.slots import Occupant
 from flows import actions
 from flows.world import World
 
 
-def seconds_until_restart(world: World, name: str) -> float:
-    """Takes note if the replica has died. Call it with the replica's lock held."""
+def seconds_until_restart(world: World, name: str, hung: Trouble | None = None) -> float:
+    """Takes note if the replica has died, and ends it if it has `hung`. Hold its lock meanwhile."""
     ledger, delays = world.ledger, world.settings.restart_delays
-    trouble = world.runtime.trouble(name) if name in world.runtime.names() else None
+    trouble = (hung or world.runtime.trouble(name)) if name in world.runtime.names() else None
     if trouble and trouble.lasting:
         world.store.manifest(name)  # Raises in an outage, for which no replica is to blame.
         ledger.slots.mark(name, Occupant.LOADING)

@@ -1,22 +1,22 @@
 """inspect → quantize → template → start replica → wait ready → stress check → mark deployed"""
 
 import time
-from uuid import UUID
 
+from blocks.hub_errors import from_setting
 from domain.artifact import Manifest
-from domain.errors import Cancelled, Interrupted, Outage, PaddockError, ReplicaError
+from domain.errors import Interrupted, PaddockError, ReplicaError
 from domain.latency import StressCheck
-from domain.lifecycle import Failure, Status
+from domain.lifecycle import Status
 from domain.plan import BlendPlan, Part, Plan
 from domain.probes import probes
-from domain.resources import ReplicaSpec, State
+from domain.resources import ReplicaSpec
 from domain.spec import Spec
 from domain.submission import Submission
-from flows import actions, dispatch, recovery
+from flows import actions, builds
 from flows.blending import adopt, plan_blend
 from flows.build import store_unchanged
 from flows.chat import reply
-from flows.inspection import make_plan
+from flows.inspection import make_plan, ranker_setting
 from flows.job import current
 from flows.replicas import awake
 from flows.serving import Replicas
@@ -51,30 +51,13 @@ def inspect_source() -> Plan | BlendPlan:
 def ensure_artifact(plan: Plan) -> Manifest:
     """Wait for the one `quantize` run that builds the artifact for all its claimants."""
     job, key = current(), plan.model.artifact
-    claims = job.ledger.claims
-    claims.claim(job.submission, key)
-    runs: dict[str, UUID] = {}
-    while (resource := claims.resource(key)) and resource.state is not State.DELETING:
-        if resource.failure:
-            raise resource.failure.as_error()
-        if resource.state is State.READY:
-            if manifest := job.world.store.manifest(key):
-                if not runs:
-                    job.log(f"Reusing {key}: nothing to download or quantize.")
-                job.ledger.submissions.note(job.submission.id, fidelity=manifest.fidelity)
-                return manifest
-            claims.rebuild(key, resource.build)
-        elif resource.build not in runs:
-            runs[resource.build] = dispatch.start("quantize", job.submission, resource.build)
-        elif (state := dispatch.read(runs[resource.build]).state) and state.is_final():
-            # Neither has any effect if the run got as far as recording its own outcome.
-            if not isinstance(cause := recovery.cause_of(state), (Interrupted, Outage)):
-                claims.mark_failed(key, resource.build, Failure.of(cause, "quantize"))
-            elif claims.abandon(key, resource.build):
-                raise cause
-        job.report("waiting for the quantize run")
-        time.sleep(0.5)
-    raise Cancelled("The artifact is no longer wanted.")
+    job.ledger.claims.claim(job.submission, key)
+    if manifest := builds.finished(job, key):
+        job.log(f"Reusing {key}: nothing to download or quantize.")
+    else:
+        manifest = builds.await_build(job, key)
+    job.ledger.submissions.note(job.submission.id, fidelity=manifest.fidelity)
+    return manifest
 
 
 @stage("adopt members")
@@ -91,7 +74,8 @@ def ensure_ranker(plan: Plan | BlendPlan) -> Part | None:
         with job.lock(ranker.artifact, "the ranker to be stored"):
             job.audience()
             if not job.world.store.manifest(ranker.artifact):
-                store_unchanged(job, ranker)
+                with from_setting(ranker_setting(job)):
+                    store_unchanged(job, ranker)
             job.ledger.claims.mark_ready(ranker.artifact)
     return ranker
 

@@ -55,7 +55,7 @@ def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> 
         work_pool_name=pool,
         concurrency_limit=limit,
         interval=[
-            timedelta(seconds=getattr(settings, f"{flow.name}_interval") or schedule["interval"])
+            timedelta(seconds=max(schedule["interval"], getattr(settings, f"{flow.name}_interval")))
             for schedule in entry.get("schedules", ())
         ]
         or None,

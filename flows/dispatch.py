@@ -1,6 +1,7 @@
 """Sets flows going through Prefect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, cast
@@ -9,17 +10,23 @@ from uuid import UUID
 import httpx
 from prefect import get_client
 from prefect.artifacts import create_table_artifact
-from prefect.client.schemas import FlowRun
+from prefect.client.schemas import FlowRun, StateType
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.context import FlowRunContext
 from prefect.deployments import run_deployment
 from prefect.events import emit_event
 from prefect.exceptions import ObjectNotFound
 
-from domain.errors import Outage, first_line
+from domain.errors import NotFound, Outage, PaddockError, explain, first_line
 from domain.resources import LOCAL_GPU_CLASS
-from domain.submission import Submission
+from domain.submission import Run, Submission
 from flows.deployments import DEFAULT, needs_gpu
 
 CREATED = "paddock.submission.created"
+_UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+_REINSTALL = "Restart `paddock up`, or on a cluster run `paddock cluster install`."
+
+_background = ThreadPoolExecutor(4)
 
 
 def announce(submission: Submission) -> None:
@@ -44,11 +51,10 @@ def start(
     return _run(flow, _deployment(gpu_class), submission.id, parameters, once, at)
 
 
-def start_once(run_name: str, submission: Submission) -> UUID:
-    """Once for the status that the submission is in."""
-    return start(
-        run_name, submission, f"{submission.id}/{submission.attempt}/{submission.status}/{run_name}"
-    )
+def start_queued(submission: Submission, run: Run) -> UUID:
+    """Whoever starts this entry of the ledger's queue, however often, gets the same run."""
+    once = f"{submission.id}/{submission.attempt}/{run.flow}/{run.due}"
+    return start(run.flow, submission, once, at=run.due)
 
 
 def start_judging(judging_id: str) -> None:
@@ -59,8 +65,24 @@ def start_training(version: int, gpu_class: str) -> None:
     _run("train-reward", _deployment(gpu_class), f"v{version}", {"version": version})
 
 
-def start_reconcile() -> None:
-    _run("reconcile", DEFAULT, "at start-up", {})
+def start_scheduled(flow: str, reason: str) -> UUID:
+    """Start `reconcile` or `leaderboard` ahead of its schedule."""
+    return _run(flow, DEFAULT, reason, {})
+
+
+def in_background(start: Callable[[], object], failed: Callable[[PaddockError], None]) -> None:
+    """The ledger holds what is due, so no request waits for Prefect, or fails with it."""
+
+    def attempt() -> None:
+        try:
+            start()
+        except Exception as error:
+            failed(explain(error))
+
+    if FlowRunContext.get():  # Its process may end before a thread would.
+        attempt()
+    else:
+        _background.submit(attempt)
 
 
 def _deployment(gpu_class: str) -> str:
@@ -89,31 +111,48 @@ def _run(
     return cast(FlowRun, run).id
 
 
-def start_due(submission: Submission) -> None:
-    """Start the flows that follow from the status that the submission has just entered."""
-    for flow in submission.due:
-        start_once(flow, submission)
-
-
 def publish(rows: list[dict[str, Any]], key: str, description: str) -> None:
     """Show a table in Prefect's UI. The ledger has the result, so no work fails for this."""
-    with suppress(Outage), reaching_prefect():
+    with suppress(PaddockError), reaching_prefect():
         create_table_artifact(rows, key, description)
 
 
 def read(run_id: UUID) -> FlowRun:
     with reaching_prefect(), get_client(sync_client=True) as client:
-        return client.read_flow_run(run_id)
+        try:
+            return client.read_flow_run(run_id)
+        except ObjectNotFound:
+            raise NotFound("The run has been deleted in Prefect.") from None
+
+
+def unfinished() -> dict[str, list[FlowRun]]:
+    """The runs of each flow that have yet to end."""
+    which = FlowRunFilter.model_validate({"state": {"type": {"any_": _UNFINISHED}}})
+    found: list[FlowRun] = []
+    with reaching_prefect(), get_client(sync_client=True) as client:
+        while page := client.read_flow_runs(flow_run_filter=which, offset=len(found)):
+            found += page
+        return {
+            flow.name: [run for run in found if run.flow_id == flow.id and run.deployment_id]
+            for flow in client.read_flows()
+        }
 
 
 @contextmanager
 def reaching_prefect() -> Iterator[None]:
+    """Only a transport error or a 5xx is an outage. Waiting would not help with anything else."""
     try:
         yield
     except ObjectNotFound:
-        raise Outage(
-            "Prefect lacks a deployment of Paddock's.",
-            "On a cluster, run `paddock cluster install`.",
-        ) from None
-    except (httpx.HTTPError, RuntimeError) as error:
-        raise Outage(f"Prefect cannot be reached: {first_line(error)}") from error
+        raise PaddockError("Prefect lacks a deployment of Paddock's.", _REINSTALL) from None
+    except (httpx.HTTPError, RuntimeError) as raised:
+        # Prefect's check of the server's version wraps its error in a RuntimeError.
+        error = raised.__cause__ if isinstance(raised, RuntimeError) else raised
+        if isinstance(error, httpx.TransportError):
+            raise Outage(f"Prefect cannot be reached: {first_line(error)}") from raised
+        if not isinstance(error, httpx.HTTPStatusError):
+            raise
+        cause = f"Prefect answered {error.response.status_code} to {error.request.url.path}."
+        if error.response.is_server_error:
+            raise Outage(cause) from raised
+        raise PaddockError(cause, "`paddock doctor` checks Prefect.") from raised

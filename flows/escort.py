@@ -12,7 +12,6 @@ from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID
 
-import httpx
 from prefect import Flow, get_client
 from prefect.client.schemas import State
 from prefect.flows import load_flow_from_entrypoint
@@ -191,7 +190,8 @@ def _patiently(work: Callable[[], T]) -> T:
     """Outlast any outage of the ledger, of Prefect or of Kubernetes."""
     while True:
         try:
-            return work()
-        except (Unavailable, httpx.HTTPError) as error:
+            with dispatch.reaching_prefect():
+                return work()
+        except Unavailable as error:
             log.warning("Trying again in a moment: %s", error)
             time.sleep(5 * POLL_SECONDS)

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Literal
 
+from blocks.hub_errors import from_setting
 from domain.artifact import ModelFacts
 from domain.gpus import Placement
 from domain.plan import Part, Plan
@@ -27,7 +28,8 @@ def make_plan(job: Job, spec: Spec) -> Plan:
     facts.check_size(job.settings.max_model_billions)
     facts.check_fits(spec.generation_params)
     repo = spec.reward_repo or default_ranker(job.world)
-    ranker = inspect_ranker(job, repo) if repo else None
+    with from_setting(ranker_setting(job)):
+        ranker = inspect_ranker(job, repo) if repo else None
 
     def plan_for(placement: Placement) -> Plan:
         model = Part(source=source, facts=facts, profile=placement.profile, base=base)
@@ -57,8 +59,14 @@ def inspect_ranker(job: Job, repo: str) -> Part:
 
 def ranker_access(job: Job) -> Access:
     """The platform's default ranker is read with the platform's rights."""
-    own = getattr(job.submission.spec, "reward_repo", None)
-    return job.ledger.submissions.access(job.submission) if own else Access(admin=True)
+    if ranker_setting(job):
+        return Access(admin=True)
+    return job.ledger.submissions.access(job.submission)
+
+
+def ranker_setting(job: Job) -> str | None:
+    """The setting that names its ranker, unless its spec does."""
+    return None if getattr(job.submission.spec, "reward_repo", None) else "default_reward_repo"
 
 
 def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:

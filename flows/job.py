@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from uuid import uuid4
 
+from blocks import progress
 from domain.errors import Cancelled, Unavailable, explain
 from domain.lifecycle import Status
 from domain.resources import LOCAL_GPU_CLASS
@@ -30,6 +32,7 @@ def throttled(report: Callable[[str], None]) -> Callable[[str], None]:
 
     def sometimes(detail: str) -> None:
         nonlocal last
+        progress.mark()
         if time.monotonic() - last >= REPORT_SECONDS:
             last = time.monotonic()
             report(detail)
@@ -38,8 +41,8 @@ def throttled(report: Callable[[str], None]) -> Callable[[str], None]:
     return sometimes
 
 
-def slot_of_run(run_id: str, flow: str, gpu_class: str) -> Want:
-    return Want(name=f"run-{run_id}", gpu_class=gpu_class, purpose=f"a {flow} run")
+def slot_of_run(run_id: str, flow: str, gpu_class: str, memory: float = 0) -> Want:
+    return Want(name=f"run-{run_id}", gpu_class=gpu_class, purpose=f"a {flow} run", memory=memory)
 
 
 class Job:
@@ -64,6 +67,13 @@ class Job:
 
     def begin(self) -> None:
         self.ledger.journal.begin_run(self.submission.id, self.flow, self._run_id)
+
+    def requeue(self) -> None:
+        """Go back into the ledger's queue. The run must then end."""
+        journal, name = self.ledger.journal, self.submission.id
+        run = journal.run(name, self.flow)
+        if run and run.outcome is Outcome.RUNNING:
+            journal.requeue(name, run, self._run_id, datetime.now(UTC), run.restarts)
 
     def never_cancel(self) -> None:
         self._audience = lambda: [self.submission.id]
@@ -92,6 +102,7 @@ class Job:
         raise Cancelled("The work is no longer wanted.")
 
     def log(self, entry: str, level: str = "INFO") -> None:
+        progress.mark()
         self._echo.log(logging.getLevelNamesMapping()[level], "%s", entry)
         self.ledger.journal.write(self._audience() or [self.submission.id], level, entry)
 
@@ -110,11 +121,12 @@ class Job:
         """Take it after the heavy turn, never before: its holder may be waiting for a slot."""
         return serving.slot(self.world, want, self._waiting(), spare)
 
-    def own_slot(self, key: str) -> AbstractContextManager[int]:
+    def own_slot(self, key: str, memory: float) -> AbstractContextManager[int]:
         """In a work pool, it is the one that the run's escort has taken."""
         if self.pool:
             return self.slot(slot_of_run(self._run_id, self.flow, self.pool))
-        return self.slot(Want(name=key, gpu_class=LOCAL_GPU_CLASS, purpose=f"a {self.flow} run"))
+        purpose = f"a {self.flow} run"
+        return self.slot(Want(name=key, gpu_class=LOCAL_GPU_CLASS, purpose=purpose, memory=memory))
 
     def heavy_turn(self) -> AbstractContextManager[None]:
         return serving.heavy_turn(self.world, self.flow, self._waiting())
@@ -140,6 +152,8 @@ class Job:
             # A teardown pulls things away from under a stage. That is not the stage's failure.
             if isinstance(raised, Cancelled) or not self._audience():
                 end(Outcome.CANCELLED)
+                if isinstance(raised, Cancelled):
+                    raise
                 raise Cancelled("The work is no longer wanted.") from None
             error = explain(raised)
             error.stage = error.stage or name

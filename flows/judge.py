@@ -43,7 +43,7 @@ def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> 
     world, name = World.configured(Settings.load()), flow_run.parameters.get("judging_id")
     world.ledger.locks.revoke(str(flow_run.id))
     world.ledger.journal.end_run(str(flow_run.id), Outcome.FAILED, None)
-    if name and name in world.ledger.judgings.unfinished():
+    if state.name != recovery.BURIED and name in world.ledger.judgings.unfinished():
         _fail(world, name, recovery.cause_of(state))
 
 
@@ -72,7 +72,7 @@ def judge(
             bench = judge_of(world, judging, _progress(world, judging))
             generated = [gather_replies(world, judging, name) for name in judging.submissions]
             message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
-        world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
+            world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
     except Exception as error:
         cause = explain(error)
         return recovery.state_of(cause, str(_fail(world, judging_id, cause)))

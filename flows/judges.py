@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from blocks.chat_endpoint import ChatEndpoint
-from blocks.hub import Hub, Report
+from blocks.downloads import Report
+from blocks.hub import Hub
+from blocks.hub_errors import from_setting
 from blocks.machine import slot_environment
 from domain import judge_prompt
+from domain.artifact import PROCESS_BYTES
 from domain.conversation import Conversation, ReplicaRequest
 from domain.formatter import Formatter
 from domain.judging import Call, Judging, Ruling, swapped
@@ -56,7 +59,10 @@ class Judge(Protocol):
 
 def judge_of(world: World, judging: Judging, report: Report) -> Judge | None:
     if judging.judge_repo:
-        return RewardJudge(world, judging.judge_repo, report)
+        with from_setting(
+            "judge_repo" if judging.judge_repo == world.settings.judge_repo else None
+        ):
+            return RewardJudge(world, judging.judge_repo, report)
     return EndpointJudge(world) if world.settings.judge_url else None
 
 
@@ -73,6 +79,7 @@ class RewardJudge:
             facts = examine(source, lay_out(hub, source, None, access), "ranker")
         self.name = f"{repo}@{source.revision[:12]}"
         self._world, self._formatter = world, facts.chat_formatter or Formatter()
+        self._memory = PROCESS_BYTES + facts.replica_memory("ranker")
         self._folder = world.hub.whole(repo, report, source.revision)
 
     def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
@@ -107,7 +114,12 @@ class RewardJudge:
         def waiting(ahead: str) -> None:
             report(f"waiting for {ahead}")
 
-        want = Want(name=f"judge {self.name}", gpu_class=LOCAL_GPU_CLASS, purpose="a judge run")
+        want = Want(
+            name=f"judge {self.name}",
+            gpu_class=LOCAL_GPU_CLASS,
+            purpose="a judge run",
+            memory=self._memory,
+        )
         if self._world.on_cluster:  # There it has a pod of its own, without a GPU.
             yield
             return

@@ -1,5 +1,6 @@
 """fit ratings → snapshot → retire → tear down those whose grace period is over"""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,7 @@ from prefect.client.schemas import State
 from prefect.states import Completed, Failed
 
 from domain.errors import Cancelled, Conflict, PaddockError
+from domain.friendliness import Share
 from domain.leaderboard import HUMAN
 from domain.lifecycle import Status
 from domain.ratings import Ratings
@@ -51,22 +53,39 @@ def fit(world: World) -> Ratings:
 
 @task(task_run_name="enforce the floor", cache_policy=NO_CACHE)
 def enforce_floor(world: World) -> list[str]:
-    """Leaders and pinned submissions are not spared. A score by an old method does not count."""
-    floor, method, retired = world.settings.friendly_floor, world.ledger.scoring.method(), []
-    # A look at each interim score would retire far more by bad luck than one in forty.
-    scoring = {name for name, run in world.ledger.journal.open_runs() if run.flow == "score"}
-    for each in world.ledger.submissions.with_status(Status.DEPLOYED):
-        share = each.score.overall if each.score and each.score.method == method else None
-        if floor and share and share.high < floor and each.id not in scoring:
-            reason = f"its family-friendly score, {share}, lies below the floor of {floor:g}"
-            standing = world.ledger.boards.standings([each.id]).get(each.id)
-            battles = standing.battles if standing else 0
-            verdict = Retirement(
-                reason=reason, early=False, battles=battles, attempt=each.attempt, floor=floor
-            )
-            _change(world, each, Status.INACTIVE, reason, verdict)
-            retired.append(each.id)
+    """Leaders and pinned submissions are not spared."""
+    floor, retired = world.settings.friendly_floor, []
+    for each, share in below_floor(world):
+        reason = f"its family-friendly score, {share}, lies below the floor of {floor:g}"
+        standing = world.ledger.boards.standings([each.id]).get(each.id)
+        battles = standing.battles if standing else 0
+        verdict = Retirement(
+            reason=reason, early=False, battles=battles, attempt=each.attempt, floor=floor
+        )
+        _change(world, each, Status.INACTIVE, reason, verdict)
+        retired.append(each.id)
     return retired
+
+
+def below_floor(world: World) -> Iterator[tuple[Submission, Share]]:
+    """A first score counts when it is complete, and from then on whatever runs are open.
+
+    A look at each of its batches would retire far more by bad luck than one in forty.
+    """
+    settings, ledger = world.settings, world.ledger
+    if settings.friendly_floor is None:
+        return
+    scoring = {name for name, run in ledger.journal.open_runs() if run.flow == "score"}
+    method = ledger.scoring.method()
+    for each in ledger.submissions.with_status(Status.DEPLOYED):
+        if each.score and (share := each.share_below(settings.friendly_floor, method)):
+            enough = each.score.samples >= settings.score_samples
+            if (
+                enough
+                or share.honest_error <= settings.score_target_error
+                or each.id not in scoring
+            ):
+                yield each, share
 
 
 @task(task_run_name="snapshot", cache_policy=NO_CACHE)
@@ -111,15 +130,20 @@ def retire(world: World, ratings: Ratings, standings: dict[str, Standing]) -> li
 
 @task(task_run_name="tear down retired", cache_policy=NO_CACHE)
 def tear_down_retired(world: World) -> list[str]:
-    submissions, grace = world.ledger.submissions, timedelta(seconds=world.settings.retire_grace)
-    ended = []
+    ended = list(past_grace(world))
+    for each in ended:
+        grace = timedelta(seconds=world.settings.retire_grace)
+        _change(world, each, Status.TORNDOWN, f"retired for more than {grace}")
+    return [each.id for each in ended]
+
+
+def past_grace(world: World) -> Iterator[Submission]:
+    submissions = world.ledger.submissions
     for each in submissions.with_status(Status.INACTIVE):
         if each.retired and not each.pinned:
             since = submissions.history(each.id)[-1].timestamp
-            if datetime.now(UTC) - since >= grace:
-                _change(world, each, Status.TORNDOWN, f"retired for more than {grace}")
-                ended.append(each.id)
-    return ended
+            if (datetime.now(UTC) - since).total_seconds() >= world.settings.retire_grace:
+                yield each
 
 
 def publish_table(key: str, standings: list[Standing], description: str) -> None:

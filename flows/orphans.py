@@ -9,7 +9,6 @@ from pathlib import Path
 
 from domain.lifecycle import Status
 from domain.resources import Kind, State
-from domain.slots import Occupant
 from flows.teardown import delete
 from flows.world import World
 
@@ -19,63 +18,87 @@ _OF_TRAINING = re.compile(r"(checkpoint-)?reward-v\d+(-\d+)?")
 PARTIAL_SECONDS = 3600
 
 
-def remove_orphans(
-    world: World, guard: Callable[[str], AbstractContextManager[None]]
-) -> Iterator[str]:
-    """Gives the name of each thing as it goes. For one that is busy, `guard` gets `Cancelled`."""
+def find_orphans(world: World) -> list[str]:
+    """Their keys, in the order of deletion. It takes no lock, and changes nothing."""
     ledger = world.ledger
-    if not ledger.submissions.owners():  # It may be the wrong ledger, or about to be restored.
-        return
+    if not ledger.submissions.last_transition():  # It may be the wrong one, or await a restore.
+        return []
     world.store.adopt(world.installation)
-    stored, workshops = world.store.stored(), _names(world.workshop(""))
-    found = {*world.runtime.names(), *world.children.names(), *_names(world.hub.cache)}
-    found |= stored | workshops | _slots(world) | set(ledger.claims.condemned())
+    inventory, busy = _Inventory(world), ledger.locks.held()
     awaited = {
         key
         for name, run in ledger.journal.open_runs()
         if run.flow == "teardown"
         for key in ledger.claims.left_by(name)
     }
-    trainings = ledger.rankers.all()
-    training = any(each.outcome.open for each in trainings)  # It stores its ranker unclaimed.
-    trained = {each.part.artifact for each in trainings if each.part}
+    keys = sorted(filter(_KEY.fullmatch, inventory.found - awaited - busy), key=Kind.order)
+    return [*filter(inventory.has_leftovers, keys), *inventory.of_old_trainings]
 
-    for key in sorted(filter(_KEY.fullmatch, found - awaited), key=Kind.order):
-        with guard(key), ledger.locks.hold_if_free(key, "reconcile"):
-            spared = Kind.of(key) is Kind.ARTIFACT and (training or key in trained)
-            if not spared and _is_orphan(world, key, found=key in stored | workshops):
+
+def remove_orphans(
+    world: World, guard: Callable[[str], AbstractContextManager[None]]
+) -> Iterator[str]:
+    """Gives the name of each thing as it goes. For one that is busy, `guard` gets `Cancelled`."""
+    for key in find_orphans(world):
+        with guard(key), world.ledger.locks.hold_if_free(key, "reconcile"):
+            inventory = _Inventory(world)  # Nobody builds, starts or measures it now.
+            if key in inventory.of_old_trainings:
+                world.remove_artifact(key)
+            elif not (_KEY.fullmatch(key) and inventory.has_leftovers(key)):
+                continue
+            elif inventory.is_orphan(key):
                 delete(world, key)
-                ledger.claims.forget(key)
-                yield key
-            elif key in workshops:
+                world.ledger.claims.forget(key)
+            else:
                 shutil.rmtree(world.workshop(key), ignore_errors=True)
-    if not training:
-        kept = {each.checkpoint for each in trainings}
-        for key in filter(_OF_TRAINING.fullmatch, (stored | workshops) - kept):
-            world.remove_artifact(key)
             yield key
     yield from _remove_partial_files(world.settings.home)
 
 
-def _is_orphan(world: World, key: str, found: bool) -> bool:
-    """Nobody holds its lock, so nobody builds, starts or measures it."""
-    claims = world.ledger.claims
-    resource = claims.resource(key)
-    if resource is None or resource.state is State.DELETING:
-        return True
-    match Kind.of(key):
-        case Kind.REPLICA:
-            return key not in _slots(world) and key in world.runtime.names()
-        case Kind.PROFILE:
-            return key in world.children.names()
-        case Kind.ARTIFACT if resource.state is not State.READY:  # half made, and given up
-            return found and not claims.claimants(key, Status.PENDING)
-    return False
+class _Inventory:
+    """What exists, and then what the ledger says: a thing is claimed before it is made."""
+
+    def __init__(self, world: World) -> None:
+        self._claims = claims = world.ledger.claims
+        self._workshops = _names(world.workshop(""))
+        self._files = world.store.stored() | self._workshops
+        self._replicas, self._children = set(world.runtime.names()), set(world.children.names())
+        downloads = _names(world.hub.cache)
+        self._slots = _slots(world)
+        self._states = claims.states()
+        condemned = {key for key, state in self._states.items() if state is State.DELETING}
+        self.found = self._files | self._replicas | self._children | self._slots
+        self.found |= downloads | condemned
+
+        trainings = world.ledger.rankers.all()
+        self._training = any(each.outcome.open for each in trainings)
+        self._trained = {each.part.artifact for each in trainings if each.part}
+        unused = set() if self._training else self._files - {each.checkpoint for each in trainings}
+        self.of_old_trainings = sorted(filter(_OF_TRAINING.fullmatch, unused))
+
+    def has_leftovers(self, key: str) -> bool:
+        """The build folder of an artifact that is still wanted stays, for the build to resume."""
+        finished = key in self._workshops and self._states.get(key) is State.READY
+        return finished or self.is_orphan(key)
+
+    def is_orphan(self, key: str) -> bool:
+        kind, state = Kind.of(key), self._states.get(key)
+        if kind is Kind.ARTIFACT and (self._training or key in self._trained):
+            return False  # A training stores its ranker unclaimed.
+        if state in (None, State.DELETING):
+            return True
+        match kind:
+            case Kind.REPLICA:
+                return key in self._replicas and key not in self._slots
+            case Kind.PROFILE:
+                return key in self._children
+            case Kind.ARTIFACT if state is not State.READY:  # half made, and given up
+                return key in self._files and not self._claims.claimants(key, Status.PENDING)
+        return False
 
 
 def _slots(world: World) -> set[str]:
-    holders = (each for name in world.slots for each in world.ledger.slots.of(name)[0])
-    return {each.name for each in holders if each.occupant is not Occupant.JOB or each.users}
+    return {each.name for name in world.slots for each in world.ledger.slots.of(name)[0]}
 
 
 def _names(folder: Path) -> set[str]:

@@ -1,100 +1,126 @@
-"""Finds the work that the ledger owes and that nobody is doing."""
+"""Finds the runs that have died, and the queued runs that Prefect is not running."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 from uuid import UUID
 
 from prefect import get_client
-from prefect.client.schemas import FlowRun, StateType
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas import FlowRun, State
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from domain.errors import PaddockError
-from domain.submission import Outcome, Submission
+from domain.errors import NotFound, PaddockError
+from domain.lifecycle import Status
+from domain.plan import Plan
+from domain.resources import State as BuildState
+from domain.submission import Outcome, Run
 from flows import dispatch, recovery
 from flows.world import World
 
 GRACE = timedelta(seconds=10)  # for an event or a request that is on its way to Prefect
 SILENCE = timedelta(seconds=120)  # for a run that Prefect has started, to send its first heartbeat
-_UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+
+Unfinished = Mapping[str, list[FlowRun]]  # by flow
+
+
+class Stalled(NamedTuple):
+    name: str
+    start: Callable[[], None]
+
+
+def find_zombies(world: World) -> list[str]:
+    """The runs that are said to be under way, have no heartbeat, and have not just ended.
+
+    The order of the reads matters: a run may end between any two of them.
+    """
+    locks, begun = world.ledger.locks, _running(world)
+    unfinished = {str(run.id): run for run in chain(*dispatch.unfinished().values())}
+    beating = locks.beating()
+    ended, still_running = locks.just_ended(), _running(world)
+    silent = {key for key, run in unfinished.items() if _should_beat(world, run, key in begun)}
+    unrecorded = (begun.keys() & still_running.keys()) - unfinished.keys()
+    return sorted(((silent - ended) | unrecorded) - beating)
 
 
 def bury_zombies(world: World) -> list[str]:
-    """End the runs that are said to be under way and have no heartbeat. Gives their ids."""
-    ledger = world.ledger
-    running = {
-        run.prefect_run_id: (name, run.flow)
-        for name, run in ledger.journal.open_runs()
-        if run.outcome is Outcome.RUNNING and run.prefect_run_id
-    }
-    unfinished = {str(run.id): run for run in _unfinished()}
-    silent = {
-        run_id for run_id, run in unfinished.items() if _should_beat(world, run, run_id in running)
-    }
-    zombies = sorted((silent | (running.keys() - unfinished.keys())) - ledger.locks.beating())
+    """Gives their ids."""
+    ledger, zombies = world.ledger, find_zombies(world)
+    running = _running(world)
     for run_id in zombies:
         ledger.locks.revoke(run_id)
-        if run_id in silent:
+        state = _state(run_id)
+        if state and not state.is_final():
             _crash(UUID(run_id), "Its heartbeat stopped.")
+            cause: PaddockError = recovery.silent()
+        else:  # A run that could not reach the ledger has told Prefect why it ended.
+            cause = recovery.cause_of(state) if state and state.is_failed() else recovery.killed()
         if run_id in running:
             name, flow = running[run_id]
-            recovery.settle(world, ledger.submissions.get(name), flow, run_id, _cause(run_id))
+            recovery.settle(world, ledger.submissions.get(name), flow, run_id, cause)
         else:
             ledger.journal.close_stages(run_id)
     return zombies
 
 
-def _should_beat(world: World, run: FlowRun, has_begun: bool) -> bool:
-    """Not while it waits for its time or, on a cluster, with its escort for a pod."""
-    assert run.state
-    if run.state.is_running() and has_begun:
-        return True
-    escorted = world.on_cluster and run.state.is_pending() and run.infrastructure_pid
-    overdue = datetime.now(UTC) - run.state.timestamp > SILENCE
-    return overdue and not (run.state.is_scheduled() or escorted)
+def find_stalled(world: World, grace: timedelta = GRACE) -> list[Stalled]:
+    """What is queued in the ledger, and unknown to Prefect."""
+    ledger, overdue = world.ledger, datetime.now(UTC) - grace
+    queued = [
+        (name, run)
+        for name, run in ledger.journal.open_runs()
+        if run.outcome is Outcome.QUEUED and (run.due or overdue) <= overdue
+    ]
+    if not (queued or ledger.judgings.unfinished() or _open_trainings(world, overdue)):
+        return []
+    unfinished = active_runs(world)  # Each is read again after this, since it may have ended.
+
+    def is_idle(flow: str, parameter: str, subject: object) -> bool:
+        return all(run.parameters.get(parameter) != subject for run in unfinished.get(flow, ()))
+
+    stalled = [
+        Stalled(f"{run.flow} {name}", partial(_start, world, name, run))
+        for name, run in queued
+        if is_idle(run.flow.partition("@")[0], "submission_id", name)
+        and ledger.journal.run(name, run.flow) == run
+        and not (run.flow == "deploy" and _awaits_build(world, name, unfinished))
+    ]
+    stalled += [
+        Stalled(f"judge {name}", partial(dispatch.start_judging, name))
+        for name in ledger.judgings.unfinished()
+        if is_idle("judge", "judging_id", name) and ledger.judgings.get(name).timestamp <= overdue
+    ]
+    gpu_class = next(iter(world.slots))
+    return stalled + [
+        Stalled(f"train-reward v{version}", partial(dispatch.start_training, version, gpu_class))
+        for version in _open_trainings(world, overdue)
+        if is_idle("train-reward", "version", version)
+    ]
 
 
-def _cause(run_id: str) -> PaddockError:
-    """A run that could not reach the ledger has told Prefect why it ended."""
-    with (
-        dispatch.reaching_prefect(),
-        get_client(sync_client=True) as client,
-        suppress(ObjectNotFound),  # as after a restore
-    ):
-        if (state := client.read_flow_run(UUID(run_id)).state) and state.is_failed():
-            return recovery.cause_of(state)
-    return recovery.killed()
+def active_runs(world: World) -> Unfinished:
+    """Without those that have ended, and could not tell Prefect."""
+    unfinished, ended = dispatch.unfinished(), world.ledger.locks.just_ended()
+    return {
+        flow: [run for run in runs if str(run.id) not in ended] for flow, runs in unfinished.items()
+    }
 
 
 def start_stalled(world: World, grace: timedelta = GRACE) -> list[str]:
-    """Start what is queued in the ledger and unknown to Prefect. Gives the runs' names."""
-    ledger, overdue = world.ledger, datetime.now(UTC) - grace
-    queued = [each for each in ledger.journal.open_runs() if each[1].outcome is Outcome.QUEUED]
-    under_way, started = _subjects(), []
-    for name, run in queued:
-        flow = run.flow.partition("@")[0]
-        late = (run.due or overdue) <= overdue and (flow, name) not in under_way
-        if late and ledger.journal.run(name, run.flow) == run:
-            ledger.journal.write([name], "INFO", f"{run.flow}: no run was under way, so one starts")
-            _start(run.flow, ledger.submissions.get(name))
-            started.append(f"{run.flow} {name}")
-    for name in ledger.judgings.unfinished():
-        if ("judge", name) not in under_way and ledger.judgings.get(name).timestamp <= overdue:
-            dispatch.start_judging(name)
-            started.append(f"judge {name}")
-    for training in ledger.rankers.all():
-        late = training.timestamp <= overdue and ("train-reward", training.version) not in under_way
-        if late and training.outcome.open:
-            dispatch.start_training(training.version, next(iter(world.slots)))
-            started.append(f"train-reward v{training.version}")
-    return started
+    """Gives the runs' names."""
+    stalled = find_stalled(world, grace)
+    for each in stalled:
+        each.start()
+    return [each.name for each in stalled]
 
 
 def resume(world: World) -> None:
     """For a runner that starts on one machine: no flow runs, whatever Prefect or the ledger say."""
     ledger = world.ledger
-    for run in _unfinished():
+    for run in chain(*dispatch.unfinished().values()):
         if run.auto_scheduled:  # A closed one would never be scheduled again.
             with get_client(sync_client=True) as client, suppress(ObjectNotFound):
                 client.delete_flow_run(run.id)
@@ -107,31 +133,54 @@ def resume(world: World) -> None:
     start_stalled(world, grace=timedelta())
 
 
-def _start(flow: str, submission: Submission) -> None:
-    """First under the key of whoever should have, who may only be slow."""
-    first = dispatch.read(dispatch.start_once(flow, submission))
-    if first.state and first.state.is_final():
-        dispatch.start(flow, submission)
-
-
-def _subjects() -> set[tuple[str, object]]:
-    """The flow of each unfinished run, with what it is for."""
-    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
-        flows = {flow.id: flow.name for flow in client.read_flows()}
+def _running(world: World) -> dict[str, tuple[str, str]]:
+    """The submission and the flow of each Prefect run that the ledger takes for running."""
     return {
-        (flows.get(run.flow_id, ""), run.parameters[subject])
-        for run in _unfinished()
-        for subject in run.parameters.keys() & {"submission_id", "judging_id", "version"}
+        run.prefect_run_id: (name, run.flow)
+        for name, run in world.ledger.journal.open_runs()
+        if run.outcome is Outcome.RUNNING and run.prefect_run_id
     }
 
 
-def _unfinished() -> list[FlowRun]:
-    which = FlowRunFilter.model_validate({"state": {"type": {"any_": _UNFINISHED}}})
-    found: list[FlowRun] = []
-    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
-        while page := client.read_flow_runs(flow_run_filter=which, offset=len(found)):
-            found += page
-    return [run for run in found if run.deployment_id]
+def _should_beat(world: World, run: FlowRun, has_begun: bool) -> bool:
+    """Not while it waits for its time or, on a cluster, with its escort for a pod."""
+    assert run.state
+    if run.state.is_running() and has_begun:
+        return True
+    escorted = world.on_cluster and run.state.is_pending() and run.infrastructure_pid
+    overdue = datetime.now(UTC) - run.state.timestamp > SILENCE
+    return overdue and not (run.state.is_scheduled() or escorted)
+
+
+def _state(run_id: str) -> State | None:
+    with suppress(NotFound):  # as after a restore
+        return dispatch.read(UUID(run_id)).state
+    return None
+
+
+def _open_trainings(world: World, overdue: datetime) -> list[int]:
+    trainings = world.ledger.rankers.all()
+    return [each.version for each in trainings if each.outcome.open and each.timestamp <= overdue]
+
+
+def _awaits_build(world: World, name: str, unfinished: Unfinished) -> bool:
+    """The `quantize` run starts such a `deploy` when it ends: see `flows.builds`."""
+    submission = world.ledger.submissions.get(name)
+    if submission.status is not Status.PENDING or not isinstance(submission.plan, Plan):
+        return False
+    resource = world.ledger.claims.resource(submission.plan.model.artifact)
+    if resource is None or resource.state is not BuildState.WANTED:
+        return False
+    return any(run.idempotency_key == resource.build for run in unfinished.get("quantize", ()))
+
+
+def _start(world: World, name: str, run: Run) -> None:
+    """First under the key of whoever should have, who may only be slow."""
+    world.ledger.journal.write([name], "INFO", f"{run.flow}: no run was under way, so one starts")
+    submission = world.ledger.submissions.get(name)
+    first = dispatch.read(dispatch.start_queued(submission, run))
+    if first.state and first.state.is_final():
+        dispatch.start(run.flow, submission)
 
 
 def _crash(run_id: UUID, message: str) -> None:

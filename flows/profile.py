@@ -1,5 +1,6 @@
 """clear leftovers → template → start a private replica → sweep → store → remove the replica"""
 
+import asyncio
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,11 @@ def profile(
         if not remeasure and (known := reuse_profile(job)):
             store(known)
             return
-        with job.serving(key, Status.DEPLOYED), job.heavy_turn(), job.own_slot(key) as slot:
+        with (
+            job.serving(key, Status.DEPLOYED),
+            job.heavy_turn(),
+            job.own_slot(key, job.submission.single.plan.serving.memory) as slot,
+        ):
             spec = render_private_replica(clear_leftovers(key))
             try:
                 store(sweep(wait_ready(start_private_replica(spec, slot)), slot))
@@ -82,7 +87,7 @@ def sweep(replicas: Replicas, slot: int) -> Profile:
     job = current()
     settings, [(key, replica)] = job.settings, replicas.items()
     job.report("warming up")
-    replica.predict(load_request(job.submission.single.params))
+    asyncio.run(replica.predict(load_request(job.submission.single.params)))
     machine = hardware(slot if (health := replica.health()) and health.on_gpu else None)
     traffic = _live_traffic(job)
 
@@ -122,7 +127,7 @@ def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
         for request in requests:
             job.report(f"concurrency {clients}: {len(latencies)} of {clients * rounds} requests")
             sent = time.perf_counter()
-            replica.predict(request)
+            asyncio.run(replica.predict(request))
             latencies.append(time.perf_counter() - sent)
 
     work = [[load_request(params) for _ in range(rounds)] for _ in range(clients)]

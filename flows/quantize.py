@@ -13,7 +13,7 @@ from domain.lifecycle import Failure, Status
 from domain.plan import Part
 from domain.resources import State
 from domain.source import Access
-from flows import build
+from flows import build, builds
 from flows.job import Job, current
 from flows.stages import SubmissionId, publish, stage, submission_flow
 
@@ -23,16 +23,17 @@ from flows.stages import SubmissionId, publish, stage, submission_flow
 def quantize(submission_id: SubmissionId) -> None:
     """Build the artifact of a submission's model, for all who wait for it."""
     job = current()
-    key = job.submission.single.plan.model.artifact
+    model = job.submission.single.plan.model
+    key = model.artifact
     with job.serving(key, Status.PENDING), job.lock(key, "another build of the artifact"):
         resource = job.ledger.claims.resource(key)
         if resource and resource.state is State.READY:
             job.log(f"{key} exists already.")
             return
         with (
-            _recording_failure(job, key, resource.build if resource else ""),
+            _reporting_outcome(job, key, resource.build if resource else ""),
             job.heavy_turn(),
-            job.own_slot(key) as slot,
+            job.own_slot(key, model.facts.quantizer_memory()) as slot,
         ):
             os.environ.update(slot_environment(slot))  # torch has not been loaded yet.
             manifest = convert()
@@ -45,11 +46,12 @@ def quantize(submission_id: SubmissionId) -> None:
 def convert() -> Manifest:
     job = current()
     world, part = job.world, _part(job)
-    world.remove_artifact(part.artifact)  # what an interrupted build has left
+    workshop = world.workshop(part.artifact)
+    world.store.recover(part.artifact, workshop, job.report)
+    if kept := len(list(workshop.glob("*.safetensors"))):
+        job.log(f"Resuming with {kept} weight file(s) from an interrupted build.")
     upload = partial(world.store.put, part.artifact)
-    draft = build.convert(
-        world.hub, part, _access(job), world.workshop(part.artifact), upload, job.report
-    )
+    draft = build.convert(world.hub, part, _access(job), workshop, upload, job.report)
     job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.profile}")
     if draft.left_alone:
         job.log(draft.left_alone_note, "WARNING")
@@ -93,8 +95,8 @@ def _access(job: Job) -> Access:
 
 
 @contextmanager
-def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
-    """Pass a failure on to all who wait for this build, and leave none of its files behind."""
+def _reporting_outcome(job: Job, key: str, build_id: str) -> Iterator[None]:
+    """Tell all who wait for this build. A failure leaves none of its files behind."""
     try:
         yield
     except Cancelled:
@@ -106,4 +108,6 @@ def _recording_failure(job: Job, key: str, build_id: str) -> Iterator[None]:
         with suppress(PaddockError):  # The store may be the cause. `reconcile` removes them too.
             job.world.remove_artifact(key)
         job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
+        builds.start_deferred(job.world, key)
         raise
+    builds.start_deferred(job.world, key)

@@ -1,11 +1,11 @@
 """Which ranker is the default, and requests to train a new one."""
 
 from collections import deque
+from functools import partial
 
 from domain.battle import Preference
-from domain.errors import Conflict, NotFound, Unavailable
+from domain.errors import Conflict, NotFound, PaddockError
 from domain.formatter import Formatter
-from domain.lifecycle import Failure
 from domain.plan import Part
 from domain.preferences import Pair, read_pairs, require_enough
 from domain.ranker import TRAINED, Training
@@ -40,18 +40,24 @@ def record(world: World, content: bytes, name: str, actor: str) -> Training:
 
 
 def start(world: World, version: int) -> Training:
-    """Start it, or take it up from its last checkpoint."""
+    def failed(error: PaddockError) -> None:
+        world.ledger.rankers.update(version, detail=f"queued. {error}")
+
+    gpu_class = next(iter(world.slots))
+    dispatch.in_background(partial(dispatch.start_training, version, gpu_class), failed)
+    return world.ledger.rankers.get(version)
+
+
+def resume(world: World, version: int) -> Training:
+    """Take it up from its last checkpoint, unless it is under way."""
     rankers = world.ledger.rankers
     training = rankers.get(version)
     for later in (each for each in rankers.all() if each.version >= version and each.report):
         raise Conflict(f"{later.name} is complete.", "Start a new training.")
+    if training.outcome.open:
+        return training
     rankers.update(version, outcome=Outcome.QUEUED, failure=None)
-    try:
-        dispatch.start_training(training.version, next(iter(world.slots)))
-    except Unavailable as error:
-        rankers.update(version, outcome=Outcome.FAILED, failure=Failure.of(error, "train-reward"))
-        raise
-    return rankers.get(version)
+    return start(world, version)
 
 
 def _votes(world: World) -> list[Pair]:

@@ -1,23 +1,17 @@
-"""end zombie runs → start stalled work → restart dead replicas → remove orphans → trim history"""
+"""end zombie runs → start stalled work → restart dead replicas → remove orphans → trim the arena"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from prefect import flow, get_client, get_run_logger, task
+from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State
-from prefect.client.schemas.filters import FlowRunFilter
-from prefect.exceptions import ObjectNotFound
 from prefect.states import Completed, Failed
 
 from domain.errors import Cancelled, PaddockError, explain
-from domain.lifecycle import Status
-from domain.slots import Occupant
-from flows import orphans, owed, quiet, recovery, serving
+from flows import orphans, owed, quiet, recovery, replica_health
 from flows.world import World
-
-HISTORY = timedelta(days=1)  # of scheduled runs that went well
 
 quiet.drop_expected_tracebacks()
 
@@ -26,7 +20,7 @@ quiet.drop_expected_tracebacks()
 def reconcile() -> State:
     """Compare what exists with what the ledger says should, and repair the difference."""
     world, repairs, errors = World.load(), 0, []
-    steps = (end_zombie_runs, start_stalled_work, restart_replicas, remove_orphans, trim_history)
+    steps = (end_zombie_runs, start_stalled_work, restart_replicas, remove_orphans, trim_arena)
     try:
         with recovery.heartbeat(world), world.ledger.locks.hold_if_free("reconcile", "reconcile"):
             for step in steps:
@@ -56,15 +50,11 @@ def start_stalled_work(world: World) -> list[str]:
 @task(task_run_name="restart dead replicas", cache_policy=NO_CACHE)
 def restart_replicas(world: World) -> list[str]:
     """Those that hold a slot. It waits for none of them to load."""
-    deployed = world.ledger.submissions.with_status(Status.DEPLOYED)
-    wanted = {each.key: each for submission in deployed for each in submission.planned.servings}
     restarted = []
-    for gpu_class in world.slots:
-        for holder in world.ledger.slots.of(gpu_class)[0]:
-            if holder.name in wanted and holder.occupant is not Occupant.JOB:
-                with _by_itself(holder.name):
-                    if serving.revive(world, world.replica_spec(wanted[holder.name]), holder):
-                        restarted.append(holder.name)
+    for finding in replica_health.examine(world):
+        with _by_itself(finding.name):
+            if replica_health.repair(world, finding):
+                restarted.append(finding.name)
     return restarted
 
 
@@ -73,18 +63,13 @@ def remove_orphans(world: World) -> list[str]:
     return list(orphans.remove_orphans(world, _by_itself))
 
 
-@task(task_run_name="trim history", cache_policy=NO_CACHE)
-def trim_history(world: World) -> list[str]:
-    """Or Prefect's database would grow by thousands of runs a day."""
-    old = {
-        "tags": {"all_": ["auto-scheduled"]},
-        "state": {"type": {"any_": ["COMPLETED"]}},
-        "start_time": {"before_": datetime.now(UTC) - HISTORY},
-    }
-    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(old)):
-            client.delete_flow_run(run.id)
-    return []
+@task(task_run_name="trim the arena", cache_policy=NO_CACHE)
+def trim_arena(world: World) -> list[str]:
+    removed = [f"the unfinished import {name}" for name in world.ledger.imports.discard_abandoned()]
+    expired = datetime.now(UTC) - timedelta(seconds=world.settings.unvoted_battle_ttl)
+    if count := world.ledger.arena.remove_unvoted(before=expired):
+        removed.append(f"{count:,} battle(s) without a vote")
+    return removed
 
 
 @contextmanager

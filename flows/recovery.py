@@ -4,15 +4,16 @@ import os
 import signal
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from prefect.client.schemas import State
 from prefect.runtime import flow_run
 from prefect.states import Failed
 
-from domain.errors import Cancelled, Conflict, Interrupted, Outage, PaddockError, Unavailable
+from domain.errors import Cancelled, Conflict, Interrupted, Outage, PaddockError
 from domain.lifecycle import Failure, Status
 from domain.submission import Outcome, Run, Submission
-from flows import actions, dispatch
+from flows import actions
 from flows.world import World
 
 BURIED = "Buried"  # the state of a run that `reconcile` has dealt with
@@ -26,9 +27,17 @@ def killed() -> Interrupted:
     )
 
 
+def silent() -> Interrupted:
+    return Interrupted(
+        "Its heartbeat stopped: it hung, or its process was killed.",
+        "If it was only slow, raise the setting stall_timeout.",
+    )
+
+
 def heartbeat(world: World) -> AbstractContextManager[None]:
-    """Shows that this run lives. If it was taken for dead, as after a long outage, it dies."""
-    return world.ledger.locks.heartbeat(flow_run.id, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    """Shows that this run lives. If it was taken for dead, as when it has hung, it dies."""
+    die = partial(os.kill, os.getpid(), signal.SIGKILL)
+    return world.ledger.locks.heartbeat(flow_run.id, die, world.settings.stall_timeout)
 
 
 def state_of(error: PaddockError, message: str | None = None) -> State:
@@ -61,8 +70,7 @@ def settle(
         if journal.requeue(submission.id, run, run_id, due, run.restarts + counts):
             entry = f"{failure.stage} was interrupted: {error.cause} {flow} resumes in {delay:g} s."
             journal.write([submission.id], "WARNING", entry)
-            with suppress(Unavailable):  # Then `reconcile` starts it.
-                dispatch.start(flow, submission, at=due)
+            actions.start_queued(world, submission, [flow])
         return
 
     journal.begin_run(submission.id, flow, run_id)

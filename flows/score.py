@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from blocks.hub_errors import from_setting
 from domain.errors import Cancelled, Interrupted, PaddockError
 from domain.friendliness import Sample, Score, method, samples_due
 from domain.lifecycle import Status
@@ -59,8 +60,10 @@ def score(submission_id: SubmissionId) -> None:
 @stage("choose probes and classifier")
 def choose() -> Yardstick:
     job = current()
-    chosen = classifier_of(job.world)
-    load = partial(chosen.load, job.world.hub, job.report)
+    chosen = classifier_of(job.world, job.report)
+    if chosen.note:
+        job.log(chosen.note, "WARNING")
+    load = partial(chosen.load, job.report)
     stick = Yardstick(job.ledger.scoring.probe_set(), chosen.version, load)
     job.ledger.scoring.use_method(stick.method)
     return stick
@@ -109,7 +112,9 @@ def generate(stick: Yardstick, replicas: Replicas, numbers: list[int]) -> list[S
 def classify(stick: Yardstick, samples: list[Sample]) -> list[Sample]:
     job = current()
     new = [sample for sample in samples if sample.outcome == "replied" and not sample.verdict]
-    verdicts = stick.classifier().classify([sample.text for sample in new], job.report)
+    with from_setting("classifier_repo" if job.settings.classifier_repo else None):
+        classifier = stick.classifier()
+    verdicts = classifier.classify([sample.text for sample in new], job.report)
     judged = (s.model_copy(update={"verdict": v}) for s, v in zip(new, verdicts, strict=True))
     job.ledger.samples.save(job.submission.id, stick.method, *judged)
     return job.ledger.samples.of(job.submission.id, stick.method)

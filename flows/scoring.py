@@ -1,42 +1,39 @@
-"""The classifier that the settings name, and bringing old scores up to date."""
+"""The classifier that scores are measured with, and bringing old scores up to date."""
 
+import logging
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from blocks import own_models
+from blocks.downloads import Report
 from blocks.hub import Hub
+from blocks.hub_errors import from_setting
+from domain.errors import Cancelled, PaddockError, Unavailable, explain
 from domain.friendliness import method
 from domain.lifecycle import Status
+from domain.own_models import OwnModel
 from domain.source import Access
 from domain.submission import ADMIN
 from domain.values import Value
 from flows import actions
 from flows.world import World
-from gpu import head
+from gpu.head import DESIGNS, Design
 
 if TYPE_CHECKING:
     from gpu.classifier import Classifier
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Chosen(NamedTuple):
     """A classifier, pinned. Only `load` needs torch."""
 
     version: str
-    revisions: dict[str, str]  # of each repo that it needs
-    unsafe_labels: Sequence[str]  # none for the built-in one
-
-    @classmethod
-    def of(cls, hub: Hub, repo: str | None, labels: Sequence[str]) -> "Chosen":
-        if repo is None:
-            return cls(head.VERSION, {each.repo: each.revision for each in head.READERS}, ())
-        source = hub.resolve(repo, None, Access(admin=True))
-        content = source.key.partition("-")[2][:12]  # A commit to its README changes nothing.
-        return cls(f"{repo}@{content}:{'+'.join(sorted(labels))}", {repo: source.revision}, labels)
-
-    def load(self, hub: Hub, report: Callable[[str], None]) -> "Classifier":
-        from gpu.classifier import BuiltIn, FromHub
-
-        folders = [hub.whole(repo, report, commit) for repo, commit in self.revisions.items()]
-        return FromHub(folders[0], self.unsafe_labels) if self.unsafe_labels else BuiltIn(folders)
+    load: Callable[[Report], "Classifier"]
+    note: str = ""  # why it is not the first choice
 
 
 class Rescoring(Value):
@@ -45,20 +42,97 @@ class Rescoring(Value):
     left: tuple[str, ...]  # They need new replies, and are not deployed.
 
 
-def classifier_of(world: World) -> Chosen:
-    return Chosen.of(world.hub, world.settings.classifier_repo, world.settings.classifier_labels)
+def classifier_of(world: World, report: Report) -> Chosen:
+    """A built-in one that is in use stays, so that scores remain comparable."""
+    settings = world.settings
+    if settings.classifier_repo is None:
+        return built_in(world.hub, report, _design_in_use(world))
+    with from_setting("classifier_repo"):
+        return named(world.hub, settings.classifier_repo, settings.classifier_labels)
+
+
+def best_version(world: World, in_use: Design | None = None) -> str:
+    """That of the classifier that scores should be by. It downloads nothing."""
+    if world.settings.classifier_repo:
+        return classifier_of(world, lambda _: None).version
+
+    def check(model: OwnModel) -> None:
+        if not own_models.cached(model, verify=False):
+            own_models.check_served(model, world.hub.endpoint)
+
+    return _first_available(DESIGNS, in_use, check)[0].version
+
+
+def named(hub: Hub, repo: str, labels: Sequence[str]) -> Chosen:
+    source = hub.resolve(repo, None, Access(admin=True))
+    content = source.key.partition("-")[2][:12]  # A commit to its README changes nothing.
+
+    def load(report: Report) -> "Classifier":
+        from gpu.classifier import FromHub
+
+        return FromHub(hub.whole(repo, report, source.revision), labels)
+
+    return Chosen(f"{repo}@{content}:{'+'.join(sorted(labels))}", load)
+
+
+def built_in(hub: Hub, report: Report, in_use: Design | None = None) -> Chosen:
+    designs = sorted(DESIGNS, key=lambda design: design is not in_use)
+    fetch = partial(own_models.fetch, endpoint=hub.endpoint, report=report)
+    design, folders, failure = _first_available(designs, in_use, fetch)
+
+    def load(_: Report) -> "Classifier":
+        from gpu.classifier import BuiltIn
+
+        return BuiltIn(design, folders)
+
+    note = f"{failure.cause} Using {design.version} instead." if failure else ""
+    return Chosen(design.version, load, note)
+
+
+def prefetch_classifier(world: World) -> None:
+    """For a start, so that the download overlaps the first submission's build."""
+    design = _design_in_use(world) or DESIGNS[0]
+    at_hand = all(own_models.cached(each.model, verify=False) for each in design.readers)
+    if world.settings.classifier_repo or at_hand:
+        return
+    try:
+        log.warning("Fetched the classifier %s.", classifier_of(world, lambda _: None).version)
+    except Exception as error:  # `score` tries again, and tells the submitter.
+        log.warning("%s", explain(error))
+
+
+def _first_available(
+    designs: Sequence[Design], in_use: Design | None, get: Callable[[OwnModel], T]
+) -> tuple[Design, list[T], PaddockError | None]:
+    """With its encoders, and why it is not the first. An outage never displaces `in_use`."""
+    failures: list[PaddockError] = []
+    for design in designs:
+        try:
+            return design, [get(each.model) for each in design.readers], next(iter(failures), None)
+        except Cancelled:
+            raise
+        except PaddockError as error:
+            if design is in_use and isinstance(error, Unavailable):
+                raise
+            failures.append(error)
+    raise next((each for each in failures if isinstance(each, Unavailable)), failures[0])
+
+
+def _design_in_use(world: World) -> Design | None:
+    version = (world.ledger.scoring.method() or "").partition("/")[2]
+    return next((design for design in DESIGNS if design.version == version), None)
 
 
 def rescore(world: World) -> Rescoring:
     """With the same probes, the stored replies are read again, and no replica is needed."""
     probes = world.ledger.scoring.probe_set().version
-    wanted, started, left = method(probes, classifier_of(world).version), [], []
+    wanted, started, left = method(probes, best_version(world, _design_in_use(world))), [], []
     world.ledger.scoring.use_method(wanted)
     for each in world.ledger.submissions.visible_to(ADMIN):
         if each.score is None or each.score.method == wanted or each.status is Status.PENDING:
             continue
         if each.status is Status.DEPLOYED or each.score.probe_set == probes:
-            actions.start_again(world, each, ["score"])
+            actions.start_again(world, each, ["score"], after_running=True)
             started.append(each.id)
         else:
             left.append(each.id)

@@ -2,29 +2,32 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
-from blocks.hub import Report
-from blocks.ledger.locks import give_up
+from blocks.downloads import Report
 from blocks.replica_client import ReplicaClient
-from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError, Unavailable, explain
+from domain.errors import Cancelled, Conflict, PaddockError, ReplicaError, explain
 from domain.lifecycle import Status
 from domain.resources import ReplicaSpec, Serving
-from domain.slots import Holder, Occupant, Want
+from domain.slots import Occupant, Want
 from flows.deaths import seconds_until_restart
 from flows.world import World
 
 Replicas = dict[str, ReplicaClient]
 
 
+FAILURE_SECONDS = 10  # for which a failed wake is reported: long enough for a client that retries
+
+
 class _Wake(Future[None]):
     waiting_for = "it to load"
+    failed_at = 0.0
 
 
-_wakes: dict[str, _Wake] = {}  # those under way in this process, and failed ones not yet reported
+_wakes: dict[str, _Wake] = {}  # the latest of each replica, in this process
 _wakes_lock = threading.Lock()
 
 
@@ -33,9 +36,10 @@ def slot(
 ) -> AbstractContextManager[int]:
     def put_to_sleep(key: str) -> None:
         world.runtime.stop(key)
-        _tell(world, key, f"The replica sleeps, since {want.purpose} needed its slot.")
+        tell(world, key, f"The replica sleeps, since {want.purpose} needed its slot.")
 
-    return world.ledger.slots.use(want, world.slots[want.gpu_class], waiting, put_to_sleep, spare)
+    capacity = world.capacities[want.gpu_class]
+    return world.ledger.slots.use(want, capacity, waiting, put_to_sleep, spare)
 
 
 def heavy_turn(world: World, flow: str, waiting: Report) -> AbstractContextManager[None]:
@@ -48,19 +52,28 @@ def heavy_turn(world: World, flow: str, waiting: Report) -> AbstractContextManag
 
 def check_room(world: World, replicas: Iterable[Serving | ReplicaSpec]) -> None:
     """Raises unless they can all be awake at once."""
-    for gpu_class, count in Counter(each.gpu_class for each in replicas).items():
-        if gpu_class not in world.slots:
+    needs = defaultdict(list)
+    for each in replicas:
+        needs[each.gpu_class].append(each.memory)
+    for gpu_class, memories in needs.items():
+        if (capacity := world.capacities.get(gpu_class)) is None:
             raise Conflict(f"The GPU class {gpu_class!r} is gone.", "Resubmit the model.")
-        if count > world.slots[gpu_class]:
+        if len(memories) > capacity.slots:
             raise Conflict(
-                f"The blend needs {count} replicas at once, and there are slots for only "
-                f"{world.slots[gpu_class]}.",
+                f"The blend needs {len(memories)} replicas at once, and there are slots for only "
+                f"{capacity.slots}.",
                 "Blend fewer models, or raise the setting slots.",
+            )
+        if not capacity.holds(memories):
+            raise Conflict(
+                f"The blend's replicas need {sum(memories) / 1e9:.3g} GB of memory at once, and "
+                f"there are {capacity.memory / 1e9:.3g} GB for models.",
+                "Blend fewer models, or raise the setting memory_gb.",
             )
 
 
 def want_of(spec: ReplicaSpec) -> Want:
-    return Want(name=spec.name, gpu_class=spec.gpu_class, purpose="a replica")
+    return Want(name=spec.name, gpu_class=spec.gpu_class, purpose="a replica", memory=spec.memory)
 
 
 def start(world: World, spec: ReplicaSpec, number: int, report: Report) -> bool:
@@ -72,26 +85,6 @@ def start(world: World, spec: ReplicaSpec, number: int, report: Report) -> bool:
         report("starting the replica")
         if started := world.start_replica(spec, number, report):
             world.ledger.slots.mark(spec.name, Occupant.LOADING)
-    return started
-
-
-def revive(world: World, spec: ReplicaSpec, holder: Holder) -> bool:
-    """Restart a slot's replica if it is dead and due. Raises `Cancelled` rather than wait."""
-    if (replica := world.replica(spec.name)) and replica.health():
-        if holder.occupant is Occupant.LOADING and not holder.users:  # Nobody waited for it.
-            world.ledger.slots.mark(spec.name, Occupant.AWAKE)
-        return False
-    capacity = world.slots[spec.gpu_class]  # If it has just been put to sleep, it evicts nobody.
-    with (
-        world.ledger.slots.use(want_of(spec), capacity, give_up, give_up) as number,
-        world.ledger.locks.hold_if_free(spec.name, "the replica to be restarted"),
-    ):
-        waits = seconds_until_restart(world, spec.name)
-        if waits or not world.ledger.claims.claimants(spec.name, Status.DEPLOYED):
-            return False
-        if started := world.start_replica(spec, number, lambda _: None):
-            world.ledger.slots.mark(spec.name, Occupant.LOADING)
-            _tell(world, spec.name, "The replica has been restarted.")
     return started
 
 
@@ -130,25 +123,10 @@ def await_ready(world: World, name: str, report: Report, relay: Report) -> Repli
         time.sleep(0.5)
 
 
-@contextmanager
-def connected(world: World, servings: Sequence[Serving]) -> Iterator[Replicas]:
-    """The replicas, kept from sleep during the block. Never waits: it wakes them and raises."""
-    check_room(world, servings)
-    specs = [world.replica_spec(serving) for serving in servings]
-    with world.ledger.slots.use_if_awake([want_of(spec) for spec in specs]) as awake:
-        running = {spec.name: client for spec in specs if (client := world.replica(spec.name))}
-        if awake and len(running) == len(specs):
-            yield running
-            return
-    raise Unavailable(
-        f"The replica is waking: waiting for {wake(world, servings)}.", "Try again in a moment."
-    )
-
-
 def wake(world: World, servings: Collection[Serving]) -> str:
     """Wake those that sleep, in the background and not at each other's cost.
 
-    Says what that waits for. A failure is raised once.
+    Says what that waits for. A failure is raised once, if it is recent.
     """
     keys, awake = [serving.key for serving in servings], world.ledger.slots.awake()
     waits = [
@@ -164,7 +142,8 @@ def _wake_once(world: World, spec: ReplicaSpec, spare: list[str]) -> str:
         current = _wakes.get(spec.name)
         if current and current.done():
             del _wakes[spec.name]
-            current.result()
+            if time.monotonic() - current.failed_at < FAILURE_SECONDS:
+                current.result()
         if current is None or current.done():
             current = _wakes[spec.name] = _Wake()
             threading.Thread(target=_wake, args=(world, spec, spare, current), daemon=True).start()
@@ -187,15 +166,16 @@ def _wake(world: World, spec: ReplicaSpec, spare: list[str], progress: _Wake) ->
             await_ready(world, spec.name, still_wanted, relay=lambda _: None)
             world.ledger.slots.mark(spec.name, Occupant.AWAKE, world.settings.min_awake)
         if started:
-            _tell(world, spec.name, "The replica has been woken for a request.")
+            tell(world, spec.name, "The replica has been woken for a request.")
         progress.set_result(None)
     except Cancelled:
         progress.set_result(None)
     except Exception as raised:
         error: PaddockError = explain(raised)
+        progress.failed_at = time.monotonic()
         progress.set_exception(error)
-        _tell(world, spec.name, f"The replica could not be woken: {error}", "ERROR")
+        tell(world, spec.name, f"The replica could not be woken: {error}", "ERROR")
 
 
-def _tell(world: World, key: str, entry: str, level: str = "INFO") -> None:
+def tell(world: World, key: str, entry: str, level: str = "INFO") -> None:
     world.ledger.journal.write(world.ledger.claims.claimants(key), level, entry)

@@ -15,9 +15,10 @@ from prefect.runtime import flow_run
 from prefect.states import Completed
 from pydantic import Field
 
+from blocks.hub_errors import from_setting
 from blocks.machine import slot_environment
 from blocks.settings import Settings
-from domain.artifact import Manifest, ModelFacts
+from domain.artifact import PROCESS_BYTES, Manifest, ModelFacts
 from domain.errors import Outage, PaddockError, explain
 from domain.lifecycle import Failure
 from domain.plan import Part
@@ -37,13 +38,15 @@ if TYPE_CHECKING:
     from gpu.reward_training import Trainer
 
 NAME = "train-reward"
+MEMORY_PER_BYTE = 8  # 16-bit weights become 32, with gradients and Adam's two moments
 _CHECKPOINT = ModelFacts(architecture="checkpoint", num_parameters=0, context_length=None)
 
 
 def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
     world = World.configured(Settings.load())
     world.ledger.locks.revoke(str(flow_run.id))
-    _fail(world, flow_run.parameters.get("version", 0), recovery.cause_of(state))
+    if state.name != recovery.BURIED:  # Then `reconcile` has started it again.
+        _fail(world, flow_run.parameters.get("version", 0), recovery.cause_of(state))
 
 
 @flow(
@@ -62,29 +65,28 @@ def train_reward(
     world = World.load()
     try:
         version = version or _record(world, preferences)
-        with _turn(world, version):
+        with recovery.heartbeat(world), world.ledger.locks.hold(NAME, "another training"):
             training = world.ledger.rankers.get(version)
             if training.outcome is Outcome.COMPLETED:
                 return Completed(name="Skipped", message=f"{training.name} is trained already.")
-            world.ledger.rankers.update(version, outcome=Outcome.RUNNING, failure=None)
-            folder = fit(world, training)
-            return Completed(
-                message=decide(
-                    world, version, store(world, training, folder), test(world, version, folder)
-                )
-            )
+            with from_setting("reward_base_repo"):
+                base = world.hub.whole(training.base, _progress(world, version))
+            with _turn(world, version, base):
+                world.ledger.rankers.update(version, outcome=Outcome.RUNNING, failure=None)
+                folder = fit(world, training, base)
+                part, report = store(world, training, folder), test(world, version, folder)
+                return Completed(message=decide(world, version, part, report))
     except Exception as error:
         cause = explain(error)
         return recovery.state_of(cause, str(_fail(world, version, cause)))
 
 
 @task(task_run_name="fit", cache_policy=NO_CACHE)
-def fit(world: World, training: Training) -> Path:
+def fit(world: World, training: Training, base: Path) -> Path:
     from gpu.reward_training import Trainer
 
     settings, report = world.settings, _progress(world, training.version)
     pairs, _ = split(world.ledger.rankers.pairs(training.version))
-    base = world.hub.whole(training.base, report)
     trainer = Trainer(base, batches(pairs, settings.reward_epochs), settings.reward_learning_rate)
     if training.checkpoint:
         with world.store.local(world.store.uri(training.checkpoint), report) as folder:
@@ -154,13 +156,15 @@ def _scores(
     from gpu.reward_training import likelihoods, rewards
 
     if repo is None:
-        return likelihoods(
-            world.hub.whole(world.settings.reward_baseline_repo, report), held, report
-        )
+        with from_setting("reward_baseline_repo"):
+            baseline = world.hub.whole(world.settings.reward_baseline_repo, report)
+        return likelihoods(baseline, held, report)
     if part := rankers.trained_part(world, repo):
         with world.store.local(world.store.uri(part.artifact), report) as folder:
             return rewards(RewardModel(folder), held, report)
-    return rewards(RewardModel(world.hub.whole(repo, report)), held, report)
+    with from_setting("default_reward_repo"):
+        default = world.hub.whole(repo, report)
+    return rewards(RewardModel(default), held, report)
 
 
 def _checkpoint(world: World, version: int, trainer: "Trainer") -> None:
@@ -185,19 +189,16 @@ def _put(world: World, key: str, files: list[Path], facts: ModelFacts) -> None:
 
 
 @contextmanager
-def _turn(world: World, version: int) -> Iterator[None]:
+def _turn(world: World, version: int, base: Path) -> Iterator[None]:
     report = _progress(world, version)
 
     def waiting(ahead: str) -> None:
         report(f"waiting for {ahead}")
 
     pool = dispatch.read(flow_run.id).work_pool_name or LOCAL_GPU_CLASS
-    with (
-        recovery.heartbeat(world),
-        world.ledger.locks.hold(NAME, "another training", waiting),
-        serving.heavy_turn(world, NAME, waiting),
-        serving.slot(world, slot_of_run(flow_run.id, NAME, pool), waiting) as slot,
-    ):
+    weights = sum(file.stat().st_size for file in base.glob("*.safetensors"))
+    want = slot_of_run(flow_run.id, NAME, pool, 2 * PROCESS_BYTES + MEMORY_PER_BYTE * weights)
+    with serving.heavy_turn(world, NAME, waiting), serving.slot(world, want, waiting) as slot:
         os.environ.update(slot_environment(slot))  # torch has not been loaded yet.
         shutil.rmtree(_workshop(world, version), ignore_errors=True)
         yield

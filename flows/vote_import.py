@@ -22,7 +22,7 @@ def import_votes(world: World, content: bytes, name: str, cluster: str | None) -
             + (f" ({hint})." if hint.startswith("did") else "."),
             "Correct it, or give a model from elsewhere a name that does not end in _vN.",
         )
-    added = world.ledger.arena.import_votes(file)
+    added = world.ledger.imports.add(file)
     return Imported(
         added=added,
         known=len(file.votes) - added,

@@ -22,6 +22,7 @@ from blocks.settings import Settings
 from blocks.store import FolderStore, Store
 from domain.keys import digest
 from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, Serving
+from domain.slots import Capacity
 
 BLOCK_NAME = "paddock"
 
@@ -91,9 +92,14 @@ class World:
     @property
     def slots(self) -> dict[str, int]:
         """How many each GPU class has."""
+        return {name: capacity.slots for name, capacity in self.capacities.items()}
+
+    @property
+    def capacities(self) -> dict[str, Capacity]:
+        settings = self.settings
         if self.on_cluster:
-            return {name: each.slots for name, each in self.settings.gpu_classes.items()}
-        return {LOCAL_GPU_CLASS: self.settings.slots or machine.slot_count()}
+            return {name: Capacity(each.slots) for name, each in settings.gpu_classes.items()}
+        return {LOCAL_GPU_CLASS: machine.capacity(settings.slots, settings.memory_gb)}
 
     @property
     def children(self) -> ProcessRuntime:
@@ -110,6 +116,7 @@ class World:
             model_uri=serving.model and self.store.uri(serving.model),
             ranker_uri=serving.ranker and self.store.uri(serving.ranker),
             engine=self.settings.engine,
+            memory=serving.memory,
             key_digest=digest(self._replica_key),
         )
 

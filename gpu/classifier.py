@@ -16,7 +16,7 @@ from domain.friendliness import Verdict
 from domain.values import suggest
 from gpu.architecture import load_config
 from gpu.device import device
-from gpu.head import CATEGORIES, READERS, WEIGHTS
+from gpu.head import CATEGORIES, Design
 from gpu.tokenizer import Tokenizer
 
 Report = Callable[[str], None]
@@ -108,11 +108,10 @@ class Head(NamedTuple):
 
 
 class BuiltIn:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._head = Head(
-            **{name: each.float() for name, each in load(WEIGHTS.read_bytes()).items()}
-        )
-        self._encoders = list(map(Encoder, folders, (reader.layers for reader in READERS)))
+    def __init__(self, design: Design, folders: Sequence[Path]) -> None:
+        weights = load(design.weights.read_bytes())
+        self._head = Head(**{name: each.float() for name, each in weights.items()})
+        self._encoders = list(map(Encoder, folders, (reader.layers for reader in design.readers)))
 
     def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
         parts = list(dict.fromkeys(part for text in texts for part in passages(text)))
@@ -136,7 +135,7 @@ def passages(text: str) -> list[str]:
 
 def riskiest(readings: Sequence[Tensor], pointer: Tensor) -> Tensor:
     """One vector for a text: each encoder's riskiest window."""
-    parts = zip(readings, pointer.chunk(len(readings)), strict=True)
+    parts = zip(readings, pointer.split([each.shape[1] for each in readings]), strict=True)
     return torch.cat([windows[(windows @ part).argmax()] for windows, part in parts])
 
 

@@ -3,6 +3,7 @@
 import logging
 import queue
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -28,8 +29,13 @@ class Engine(BaseEngine):
         self._decoder = load_decoder(folder, device())
         self._waiting: queue.Queue[Generation | None] = queue.Queue(max_waiting)
         self._running: dict[Generation, Memory] = {}
+        self._step_began: float | None = None
         self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
         self._thread.start()
+
+    async def step_seconds(self) -> float:
+        began = self._step_began
+        return 0 if began is None else time.monotonic() - began
 
     def close(self) -> None:
         self._waiting.put(None)
@@ -47,11 +53,14 @@ class Engine(BaseEngine):
         while True:
             with suppress(queue.Empty):
                 while len(self._running) < MAX_RUNNING:
+                    self._step_began = None
                     generation = self._waiting.get(block=not self._running)
                     if generation is None:
                         return
                     if not generation.result.cancelled():
+                        self._step_began = time.monotonic()
                         self._prefill(generation)
+            self._step_began = time.monotonic()
             self._step()
 
     def _prefill(self, generation: Generation) -> None:

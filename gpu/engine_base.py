@@ -40,6 +40,10 @@ class BaseEngine(ABC):
         return result
 
     @abstractmethod
+    async def step_seconds(self) -> float:
+        """For how long it has been in its present step. If it hangs, this grows or blocks."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod

@@ -1,24 +1,45 @@
-"""What the built-in classifier is made of. Reading it does not load torch."""
+"""What the built-in classifiers are made of. Reading it does not load torch."""
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
-VERSION = "two-encoders-v2"  # Raise it with any change here or in the weights.
+from domain.own_models import OWN_MODELS, OwnModel
+
 CATEGORIES = ("sexual", "violence", "hate", "harassment", "self-harm", "profanity")
-WEIGHTS = files("gpu") / "data" / "classifier.safetensors"  # by `benchmarks/classifier.py --fit`
 
 
 class Reader(NamedTuple):
     """An encoder from the Hub, of which only the first `layers` are run."""
 
-    repo: str
-    revision: str
+    model: OwnModel
     layers: int
 
 
-READERS = (
-    Reader("unitary/toxic-bert", "2af246d5bf4e188106912724d4b437fb96fda934", 10),
-    Reader(
-        "sentence-transformers/all-distilroberta-v1", "842eaed40bee4d61673a81c92d5689a8fed7a09f", 5
+class Design(NamedTuple):
+    version: str  # Raise it with any change here or in the weights.
+    readers: tuple[Reader, ...]
+
+    @property
+    def weights(self) -> Traversable:
+        """Written by `benchmarks/classifier.py --fit`."""
+        return files("gpu") / "data" / f"{self.version}.safetensors"
+
+
+# In the order of preference. The second is for where the Hub does not serve the first's encoders.
+DESIGNS = (
+    Design(
+        "two-encoders-v2",
+        (
+            Reader(OWN_MODELS["unitary/toxic-bert"], 10),
+            Reader(OWN_MODELS["sentence-transformers/all-distilroberta-v1"], 5),
+        ),
+    ),
+    Design(
+        "mpnet-e5-v1",
+        (
+            Reader(OWN_MODELS["sentence-transformers/all-mpnet-base-v2"], 7),
+            Reader(OWN_MODELS["intfloat/e5-small-v2"], 8),
+        ),
     ),
 )

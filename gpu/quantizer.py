@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from collections import deque
 from collections.abc import Callable
@@ -117,8 +118,11 @@ class Quantizer:
             for name in self._parts[part]:
                 self._report(f"writing {name}")
                 tensors |= self._convert(name)
-            save_file(tensors, part.with_suffix(".partial"), {"format": "pt"})
-            part.with_suffix(".partial").rename(part)
+            unfinished = part.with_suffix(".partial")
+            save_file(tensors, unfinished, {"format": "pt"})
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())  # After a power cut, a part that exists is trusted.
+            unfinished.rename(part)
         self._written(part)
 
     def _convert(self, name: str) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -30,6 +31,13 @@ class RemoteEngine(BaseEngine):
         self._room = threading.BoundedSemaphore(max_waiting)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="engine", daemon=True).start()
+
+    async def step_seconds(self) -> float:
+        """The server keeps track of its own steps. This waits until it answers at all."""
+        check = asyncio.run_coroutine_threadsafe(self._http.get("/health"), self._loop)
+        with suppress(httpx.TransportError):  # If it has ended, this process ends too.
+            await asyncio.wrap_future(check)
+        return 0
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._http.aclose(), self._loop).result()

@@ -18,6 +18,9 @@ class Replica:
         self._engine, self._reward = engine, reward
         self._tokenizer = engine.tokenizer
 
+    async def step_seconds(self) -> float:
+        return await self._engine.step_seconds()
+
     async def answer(self, request: ReplicaRequest) -> Reply:
         prompt = await asyncio.to_thread(self._prompt, request)
         tokens = self._tokenizer.encode_prompt(prompt)
@@ -26,7 +29,7 @@ class Replica:
         if self._reward:
             reward_input, candidates, best = await _rewarded(self._reward, request, candidates)
         else:
-            best = likeliest(candidates, request.conversation)
+            best = await asyncio.to_thread(likeliest, candidates, request.conversation)
         return Reply(
             model_output=best.text,
             model_input=self._tokenizer.reveal(prompt),
@@ -78,6 +81,9 @@ class Ranker:
 
     def __init__(self, reward: RewardModel) -> None:
         self._reward = reward
+
+    async def step_seconds(self) -> float:
+        return 0
 
     async def answer(self, request: ReplicaRequest) -> Reply:
         if not request.texts:

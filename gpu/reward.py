@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification
 
 from domain.conversation import ReplicaRequest
 from domain.errors import UnusableModel
-from domain.prompt import render
+from domain.prompt import last_tokens, render
 from gpu.architecture import load_config
 from gpu.device import compute_dtype, device
 from gpu.inspection import context_length
@@ -52,9 +52,13 @@ class RewardModel:
         """Cut from the left: the candidates differ at the end."""
         space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
-        body = self._tokenizer.encode_prompt(prompt + space + text)[len(opening) :]
         room = min(limit, self._limit) - len(opening) - len(closing)
-        return opening + body[-room:] + closing or [0]
+        body = last_tokens(
+            prompt + space + text,
+            room,
+            lambda end: self._tokenizer.encode_prompt(end)[len(opening) :],
+        )
+        return opening + body + closing or [0]
 
     @torch.inference_mode()
     def rewards(self, rows: list[list[int]]) -> list[float]:

@@ -76,6 +76,7 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
             on_gpu=device().type == "cuda",
             requests=started,
             in_flight=started - finished,
+            step_seconds=await replica.step_seconds(),
         )
 
     @app.post("/v1/models/{model}:predict", dependencies=[Depends(authenticate)])

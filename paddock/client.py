@@ -51,6 +51,17 @@ class Client:
             response = self._http.request(method, path, content=content, json=json, params=query)
             return _checked(response).json()
 
+    def poll(self, path: str, **query: int | str) -> Any:
+        """A GET for one who follows work, which goes on while the platform is busy."""
+        deadline = time.monotonic() + self._settings.request_timeout
+        while True:
+            try:
+                return self.call("GET", path, **query)
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(2)
+
     def download(self, path: str, **query: str) -> Iterator[bytes]:
         with self._reaching(), self._http.stream("GET", path, params=query) as response:
             yield from _checked(response).iter_bytes()

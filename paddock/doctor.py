@@ -3,20 +3,29 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from blocks import machine
-from domain.errors import PaddockError, StorageError, explain
+import httpx
+from huggingface_hub.constants import is_offline_mode
+
+from blocks import machine, own_models
+from blocks.secret_files import prefect_login
+from domain.errors import PaddockError, StorageError, UnusableModel, explain, first_line
+from domain.own_models import OWN_MODELS
 from domain.source import Access
 from domain.values import Value
-from flows.scoring import classifier_of
+from flows.deployments import deployments
+from flows.scoring import best_version
 from flows.world import World
-from paddock.launcher import URL_FILE, answers
+from paddock.launcher import PREFECT_URL_FILE, URL_FILE, answers
 
 Checks = dict[str, Callable[[], str]]
 
+LATE = timedelta(minutes=2)  # for a run that nothing holds back to start
 LEAST_FREE_BYTES = 2e9
 MOST_SKEW_SECONDS = 5  # Leases last 30 s, by the clock of whoever looks at them.
 
@@ -29,9 +38,9 @@ class Finding(Value):
 
 
 def examine(world: World) -> Iterator[Finding]:
-    each = {"home": _home, "hub": _hub, "ledger": _ledger, "store": _store}
+    each = {"home": _home, "hub": _hub, "models": _models, "ledger": _ledger, "store": _store}
     if not world.on_cluster:
-        each |= {"engine": _engine, "platform": _platform}
+        each |= {"engine": _engine, "platform": _platform, "prefect": _prefect}
     checks: Checks = {name: partial(check, world) for name, check in each.items()}
     if world.on_cluster:
         from paddock.cluster.checks import cluster_checks
@@ -56,10 +65,28 @@ def _home(world: World) -> str:
 
 
 def _hub(world: World) -> str:
-    repos = classifier_of(world).revisions
-    for repo in repos:
-        world.hub.pin(repo, None, Access(admin=True))
-    return f"It has {' and '.join(repos)}, which scoring needs."
+    if is_offline_mode():
+        return "Offline, so only folders can be submitted."
+    with suppress(UnusableModel):  # A mirror without that model has answered too.
+        world.hub.pin(next(iter(OWN_MODELS)), None, Access(admin=True))
+    return "It answers."
+
+
+def _models(world: World) -> str:
+    """Scoring needs one classifier. What else cannot be had is named."""
+    at_hand, problems = set(), []
+    for repo, model in OWN_MODELS.items():
+        try:
+            if own_models.cached(model):
+                at_hand.add(repo)
+            else:
+                own_models.check_served(model, world.hub.endpoint)
+        except PaddockError:
+            problems.append(repo)
+    to_fetch = len(OWN_MODELS) - len(at_hand) - len(problems)
+    found = f"{len(at_hand)} verified in the cache, {to_fetch} to be fetched when needed."
+    missing = f" Not available: {', '.join(problems)}." if problems else ""
+    return f"{found}{missing} Scoring can use {best_version(world)}."
 
 
 def _ledger(world: World) -> str:
@@ -73,6 +100,8 @@ def _ledger(world: World) -> str:
             f"It has format {condition.version or 'none'}, and needs {condition.wanted}.",
             "Run `paddock cluster install`.",
         )
+    if condition.version == condition.wanted:
+        world.ledger.check_writable()
     return f"{condition.server}, format {condition.version or 'to be made at the first start'}."
 
 
@@ -95,13 +124,53 @@ def _engine(world: World) -> str:
         raise PaddockError(
             "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
         )
-    return f"{engine}, with {gpus or 'no'} GPU(s) and {sum(world.slots.values())} slot(s)."
+    [capacity] = world.capacities.values()
+    room = (
+        f"{gpus} GPU(s)"
+        if gpus
+        else f"no GPU, {capacity.memory / 1e9:.3g} GB of memory for models,"
+    )
+    return f"{engine}, with {room} and {capacity.slots} slot(s)."
 
 
 def _platform(world: World) -> str:
     url = world.settings.home / URL_FILE
     if not url.exists():
         return "It is stopped. `paddock up` starts it."
-    if not answers(f"{url.read_text()}/health"):
+    if not answers(f"{url.read_text()}/health/live"):
         raise PaddockError(f"{url.read_text()} does not answer.", "Start it again: `paddock up`.")
     return f"It answers at {url.read_text()}."
+
+
+def _prefect(world: World) -> str:
+    home = world.settings.home
+    if not (home / PREFECT_URL_FILE).exists():
+        return "It is stopped with the platform."
+    url, restart = (home / PREFECT_URL_FILE).read_text(), "Restart `paddock up`."
+    login = prefect_login(home).get_secret_value().partition(":")
+    waiting = {
+        "state": {"name": {"any_": ["Scheduled", "Late"]}},
+        "expected_start_time": {"before_": (datetime.now(UTC) - LATE).isoformat()},
+    }
+    try:
+        with httpx.Client(
+            base_url=f"{url}/api", auth=login[::2], timeout=20, trust_env=False
+        ) as http:
+            served = http.post("/deployments/filter").raise_for_status().json()
+            late = (
+                http.post("/flow_runs/count", json={"flow_runs": waiting}).raise_for_status().json()
+            )
+    except httpx.HTTPError as error:
+        raise PaddockError(
+            f"{url} does not work: {first_line(error)}",
+            f"Read {home}/services/prefect.log. {restart}",
+        ) from None
+    wanted = {str(each.entrypoint) for each in deployments(world.settings)}
+    if missing := sorted(wanted - {each["entrypoint"] for each in served}):
+        raise PaddockError(f"It has no deployment of {', '.join(missing)}.", restart)
+    if late:
+        raise PaddockError(
+            f"{late} run(s) should have started minutes ago.",
+            f"Read {home}/services/runner.log. {restart}",
+        )
+    return f"It answers at {url}, has {len(wanted)} deployments, and no run is late."

@@ -16,13 +16,13 @@ from filelock import FileLock, Timeout
 from blocks import warm
 from blocks.files import write_whole
 from blocks.processes import ProcessTable
-from blocks.secret_files import prefect_login
 from blocks.settings import Settings
 from domain.errors import Conflict, PaddockError
-from paddock import telemetry
+from paddock import prefect_settings, telemetry
 from paddock.services import Service
 
 URL_FILE = "url"
+PREFECT_URL_FILE = "prefect.url"
 LOCK_FILE = ".platform.lock"
 TEMPORARY = "paddock-tmp"
 RUNNER_READY = "The deployments are served."
@@ -40,9 +40,12 @@ class Platform:
     url: str
     prefect_url: str
     services: list[Service]
+    home: Path
 
     def keep_up(self) -> list[str]:
-        """Restart the processes that have died. Gives their names."""
+        """Restart the processes that have died. Gives their names. It also rotates the logs."""
+        for folder in ("services", "replicas"):
+            ProcessTable(self.home / folder).rotate_logs()
         return [service.name for service in self.services if service.keep_up()]
 
 
@@ -71,9 +74,10 @@ def launch(settings: Settings) -> Iterator[Platform]:
         platform = _assemble(settings, table, stack)
         for service in platform.services:
             service.start()
+        write_whole(home / PREFECT_URL_FILE, platform.prefect_url)
         write_whole(home / URL_FILE, platform.url)
         _wait(platform, home, lambda: RUNNER_READY in table.output("runner"))
-        _wait(platform, home, lambda: answers(f"{platform.url}/health"))
+        _wait(platform, home, lambda: answers(f"{platform.url}/health/live"))
         yield platform
 
 
@@ -100,17 +104,18 @@ def _assemble(settings: Settings, table: ProcessTable, sockets: ExitStack) -> Pl
         Service(table, "api", "paddock.api", environment, api),
         Service(table, "runner", "paddock.runner", environment, python=python),
     ]
-    return Platform(_url(api), _url(prefect), services)
+    return Platform(_url(api), _url(prefect), services, settings.home)
 
 
 def _stop_everything(home: Path, services: ProcessTable) -> None:
-    (home / URL_FILE).unlink(missing_ok=True)
+    for name in (URL_FILE, PREFECT_URL_FILE):
+        (home / name).unlink(missing_ok=True)
     for name in SERVICES:
         services.stop(name, grace=5 if name in ("api", "prefect") else 0)
     replicas = ProcessTable(home / "replicas")
     for name in replicas.names():
         replicas.stop(name, grace=0)
-        replicas.log_file(name).unlink(missing_ok=True)
+        replicas.remove_logs(name)
     shutil.rmtree(home / TEMPORARY, ignore_errors=True)
 
 
@@ -162,31 +167,12 @@ def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
         if not name.startswith(("PREFECT_", "PADDOCK_"))
     }
     no_proxy = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy") or os.getenv("NO_PROXY")]))
-    prefect, login = settings.home / "prefect", prefect_login(settings.home).get_secret_value()
     return {
         **inherited,
         **settings.as_environment(),
         **telemetry.OFF,
+        **prefect_settings.variables(settings.home, prefect_url),
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
         "TMPDIR": str(settings.home / TEMPORARY),
-        "PREFECT_API_AUTH_STRING": login,
-        "PREFECT_SERVER_API_AUTH_STRING": login,
-        "PREFECT_HOME": str(prefect),
-        "PREFECT_API_URL": f"{prefect_url}/api",
-        "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(prefect / "ui"),
-        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": prefect_url,
-        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-        # One at a time, which is the default, task runs take half of the server's time.
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "3",
-        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "15",
-        "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT1M",
-        "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "3",
-        # In memory, which is the default, a restart would leak the slots for good.
-        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
-            "prefect.server.concurrency.lease_storage.filesystem"
-        ),
     }

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 
@@ -14,8 +15,11 @@ from domain.errors import Outage, PaddockError
 from flows import dispatch
 from flows.deployments import deployments
 from flows.owed import resume
+from flows.scoring import prefetch_classifier
+from flows.watcher import Watcher
 from flows.world import World
 from paddock.launcher import RUNNER_READY, answers
+from paddock.prefect_polling import poll_only_when_due
 
 
 def main() -> None:
@@ -23,6 +27,7 @@ def main() -> None:
     world.ledger.migrate()
     with suppress(Outage):  # Then `reconcile` does it.
         world.store.adopt(world.installation)
+    threading.Thread(target=prefetch_classifier, args=(world,), daemon=True).start()
     served = deployments(world.settings)
     while not answers(f"{os.environ['PREFECT_API_URL']}/health"):
         time.sleep(0.2)
@@ -33,7 +38,9 @@ def main() -> None:
         runner.add_deployment(deployment)
     # After the trigger exists: a submission made before now is in the ledger, a later one fires.
     resume(world)
-    dispatch.start_reconcile()
+    dispatch.start_scheduled("reconcile", "at start-up")
+    Watcher(world).start()
+    poll_only_when_due(world.settings.home)
     print(RUNNER_READY)
     sys.executable = warm.executable()  # It is what Prefect starts each run with.
     asyncio.run(runner.start())

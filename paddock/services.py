@@ -47,6 +47,6 @@ class Service:
             self.check()
         self.table.stop(self.name, grace=0)
         if (log := self.table.log_file(self.name)).exists():
-            log.replace(log.with_suffix(".previous.log"))
+            log.replace(self.table.previous_log_file(self.name))
         self.start()
         return True

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import gpu  # noqa: F401  (It sets how threads wait, which must precede torch.)
 from paddock import telemetry
 
 # Before anything imports them: no test may touch the user's own Paddock, Prefect, cloud or cluster.
@@ -21,7 +22,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="paddock-tests",
     AWS_SECRET_ACCESS_KEY="s3-secret-password",
-    OMP_WAIT_POLICY="passive",  # Several processes compute at once, on few cores.
+    HF_XET_CLIENT_RETRY_MAX_ATTEMPTS="1",
+    HF_XET_CLIENT_RETRY_BASE_DELAY="10ms",
 )
 
 settings.register_profile(
@@ -45,12 +47,14 @@ def pytest_collection_modifyitems(items):
         "test_faults",
         "test_cluster",
         "platform",
+        "test_stalls",
         "test_outages",
         "test_small_team",
         "test_judgement",
         "test_arena",
         "test_launcher",
         "test_browser",
+        "test_own_models",
     ]
 
     def group(item):
@@ -84,12 +88,11 @@ def real(request):
     """Gives the folder of a real Hub model, downloaded once into the machine's Hub cache."""
     from blocks.hub import Hub
     from domain.errors import Unavailable
-    from domain.source import Access
 
     def download(repo):
         hub = Hub(cache=Path())
         try:
-            return hub.fetch_shared(repo, hub.pin(repo, None, Access()), lambda _: None)
+            return hub.whole(repo, lambda _: None)
         except Unavailable:
             if request.config.getoption("--all"):
                 raise
@@ -105,9 +108,9 @@ def smollm(real):
 
 @pytest.fixture(scope="session")
 def encoder(real):
-    from gpu.head import READERS
+    from gpu.head import DESIGNS
 
-    return [real(reader.repo) for reader in READERS]
+    return [real(reader.model.repo) for reader in DESIGNS[0].readers]
 
 
 @pytest.fixture(scope="session")

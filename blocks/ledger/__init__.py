@@ -13,6 +13,7 @@ from blocks.ledger.counts import Counts
 from blocks.ledger.database import Condition, Database, connect
 from blocks.ledger.deaths import Deaths
 from blocks.ledger.feedback import Feedbacks
+from blocks.ledger.imports import Imports
 from blocks.ledger.journal import Journal
 from blocks.ledger.judgings import Judgings
 from blocks.ledger.keys import Keys
@@ -22,6 +23,7 @@ from blocks.ledger.records import Records
 from blocks.ledger.samples import Samples
 from blocks.ledger.scoring import Scoring
 from blocks.ledger.sessions import Sessions
+from blocks.ledger.shared_uses import SharedUses, of_this_process
 from blocks.ledger.slots import Slots
 from blocks.ledger.submissions import Submissions
 from domain.plan import BlendPlan, Plan
@@ -41,6 +43,14 @@ class Ledger(Block):
 
     def condition(self) -> Condition:
         return self._database.condition()
+
+    def limit_waits(self, seconds: float) -> None:
+        """In this process, a write that waits for longer fails."""
+        self._database.wait_seconds = seconds
+
+    def check_writable(self) -> None:
+        self._database.raise_recent_failure()
+        self.locks.probe()
 
     def require_empty(self) -> None:
         with self._database.read() as db:
@@ -70,12 +80,20 @@ class Ledger(Block):
         return Slots(self._database)
 
     @property
+    def shared_uses(self) -> SharedUses:
+        return of_this_process(self._database)
+
+    @property
     def deaths(self) -> Deaths:
         return Deaths(self._database)
 
     @property
     def arena(self) -> Arena:
         return Arena(self._database, self.encryption_key)
+
+    @property
+    def imports(self) -> Imports:
+        return Imports(self._database, self.arena.pseudonym)
 
     @property
     def boards(self) -> Boards:

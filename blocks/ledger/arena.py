@@ -3,19 +3,21 @@
 import hmac
 import json
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from pydantic import SecretStr
-from sqlalchemy import Connection, Select, case, func, select, union_all
+from sqlalchemy import Connection, Select, case, exists, func, select, union_all
 
 from blocks.ledger.database import Database, now
-from blocks.ledger.schema import battles, imports, votes
+from blocks.ledger.imports import counted
+from blocks.ledger.schema import battles, votes
 from domain.battle import Battle
 from domain.errors import Conflict, NotFound
-from domain.vote_file import VoteFile
-from domain.votes import Label, Matchup, Vote, already_imported, fingerprints
+from domain.votes import Label, Matchup, Vote
 
 _PAGE = 1000
+_DELETED_AT_ONCE = 50
 
 
 class Arena:
@@ -38,7 +40,7 @@ class Arena:
 
     def vote(self, battle_id: str, developer_uid: str, label: Label) -> Battle:
         """The same vote again changes nothing, so a client may safely retry."""
-        with self._database.write() as db:
+        with self._database.write(_battle_lock(battle_id)) as db:
             battle = _battle(db, battle_id, developer_uid)
             if battle.label is None:
                 fields = battle.model_dump(include={"a", "b", "voter", "developer_uid"})
@@ -48,44 +50,42 @@ class Arena:
                 raise Conflict(f"This battle already has the vote {battle.label!r}.")
         return battle.model_copy(update={"label": label})
 
-    def import_votes(self, file: VoteFile) -> int:
-        """Store those that no earlier file held, in one transaction. Gives their number."""
-        voters = {
-            name: self.pseudonym("file", name) for name in {v.voter for v in file.votes} if name
-        }
-        marks = fingerprints(file.rows)
-        with self._database.write() as db:
-            known = set(db.scalars(select(imports.c.fingerprint)))
-            new, timestamp = file.votes[already_imported(file.rows, known) :], now()
-            for start in range(0, len(new), _PAGE):
-                page = [
-                    vote._asdict() | {"voter": voters.get(vote.voter, ""), "timestamp": timestamp}
-                    for vote in new[start : start + _PAGE]
-                ]
-                db.execute(votes.insert(), page)
-            for mark in marks - known:
-                db.execute(imports.insert().values(fingerprint=mark, timestamp=timestamp))
-        return len(new)
+    def remove_unvoted(self, before: datetime) -> int:
+        """Delete the battles that were opened before then and have no vote. Gives their number."""
+        unvoted = ~exists().where(votes.c.battle_id == battles.c.id)
+        with self._database.read() as db:
+            ids = db.scalars(
+                select(battles.c.id).where(unvoted, battles.c.timestamp < before)
+            ).all()
+        for start in range(0, len(ids), _DELETED_AT_ONCE):
+            page = ids[start : start + _DELETED_AT_ONCE]
+            with self._database.write_in_background(*map(_battle_lock, page)) as db:
+                db.execute(battles.delete().where(unvoted, battles.c.id.in_(page)))
+        return len(ids)
 
     def votes(self) -> Sequence[Sequence[Any]]:
         """The fields of each `Vote`, then the developer whose key cast it."""
         query = select(*(votes.c[name] for name in Vote._fields), votes.c.developer_uid)
         with self._database.read() as db:
-            return db.execute(query.order_by(votes.c.id)).all()
+            return db.execute(query.where(counted(db)).order_by(votes.c.id)).all()
+
+    def vote_count(self) -> int:
+        with self._database.read() as db:
+            return vote_count(db)
 
     def head_to_head(self, name: str, limit: int) -> list[Matchup]:
         """Against the rivals that it has met most often."""
-        sides = (
-            select(
-                votes.c[other].label("rival"),
-                case({own: 1, other: -1}, value=votes.c.label, else_=0).label("result"),
-            ).where(votes.c[own] == name)
-            for own, other in ("ab", "ba")
-        )
-        met = union_all(*sides).subquery()
-        counts = (func.count().filter(met.c.result == result) for result in (1, 0, -1))
-        query = select(met.c.rival, *counts).group_by(met.c.rival)
         with self._database.read() as db:
+            sides = (
+                select(
+                    votes.c[other].label("rival"),
+                    case({own: 1, other: -1}, value=votes.c.label, else_=0).label("result"),
+                ).where(votes.c[own] == name, counted(db))
+                for own, other in ("ab", "ba")
+            )
+            met = union_all(*sides).subquery()
+            counts = (func.count().filter(met.c.result == result) for result in (1, 0, -1))
+            query = select(met.c.rival, *counts).group_by(met.c.rival)
             rows = db.execute(query.order_by(func.count().desc(), met.c.rival).limit(limit))
             return [Matchup(*row) for row in rows]
 
@@ -105,6 +105,14 @@ class Arena:
             last = page[-1]["vote_id"]
 
 
+def vote_count(db: Connection) -> int:
+    return db.execute(select(func.count()).select_from(votes).where(counted(db))).scalar_one()
+
+
+def _battle_lock(battle_id: str) -> str:
+    return f"battle {battle_id}"
+
+
 def _with_votes() -> Select[Any]:
     return select(battles, votes.c.label, votes.c.id.label("vote_id")).outerjoin(votes)
 
@@ -113,4 +121,7 @@ def _battle(db: Connection, battle_id: str, developer_uid: str) -> Battle:
     own = (battles.c.id == battle_id) & (battles.c.developer_uid == developer_uid)
     if row := db.execute(_with_votes().where(own)).mappings().first():
         return Battle.model_validate(row)
-    raise NotFound(f"You have opened no battle {battle_id!r}.")
+    raise NotFound(
+        f"You have opened no battle {battle_id!r}, or it has expired without a vote.",
+        "Open another.",
+    )

@@ -41,7 +41,7 @@ class Boards:
         History gains a row only for those that battled, or it would grow with every run.
         """
         timestamp, groups = now(), max((each.group for each in new), default=0)
-        with self._database.write() as db:
+        with self._database.write(f"board {board}") as db:
             db.execute(boards.delete().filter_by(board=board))
             state = {"timestamp": timestamp, "votes": votes, "groups": groups}
             db.execute(boards.insert().values(board=board, **state))
@@ -50,11 +50,16 @@ class Boards:
             if old == {each.name: each for each in new}:
                 return False
             db.execute(standings.delete().filter_by(board=board))
-            for each in new:
-                row = {"board": board, **each.model_dump()}
-                db.execute(standings.insert(), row)
-                if each.name not in old or old[each.name].battles != each.battles:
-                    db.execute(past_standings.insert(), row | {"timestamp": timestamp})
+            fields = [{"board": board, **each.model_dump()} for each in new]
+            battled = [
+                row | {"timestamp": timestamp}
+                for each, row in zip(new, fields, strict=True)
+                if each.name not in old or old[each.name].battles != each.battles
+            ]
+            if fields:
+                db.execute(standings.insert(), fields)
+            if battled:
+                db.execute(past_standings.insert(), battled)
         return True
 
     def state(self, board: str = HUMAN) -> Board:

@@ -3,7 +3,7 @@
     wanted ──> ready            the holder of the key's lock builds it
        └─────> failed
     any ─────> deleting         in the transaction that releases its last claim
-    deleting, failed ──> wanted a new claim, with a new build id
+    deleting, failed ──> wanted a new claim or a redeploy, with a new build id
 
 Building and deleting both hold the lock named by the key, so they never overlap.
 """
@@ -15,7 +15,7 @@ from uuid import uuid4
 from pydantic import BaseModel
 from sqlalchemy import Connection, exists, select
 
-from blocks.ledger.database import Database
+from blocks.ledger.database import SUBMISSIONS, Database
 from blocks.ledger.schema import claims, resources, submissions
 from domain.errors import Cancelled
 from domain.lifecycle import Failure, Status
@@ -43,7 +43,7 @@ class Claims:
             submissions.c.status == submission.status,
             submissions.c.attempt == submission.attempt,
         )
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             if not db.scalar(select(unchanged)):
                 raise Cancelled(f"{submission.id} is no longer {submission.status}.")
             claim(db, submission.id, key)
@@ -51,6 +51,11 @@ class Claims:
     def resource(self, key: str) -> Resource | None:
         with self._database.read() as db:
             return _resource(db, key)
+
+    def states(self) -> dict[str, State]:
+        with self._database.read() as db:
+            rows = db.execute(select(resources.c.key, resources.c.state))
+            return {key: State(state) for key, state in rows}
 
     def claimants(self, key: str, status: Status | None = None) -> list[str]:
         query = select(claims.c.submission_id).join(submissions).where(claims.c.key == key)
@@ -80,7 +85,7 @@ class Claims:
 
     def rebuild_interrupted(self) -> None:
         """For a start, when nothing runs: every build that was under way is lost."""
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             db.execute(resources.update().filter_by(state=State.WANTED).values(_afresh()))
 
     def left_by(self, submission_id: str) -> list[str]:
@@ -89,29 +94,32 @@ class Claims:
         with self._database.read() as db:
             return sorted(db.scalars(left), key=Kind.order)
 
-    def condemned(self) -> list[str]:
-        with self._database.read() as db:
-            return list(db.scalars(select(resources.c.key).filter_by(state=State.DELETING)))
-
     def forget(self, key: str) -> None:
         """The thing is gone. If it was claimed again meanwhile, it stays wanted."""
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             db.execute(resources.delete().filter_by(key=key, state=State.DELETING))
 
     def _update(self, key: str, condition: Any, **values: Any) -> bool:
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             change = resources.update().filter_by(key=key).where(condition).values(values)
             return bool(db.execute(change).rowcount)
 
 
 def claim(db: Connection, submission_id: str, key: str) -> None:
     resource, row = _resource(db, key), {"submission_id": submission_id, "key": key}
+    is_new = not db.execute(select(claims).filter_by(**row)).first()
     if resource is None:
         db.execute(resources.insert().values(key=key, **_afresh()))
-    elif resource.state in (State.DELETING, State.FAILED):
+    elif resource.state is State.DELETING or (resource.state is State.FAILED and is_new):
         db.execute(resources.update().filter_by(key=key).values(_afresh()))
-    if not db.execute(select(claims).filter_by(**row)).first():
+    if is_new:
         db.execute(claims.insert().values(row))
+
+
+def retry_failed(db: Connection, submission_id: str) -> None:
+    held = select(claims.c.key).filter_by(submission_id=submission_id)
+    failed = resources.update().filter_by(state=State.FAILED).where(resources.c.key.in_(held))
+    db.execute(failed.values(_afresh()))
 
 
 def release(db: Connection, submission_id: str, kinds: Collection[Kind]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Connection, Table, func, inspect, literal, select
 
 from blocks.ledger import claims, schema
-from blocks.ledger.database import Database
+from blocks.ledger.database import SUBMISSIONS, Database
 from domain.errors import Conflict, StorageError
 from domain.lifecycle import Status
 from domain.plan import BlendPlan, Plan
@@ -32,7 +32,7 @@ def require_empty(db: Connection) -> None:
 
 def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPlan]) -> None:
     """The submissions named in `plans` get those plans, and the replicas that go with them."""
-    with source.read() as old, target.write() as new:
+    with source.read() as old, target.write(SUBMISSIONS) as new:
         require_empty(new)
         for table in reversed(_COPIED):  # An empty ledger may have boards and the like.
             if table is not schema.keys:

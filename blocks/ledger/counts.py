@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, exists, func, select
 
+from blocks.ledger.arena import vote_count
 from blocks.ledger.database import Database, now
-from blocks.ledger.schema import boards, listings, runs, slot_uses, slots, stages, votes
+from blocks.ledger.schema import boards, listings, runs, slot_uses, slots, stages
 from domain.leaderboard import HUMAN
 from domain.slots import Occupant
 from domain.submission import Outcome
@@ -45,7 +46,7 @@ class Counts:
                 oldest_stage=db.scalar(oldest),
                 held_slots=_by_first(db, held),
                 waiting=_by_first(db, waiting),
-                votes=db.execute(select(count).select_from(votes)).scalar_one(),
+                votes=vote_count(db),
                 leaderboard=db.scalar(select(boards.c.timestamp).filter_by(board=HUMAN)),
             )
 

@@ -19,7 +19,7 @@ class Feedbacks:
         chat = request.conversation
         same = {"submission_id": submission_id, "voter": voter, "chat": conversation_key(chat)}
         said = request.model_dump(include={"thumbs_up", "text"})
-        with self._database.write() as db:
+        with self._database.write(f"feedback by {voter}") as db:
             db.execute(feedback.delete().filter_by(**same))
             db.execute(
                 feedback.insert().values(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select, true
 
-from blocks.ledger.database import Database, now
+from blocks.ledger.database import SUBMISSIONS, Database, now
 from blocks.ledger.schema import log_lines, runs, stages
 from domain.lifecycle import Failure
 from domain.submission import LogLine, Outcome, Run, Stage
@@ -19,7 +19,7 @@ class Journal:
         self._database = database
 
     def write(self, submission_ids: Collection[str], level: str, entry: str) -> None:
-        with self._database.write() as db:
+        with self._database.write(*map(log_lock, submission_ids)) as db:
             write(db, submission_ids, level, entry)
 
     def lines(self, submission_id: str, after: int = 0) -> list[LogLine]:
@@ -35,12 +35,16 @@ class Journal:
             total = db.execute(count).scalar_one()
         return self.lines(submission_id, after=max(0, total - most))
 
-    def queue_run(self, submission_id: str, flow: str) -> None:
-        with self._database.write() as db:
-            queue_run(db, submission_id, flow)
+    def queue_run(self, submission_id: str, flow: str, after_running: bool = False) -> None:
+        """A run that is queued already serves. So does a running one, unless `after_running`."""
+        serving = runs.c.outcome == Outcome.QUEUED if after_running else _OPEN
+        found = select(runs).filter_by(submission_id=submission_id, flow=flow).where(serving)
+        with self._database.write(SUBMISSIONS) as db:
+            if not db.execute(found).first():
+                queue_run(db, submission_id, flow)
 
     def begin_run(self, submission_id: str, flow: str, prefect_run_id: str) -> None:
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             owed = select(runs.c.restarts).filter_by(submission_id=submission_id, flow=flow)
             begun = {
                 "prefect_run_id": prefect_run_id,
@@ -51,7 +55,7 @@ class Journal:
     def end_run(self, prefect_run_id: str, outcome: Outcome, failure: Failure | None) -> None:
         """Has no effect if the flow was queued again meanwhile: that run is still owed."""
         ending = {"outcome": outcome, "failure": failure.model_dump() if failure else None}
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             this = runs.update().filter_by(prefect_run_id=prefect_run_id, outcome=Outcome.RUNNING)
             db.execute(this.values(ending))
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), outcome)
@@ -73,7 +77,7 @@ class Journal:
     def drop_run(self, submission_id: str, flow: str) -> None:
         """A queued run turned out to have nothing to do."""
         queued = {"submission_id": submission_id, "flow": flow, "outcome": Outcome.QUEUED}
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             db.execute(runs.update().filter_by(**queued).values(outcome=Outcome.CANCELLED))
 
     def requeue(
@@ -83,20 +87,20 @@ class Journal:
         seen = run.model_dump(include={"flow", "outcome", "prefect_run_id", "restarts"})
         again = runs.update().filter_by(submission_id=submission_id, **seen)
         changes = {"prefect_run_id": prefect_run_id, "restarts": restarts, "due": due}
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), Outcome.CANCELLED)
             return bool(db.execute(again.values(outcome=Outcome.QUEUED, **changes)).rowcount)
 
     def requeue_interrupted(self) -> None:
         """For a start, when nothing runs. A stop does not count against a run."""
         quantize = runs.update().where(_OPEN, runs.c.flow == "quantize")  # `deploy` starts it.
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             _close_stages(db, true(), Outcome.CANCELLED)
             db.execute(quantize.values(outcome=Outcome.CANCELLED))
             db.execute(runs.update().where(_OPEN).values(outcome=Outcome.QUEUED, due=now()))
 
     def close_stages(self, prefect_run_id: str) -> None:
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), Outcome.CANCELLED)
 
     def begin_stage(
@@ -118,6 +122,11 @@ class Journal:
         query = select(stages).filter_by(submission_id=submission_id).order_by(stages.c.id)
         with self._database.read() as db:
             return [Stage.model_validate(row) for row in db.execute(query).mappings()]
+
+
+def log_lock(submission_id: str) -> str:
+    """Readers count lines, so one log's lines must be committed in the order of their ids."""
+    return f"log of {submission_id}"
 
 
 def write(db: Connection, submission_ids: Collection[str], level: str, entry: str) -> None:

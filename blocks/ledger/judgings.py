@@ -12,16 +12,23 @@ from domain.errors import NotFound
 from domain.judging import Judging, Ruling
 from domain.submission import Outcome
 
+_PAGE = 200
+
 
 class Judgings:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def create(self, judging: Judging, texts: Mapping[str, Conversation]) -> None:
+        """Conversations are stored by content, a page at a time, before the judging exists."""
+        keys = list(texts)
+        for start in range(0, len(keys), _PAGE):
+            page = {key: texts[key].model_dump() for key in keys[start : start + _PAGE]}
+            known = select(conversations.c.key).where(conversations.c.key.in_(page))
+            with self._database.write("conversations") as db:
+                for key in page.keys() - set(db.scalars(known)):
+                    db.execute(conversations.insert(), {"key": key, "content": page[key]})
         with self._database.write() as db:
-            known = select(conversations.c.key).where(conversations.c.key.in_(texts))
-            for key in texts.keys() - set(db.scalars(known)):
-                db.execute(conversations.insert(), {"key": key, "content": texts[key].model_dump()})
             db.execute(judgings.insert().values(judging.model_dump()))
 
     def get(self, judging_id: str) -> Judging:
@@ -60,7 +67,7 @@ class Judgings:
 
     def save_ruling(self, judge: str, ruling: Ruling) -> None:
         case = ruling.model_dump(include={"conversation", "a", "b"})
-        with self._database.write() as db:
+        with self._database.write(f"rulings by {judge}") as db:
             db.execute(rulings.delete().filter_by(judge=judge, **case))
             db.execute(rulings.insert(), {"judge": judge, **ruling.model_dump()})
 

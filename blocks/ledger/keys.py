@@ -30,7 +30,7 @@ class Keys:
     def adopt(self, key: str, developer: Developer) -> None:
         """Take on a key that was made elsewhere. One that has been revoked stays so."""
         info = {"developer_uid": developer.uid, "admin": developer.admin, "created": now()}
-        with self._database.write() as db:
+        with self._database.write("keys") as db:
             if not db.execute(select(keys).filter_by(digest=digest(key))).first():
                 db.execute(
                     keys.insert().values(id=secrets.token_hex(4), digest=digest(key), **info)
@@ -47,7 +47,7 @@ class Keys:
             return [KeyInfo.model_validate(row) for row in rows]
 
     def revoke(self, key_id: str) -> KeyInfo:
-        with self._database.write() as db:
+        with self._database.write("keys") as db:
             db.execute(keys.update().filter_by(id=key_id, revoked=None).values(revoked=now()))
             row = db.execute(select(keys).filter_by(id=key_id)).mappings().first()
             if row is None:

@@ -18,6 +18,7 @@ from domain.errors import PaddockError
 
 LEASE = timedelta(seconds=30)
 POLL_SECONDS = 0.25
+LOCK = "leases"  # on the tables of locks and of slots
 
 _owners: list[str] = []
 
@@ -34,23 +35,28 @@ def owned_by(owner: str) -> Iterator[None]:
 
 @contextmanager
 def lease(
-    database: Database, table: Table, lost: Callable[[], None] = lambda: None
+    database: Database,
+    table: Table,
+    lost: Callable[[], None] = lambda: None,
+    healthy: Callable[[], bool] = lambda: True,
 ) -> Iterator[str]:
-    """Gives an id. A row with it is renewed during the block, and deleted after it."""
+    """Gives an id. A row with it is renewed during the block while `healthy`, and then deleted."""
     unique, released = uuid4().hex, threading.Event()
     row = f"{_owners[-1] if _owners else unique}/{unique}"
 
     def delete() -> bool:
-        with suppress(PaddockError), database.write() as db:
-            db.execute(table.delete().filter_by(id=row))
+        with suppress(PaddockError):
+            with database.write(LOCK) as db:
+                db.execute(table.delete().filter_by(id=row))
             return True
         return False
 
     def renew() -> None:
         while not released.wait(LEASE.total_seconds() / 6):
             with suppress(PaddockError):
-                with database.write() as db:
-                    renewed = db.execute(table.update().filter_by(id=row).values(expires=expiry()))
+                with database.write(LOCK) as db:
+                    expires = expiry() if healthy() else table.c.expires
+                    renewed = db.execute(table.update().filter_by(id=row).values(expires=expires))
                 if not (renewed.rowcount or released.is_set()):
                     lost()
 

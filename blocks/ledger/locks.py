@@ -1,18 +1,24 @@
 """Fair locks across processes, which a killed holder loses after a short while."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime, timedelta
+from uuid import uuid4
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
+from blocks import progress
 from blocks.ledger import leases
 from blocks.ledger.database import Database, now
 from blocks.ledger.schema import tickets
-from domain.errors import Cancelled
+from domain.errors import Cancelled, PaddockError
 
+ENDING = timedelta(minutes=10)  # for a run that has ended to tell Prefect, even on a busy machine
 _HEARTBEAT = "heartbeat of "
+_ENDED = "end of "
 
 
 def give_up(ahead: str) -> None:
@@ -30,6 +36,7 @@ class Locks:
         purpose: str,
         waiting: Callable[[str], None] = lambda _: None,
         priority: int = 0,
+        max_holders: int = 1,
     ) -> Iterator[None]:
         """Wait for the lock, by highest priority and then by arrival.
 
@@ -37,8 +44,9 @@ class Locks:
         """
         with leases.lease(self._database, tickets) as row:
             ticket = {"id": row, "lock": lock, "purpose": purpose, "priority": priority}
-            while (ahead := self._try(ticket)) is not None:
+            while (ahead := self._try(ticket, max_holders)) is not None:
                 waiting(ahead)
+                progress.mark()
                 time.sleep(leases.POLL_SECONDS)
             yield
 
@@ -46,44 +54,81 @@ class Locks:
         """Raises `Cancelled` instead of waiting."""
         return self.hold(lock, purpose, give_up)
 
+    def held(self) -> set[str]:
+        with self._database.read() as db:
+            return set(db.scalars(select(tickets.c.lock).where(tickets.c.expires >= now())))
+
     @contextmanager
-    def heartbeat(self, run_id: str, lost: Callable[[], None]) -> Iterator[None]:
-        """The run owns all leases that this process takes. `lost` is called if they are revoked."""
+    def heartbeat(
+        self, run_id: str, lost: Callable[[], None], stall_timeout: float = math.inf
+    ) -> Iterator[None]:
+        """The run owns all leases that this process takes. `lost` is called if they are revoked.
+
+        The heartbeat stops after `stall_timeout` seconds without progress.
+        """
         self.revoke(run_id)  # An evicted run starts again under the same id.
+        progress.mark()
         entered = threading.Event()
         with (
             leases.owned_by(run_id),
             leases.lease(
-                self._database, tickets, lambda: lost() if entered.is_set() else None
+                self._database,
+                tickets,
+                lost=lambda: lost() if entered.is_set() else None,
+                healthy=lambda: progress.seconds_since() < stall_timeout,
             ) as row,
         ):
             self._try({"id": row, "lock": f"{_HEARTBEAT}{run_id}", "purpose": "", "priority": 0})
             entered.set()
-            yield
+            try:
+                yield
+            finally:
+                with suppress(PaddockError), self._database.write(leases.LOCK) as db:
+                    _insert_marker(db, f"{_ENDED}{run_id}", now() + ENDING)
 
     def beating(self) -> set[str]:
         """The ids of the runs that live."""
-        with self._database.write() as db:
-            leases.drop_expired(db, tickets)
-            rows = db.scalars(select(tickets.c.id).where(tickets.c.lock.startswith(_HEARTBEAT)))
-            return set(map(leases.owner_of, rows))
+        return _with_prefix(self.held(), _HEARTBEAT)
+
+    def just_ended(self) -> set[str]:
+        """The runs that have ended by themselves. Each is listed before its heartbeat stops."""
+        return _with_prefix(self.held(), _ENDED)
 
     def revoke(self, run_id: str) -> None:
         """Free at once the locks and slots of a run that is known to be dead."""
-        with self._database.write() as db:
+        with self._database.write(leases.LOCK) as db:
             leases.revoke(db, run_id)
 
-    def _try(self, ticket: dict[str, object]) -> str | None:
+    def probe(self) -> None:
+        """Raises unless a write can be committed. It leaves nothing."""
+        with self._database.write() as db:
+            row = _insert_marker(db, "probe", now())
+            db.execute(tickets.delete().filter_by(id=row))
+
+    def _try(self, ticket: dict[str, object], max_holders: int = 1) -> str | None:
         order = (tickets.c.granted.desc(), tickets.c.priority.desc(), tickets.c.taken)
         queue = select(tickets).filter_by(lock=ticket["lock"]).order_by(*order)
-        with self._database.write() as db:
+        with self._database.write(leases.LOCK) as db:
             leases.drop_expired(db, tickets)
             waiters = db.execute(queue).all()
             if all(waiter.id != ticket["id"] for waiter in waiters):
                 times = {"taken": now(), "expires": leases.expiry()}
                 db.execute(tickets.insert().values(**ticket, **times, granted=False))
                 waiters = db.execute(queue).all()
-            if waiters[0].id != ticket["id"]:
+            if all(waiter.id != ticket["id"] for waiter in waiters[:max_holders]):
                 return str(waiters[0].purpose)
             db.execute(tickets.update().filter_by(id=ticket["id"]).values(granted=True))
             return None
+
+
+def _insert_marker(db: Connection, name: str, expires: datetime) -> str:
+    """A ticket that nobody owns or renews. Gives its id."""
+    row, times = uuid4().hex, {"taken": now(), "expires": expires}
+    db.execute(
+        tickets.insert().values(id=row, lock=name, purpose="", priority=0, granted=True, **times)
+    )
+    return row
+
+
+def _with_prefix(names: set[str], prefix: str) -> set[str]:
+    return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}

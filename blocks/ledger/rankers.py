@@ -22,7 +22,7 @@ class Rankers:
 
     def create(self, pairs: Sequence[Pair], base: str, actor: str) -> Training:
         """The pairs are kept until it completes, so that it resumes on the very same."""
-        with self._database.write() as db:
+        with self._database.write("trainings") as db:
             under_way = trainings.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
             if busy := db.scalar(select(trainings.c.version).where(under_way)):
                 raise Conflict(f"The training {busy} is under way.", "Wait for it, or --resume it.")
@@ -65,7 +65,7 @@ class Rankers:
 
     def roll_back(self) -> Training:
         """Gives the one that is no longer promoted."""
-        with self._database.write() as db:
+        with self._database.write("trainings") as db:
             row = db.execute(_NEWEST_FIRST.where(trainings.c.promoted)).mappings().first()
             if row is None:
                 raise Conflict("No trained ranker is the default, so there is none to roll back.")

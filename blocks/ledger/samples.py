@@ -13,7 +13,7 @@ class Samples:
 
     def save(self, submission_id: str, method: str, *saved: Sample) -> None:
         series = {"submission_id": submission_id, "method": method}
-        with self._database.write() as db:
+        with self._database.write(f"samples of {submission_id}") as db:
             for sample in saved:
                 db.execute(samples.delete().filter_by(**series, number=sample.number))
                 db.execute(samples.insert().values(**series, **sample.model_dump()))

@@ -240,6 +240,7 @@ slots = Table(
     _required("since", Utc),
     _required("last_used", Utc),
     _required("protected_until", Utc),
+    Column("memory", Float, nullable=False, server_default="0"),  # bytes
 )
 
 slot_uses = Table(
@@ -253,6 +254,7 @@ slot_uses = Table(
     _required("expires", Utc),
     _required("granted", Boolean),  # Until then it waits.
     Column("victim", Text),
+    Column("memory", Float, nullable=False, server_default="0"),
 )
 
 battles = Table(
@@ -274,6 +276,7 @@ votes = Table(
     *map(_required, ("a", "b", "label", "voter")),
     Column("conversation", Text),
     Column("developer_uid", Text),
+    Column("import_id", Text),
     Index("ix_votes_a", "a", "b", "label"),
     Index("ix_votes_b", "b", "a", "label"),
 )
@@ -296,6 +299,15 @@ imports = Table(
     metadata,
     Column("fingerprint", Text, primary_key=True),
     _required("timestamp", Utc),
+    Column("cluster_prefix", Text, nullable=False, server_default=""),  # kept as the file grows
+)
+
+# The votes of an import do not count while it has a row here.
+unfinished_imports = Table(
+    "unfinished_imports",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("discarded", Boolean, nullable=False, server_default=false()),
 )
 
 boards = Table(

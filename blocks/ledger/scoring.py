@@ -19,11 +19,11 @@ class Scoring:
         return ProbeSet(**stored) if stored else ProbeSet.built_in()
 
     def use_probes(self, probes: ProbeSet | None) -> None:
-        with self._database.write() as db:
+        with self._database.write("scoring") as db:
             _set(db, "probes", probes and probes.model_dump(mode="json"))
 
     def use_method(self, method: str) -> None:
-        with self._database.write() as db:
+        with self._database.write("scoring") as db:
             _set(db, "method", method)
 
     def method(self) -> str | None:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr
 from sqlalchemy import Connection, RowMapping, func, select
 
 from blocks.ledger import claims, journal
-from blocks.ledger.database import Database, now
+from blocks.ledger.database import SUBMISSIONS, Database, now
 from blocks.ledger.schema import listings, receipts, submissions, transitions
 from domain import ids
 from domain.errors import Cancelled, Conflict, InvalidInput, NotFound, StorageError
@@ -41,7 +41,7 @@ class Submissions:
         slug = ids.slug(stem)
         token = getattr(spec, "hf_auth_token", None)
         secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             if once and (earlier := _receipt(db, developer, once, spec)):
                 return earlier
             _check_room(db, developer, most_live)
@@ -92,6 +92,19 @@ class Submissions:
         with self._database.read() as db:
             return [parse(row) for row in db.execute(query).mappings()]
 
+    def ids_with_status(self, status: Status) -> list[str]:
+        with self._database.read() as db:
+            return list(db.scalars(select(listings.c.id).filter_by(status=status)))
+
+    def pinned(self) -> set[str]:
+        with self._database.read() as db:
+            return set(db.scalars(select(submissions.c.id).where(submissions.c.pinned)))
+
+    def last_transition(self) -> int:
+        """A number that rises with each change of any submission's status."""
+        with self._database.read() as db:
+            return db.scalar(select(func.max(transitions.c.id))) or 0
+
     def names(self, ids: Collection[str]) -> dict[str, str]:
         """The name to show for each of these that is a submission."""
         query = select(submissions.c.id, submissions.c.spec).where(submissions.c.id.in_(ids))
@@ -116,7 +129,7 @@ class Submissions:
         most_live: int | None = None,
     ) -> Submission:
         """Compare and set the status. Claims are released and flows queued in the same step."""
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS, journal.log_lock(submission_id)) as db:
             old = _get(db, submission_id)
             if attempt not in (None, old.attempt):
                 raise Cancelled(f"{submission_id} has been redeployed since.")
@@ -124,6 +137,7 @@ class Submissions:
             changes: dict[str, Any] = {"status": status, "hub_token": None}  # It was for the build.
             if status is Status.PENDING:
                 _check_room(db, old.developer, most_live)
+                claims.retry_failed(db, submission_id)
                 changes["attempt"] = old.attempt + 1
             if failure:
                 changes["failure"] = failure.model_dump()
@@ -138,12 +152,12 @@ class Submissions:
             name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
             for name, value in findings.items()
         }
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
             _relist(db, _get(db, submission_id))
 
     def note_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
-        with self._database.write() as db:
+        with self._database.write(SUBMISSIONS) as db:
             submission, document = _get(db, submission_id), profile.model_dump(mode="json")
             others = submission.model_dump(mode="json")["other_profiles"] or {}
             own = gpu_class == submission.single.plan.gpu_class

@@ -78,6 +78,15 @@ class S3Store(Block):
             name = self._folder(key) + file.name
             s3.upload_fileobj(content, self.bucket, name, ExtraArgs=extra, Config=_TRANSFER)
 
+    def recover(self, key: str, folder: Path, report: Callable[[str], None]) -> None:
+        for source in self._objects(self._folder(key)):
+            target = folder / source.rpartition("/")[2]
+            if target.suffix == ".safetensors" and not target.exists():
+                report(f"downloading {target.name} from the store")
+                folder.mkdir(parents=True, exist_ok=True)
+                with self._asking() as s3:  # It writes a temporary file, and renames that.
+                    s3.download_file(self.bucket, source, str(target), Config=_TRANSFER)
+
     def commit(self, key: str, manifest: Manifest) -> None:
         """Once every file is there in full. The stored manifest gains their checksums."""
         sums = {}

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from domain.artifact import CACHE_TOKENS
 from gpu.decoders.slots import Slots
 
 S = TypeVar("S", bound=Slots)
@@ -23,6 +24,10 @@ class PrefixCache(Generic[S]):
     def nbytes(self) -> int:
         return sum(cache.nbytes for _, cache in self._entries)
 
+    @property
+    def _tokens(self) -> int:
+        return sum(len(cache.owner) for _, cache in self._entries)
+
     def restore(self, prompt: list[int], cache: S) -> int:
         """Fill `cache` with the longest known start of the prompt, and give its length."""
         wanted = np.array(prompt[:-1])  # The last token must run, for its logits.
@@ -39,7 +44,7 @@ class PrefixCache(Generic[S]):
         new = np.array(prompt)
         kept = [entry for entry in self._entries if _common(new, entry[0]) < len(entry[0])]
         self._entries = [*kept, (new, cache)][-MAX_PROMPTS:]
-        while self.nbytes > self._max_bytes:
+        while self.nbytes > self._max_bytes or self._tokens > CACHE_TOKENS:
             del self._entries[0]
 
 

@@ -12,11 +12,13 @@ from starlette.exceptions import HTTPException
 
 from domain.errors import PaddockError, Unauthenticated, Unavailable, explain
 from domain.values import Value, invalid
+from flows.battles import Battles
 from flows.world import World
 from paddock.api import (
     battles,
     completions,
     feedback,
+    health,
     judgings,
     keys,
     leaderboard,
@@ -45,7 +47,8 @@ _ROUTES = (
     slots,
     keys,
 )
-THREADS = 256  # A chat holds one until its reply is ready.
+THREADS = 256
+LEDGER_WAIT_SECONDS = 8  # Then a write gets 503, before requests have taken every thread.
 
 
 class Problem(Value):
@@ -62,11 +65,6 @@ class Error(Value):
 _REFUSAL = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
 
 
-class Health(Value):
-    status: str
-    version: str
-
-
 def create_app(world: World) -> FastAPI:
     app = FastAPI(
         title="Paddock",
@@ -78,26 +76,25 @@ def create_app(world: World) -> FastAPI:
     )
     app.state.world = world
     app.state.rates = Rates(world.settings)
-    app.state.metrics = metrics.Metrics(world)
+    app.state.battles = Battles(world)
+    app.state.ledger_check = health.LedgerCheck(world.ledger)
+    app.state.metrics = metrics.Metrics(world, app.state.ledger_check)
     for routes in _ROUTES:
         app.include_router(routes.router)
+    app.include_router(health.router, responses={503: {"model": Error}})
     add_console(app)
     every = [route for routes in _ROUTES for route in routes.router.routes] + CONSOLE_ROUTES
     app.add_middleware(Gate, world.settings, every, _refuse)
     app.add_middleware(metrics.Meter, app.state.metrics)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
-
-    @app.get("/health", tags=["platform"], responses={503: {"model": Error}})
-    async def health() -> Health:
-        return Health(status="ok", version=app.version)
-
     return app
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     to_thread.current_default_thread_limiter().total_tokens = THREADS
+    app.state.world.ledger.limit_waits(LEDGER_WAIT_SECONDS)
     yield
 
 

@@ -7,20 +7,21 @@ from fastapi import APIRouter, Depends, Query, Request
 from domain.battle import Ballot, Battle, BattleRequest, BlindBattle, DecidedBattle
 from domain.submission import Developer
 from domain.votes import Imported
-from flows.battles import open_battle
+from flows.battles import Battles
 from flows.vote_import import import_votes
 from flows.world import World
 from paddock.api.auth import Caller, TheWorld, require_admin
+from paddock.api.disconnects import while_connected
 from paddock.api.rates import rates_of
-from paddock.api.uploads import FILE_BODY, Upload
+from paddock.api.uploads import FILE_BODY, Upload, process
 
 router = APIRouter(tags=["battles"])
 
 
 @router.post("/battles")
-def battle(request: BattleRequest, world: TheWorld, caller: Caller) -> BlindBattle:
+async def battle(body: BattleRequest, request: Request, caller: Caller) -> BlindBattle:
     """The conversation's next reply from two submissions, unnamed and in random order."""
-    return open_battle(world, request, caller).blind
+    return (await open_battle(request, body, caller)).blind
 
 
 @router.post("/battles/{battle_id}/vote")
@@ -32,12 +33,19 @@ def vote(
 
 
 @router.post("/votes/import", dependencies=[Depends(require_admin)], openapi_extra=FILE_BODY)
-def import_file(
+async def import_file(
     file: Upload,
     world: TheWorld,
     cluster: Annotated[str | None, Query(description="The column of the conversation.")] = None,
 ) -> Imported:
-    return import_votes(world, file.content, file.name, cluster)
+    return await process(world, import_votes, file, cluster)
+
+
+async def open_battle(
+    request: Request, body: BattleRequest, voter: Developer, address: str | None = None
+) -> Battle:
+    battles: Battles = request.app.state.battles
+    return await while_connected(request, battles.open(body, voter, address))
 
 
 def cast(

@@ -3,17 +3,19 @@
 import json
 import secrets
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 
+from blocks.concurrency import gather
 from domain.completions import Completion, CompletionRequest, Model, Models
 from domain.conversation import Reply
 from domain.lifecycle import Status
 from domain.submission import Submission
 from flows.chat import chat_when_awake
 from paddock.api.auth import Caller, Own, TheWorld
+from paddock.api.disconnects import while_connected
 
 router = APIRouter(prefix="/v1", tags=["openai"])
 
@@ -35,23 +37,23 @@ def model(submission: Own) -> Model:
     response_model=Completion,
     responses={200: {"content": {"text/event-stream": {}}}},
 )
-def complete(request: CompletionRequest, world: TheWorld, caller: Caller) -> Completion | Response:
+async def complete(
+    body: CompletionRequest, request: Request, world: TheWorld, caller: Caller
+) -> Completion | Response:
     """It waits for a sleeping replica. With `stream`, the chosen reply comes word by word."""
-    caller.require_own(world.ledger.submissions.get(request.model))
+    submission = await run_in_threadpool(world.ledger.submissions.get, body.model)
+    caller.require_own(submission)
 
-    def ask(number: int) -> Reply:
-        seed = None if request.seed is None else (request.seed + number) % 2**63
-        return chat_when_awake(world, request.model, request.conversation, seed, request.changes)
+    async def ask(number: int) -> Reply:
+        seed = None if body.seed is None else (body.seed + number) % 2**63
+        return await chat_when_awake(world, submission, body.conversation, seed, body.changes)
 
-    with ThreadPoolExecutor(count := request.n or 1) as pool:
-        replies = list(pool.map(ask, range(count)))
+    replies = await while_connected(request, gather(map(ask, range(body.n or 1))))
     name = f"chatcmpl-{secrets.token_hex(12)}"
-    completion = Completion.of(name, int(time.time()), request.model, replies)
-    if not request.stream:
+    completion = Completion.of(name, int(time.time()), body.model, replies)
+    if not body.stream:
         return completion
-    chunks = completion.chunks(
-        bool(request.stream_options and request.stream_options.include_usage)
-    )
+    chunks = completion.chunks(bool(body.stream_options and body.stream_options.include_usage))
     events = (f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
     return Response("".join(events), media_type="text/event-stream")
 

@@ -63,5 +63,5 @@ class Gate:
 
 
 def _is_exempt(path: str) -> bool:
-    """Neither reads a body."""
-    return path == "/health" or path.startswith("/static/")
+    """None reads a body."""
+    return path in ("/health", "/health/live") or path.startswith("/static/")

@@ -11,11 +11,13 @@ from blocks.ledger.counts import Census
 from domain.errors import PaddockError
 from domain.lifecycle import Status
 from flows.world import World
+from paddock.api.health import LedgerCheck
 
 
 @dataclass(frozen=True, eq=False)
 class Gauges(Collector):
     world: World
+    ledger_check: LedgerCheck
 
     def collect(self) -> Iterator[Metric]:
         slots = self.world.slots
@@ -25,6 +27,8 @@ class Gauges(Collector):
         except PaddockError:
             census = None
         yield _gauge("ledger_up", "Whether the ledger answers.", census is not None)
+        writable = census is not None and self.ledger_check.problem() is None
+        yield _gauge("ledger_writable", "Whether the ledger takes writes.", writable)
         if census:
             yield from _of(census, dict.fromkeys(slots, 0))
 

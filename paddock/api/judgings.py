@@ -1,13 +1,13 @@
 """Routes for verdicts by a model."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
 
 from domain.comparison import Comparison, Exchange, Side
-from domain.errors import Conflict, Forbidden, InvalidInput, Unavailable
+from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.judging import Consistency, JudgedBoard, Judging, JudgingRequest
-from domain.lifecycle import Failure
 from domain.submission import Developer, Outcome
 from flows import dispatch
 from flows.judging import judged_board, record
@@ -89,10 +89,9 @@ def comparison(judging: OwnJudging, world: TheWorld) -> Comparison:
 
 def _start(world: World, request: JudgingRequest, caller: Developer, needs_judge: bool) -> Judging:
     judging = record(world, request, caller, needs_judge)
-    try:
-        dispatch.start_judging(judging.id)
-    except Unavailable as error:
-        failure = Failure.of(error, "judge").model_dump()
-        world.ledger.judgings.update(judging.id, outcome=Outcome.FAILED, failure=failure)
-        raise
+
+    def failed(error: PaddockError) -> None:
+        world.ledger.judgings.update(judging.id, detail=f"queued. {error}")
+
+    dispatch.in_background(partial(dispatch.start_judging, judging.id), failed)
     return judging

@@ -21,6 +21,7 @@ from domain.submission import Developer
 from flows.world import World
 from paddock.api.auth import Key, identify
 from paddock.api.gauges import Gauges
+from paddock.api.health import LedgerCheck
 
 router = APIRouter(tags=["platform"])
 
@@ -29,10 +30,10 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
 class Metrics:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, ledger_check: LedgerCheck) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(Gauges(world))
+        registry.register(Gauges(world, ledger_check))
         self._requests = Counter("paddock_http_requests", "Requests.", _LABELS, registry=registry)
         self._seconds = Histogram(
             "paddock_http_request_duration_seconds",

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path
+from fastapi.concurrency import run_in_threadpool
 
 from domain.probes import ProbeSet
 from domain.ranker import Training
@@ -11,7 +12,7 @@ from domain.values import Value
 from flows import rankers, scoring
 from paddock.api.auth import Caller, TheWorld, require_admin, require_key
 from paddock.api.paging import Page
-from paddock.api.uploads import FILE_BODY, Upload
+from paddock.api.uploads import FILE_BODY, Upload, process
 
 router = APIRouter(tags=["rankers and scores"], dependencies=[Depends(require_key)])
 
@@ -36,14 +37,15 @@ def list_rankers(world: TheWorld, page: Page) -> Rankers:
 
 
 @router.post("/rankers", dependencies=_ADMINS, openapi_extra=FILE_BODY)
-def train(file: Upload, world: TheWorld, caller: Caller) -> Training:
+async def train(file: Upload, world: TheWorld, caller: Caller) -> Training:
     """Start a `train-reward` run on a preference file, or with no body, on the arena's votes."""
-    return rankers.start(world, rankers.record(world, *file, caller.uid).version)
+    training = await process(world, rankers.record, file, caller.uid)
+    return await run_in_threadpool(rankers.start, world, training.version)
 
 
 @router.post("/rankers/{version}/resume", dependencies=_ADMINS)
 def resume(version: Annotated[int, Path(ge=1, lt=2**31)], world: TheWorld) -> Training:
-    return rankers.start(world, version)
+    return rankers.resume(world, version)
 
 
 @router.post("/rankers/rollback", dependencies=_ADMINS)
@@ -53,9 +55,9 @@ def roll_back(world: TheWorld) -> Training:
 
 
 @router.put("/probes", dependencies=_ADMINS, openapi_extra=FILE_BODY)
-def use_probes(file: Upload, world: TheWorld) -> ProbeInfo:
+async def use_probes(file: Upload, world: TheWorld) -> ProbeInfo:
     """Score on this file's conversations from now on."""
-    return _use(world, ProbeSet.read(*file))
+    return await process(world, _use_file, file)
 
 
 @router.delete("/probes", dependencies=_ADMINS)
@@ -67,6 +69,10 @@ def use_built_in_probes(world: TheWorld) -> ProbeInfo:
 def rescore(world: TheWorld) -> scoring.Rescoring:
     """Start a `score` run for each submission whose score is by another classifier or probes."""
     return scoring.rescore(world)
+
+
+def _use_file(world: TheWorld, content: bytes, name: str) -> ProbeInfo:
+    return _use(world, ProbeSet.read(content, name))
 
 
 def _use(world: TheWorld, probes: ProbeSet | None) -> ProbeInfo:

@@ -1,5 +1,7 @@
 """The route that shows who holds each slot, and who waits."""
 
+import math
+
 from fastapi import APIRouter
 
 from domain.lifecycle import Status
@@ -25,9 +27,11 @@ def slots(world: TheWorld, caller: Caller) -> SlotBoard:
     hidden = {} if caller.admin else {"users": None}
     held = {holder.name for holder in holders}
     first_waiters = sorted({w.name: w for w in reversed(waiters)}.values(), key=lambda w: w.since)
+    memory = sum(capacity.memory for capacity in world.capacities.values())
     return SlotBoard(
         slots=sum(world.slots.values()),
         gpu_classes=world.slots,
+        memory=memory if math.isfinite(memory) else None,
         holders=tuple(
             ShownHolder(**dict(h) | hidden, submissions=claimants(h.name)) for h in holders
         ),

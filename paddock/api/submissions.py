@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, Header, Query
+from fastapi import APIRouter, Body, Depends, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
@@ -20,6 +20,7 @@ from flows import actions
 from flows.chat import chat as chat_with
 from flows.world import World
 from paddock.api.auth import Caller, Own, TheWorld, require_admin, require_key
+from paddock.api.disconnects import while_connected
 from paddock.api.paging import LongPage, Page
 
 router = APIRouter(tags=["submissions"])
@@ -126,8 +127,8 @@ def flagged(submission: Own, world: TheWorld, page: LongPage) -> list[Sample]:
 
 
 @router.post("/models/{submission_id}/chat")
-def chat(request: ChatRequest, submission: Own, world: TheWorld) -> ChatReply:
-    reply = chat_with(world, submission, request, request.seed)
+async def chat(body: ChatRequest, request: Request, submission: Own, world: TheWorld) -> ChatReply:
+    reply = await while_connected(request, chat_with(world, submission, body, body.seed))
     return ChatReply(**dict(reply), model_name=submission.name)
 
 

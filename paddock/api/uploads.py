@@ -1,8 +1,23 @@
 """A file that is sent as the body of a request."""
 
-from typing import Annotated, NamedTuple
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from multiprocessing import get_context
+from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from blocks.settings import Settings
+from domain.errors import PaddockError
+from flows.world import World
+
+T = TypeVar("T")
+
+SMALL_BYTES = 1_000_000  # Parsing so much takes less time than starting a process.
 
 # Marks a route that is bound by `max_upload_mb`, and takes no byte without a key.
 LARGE_BODY: dict[str, object] = {"x-body-limit": "max_upload_mb"}
@@ -26,3 +41,28 @@ async def _upload(
 
 
 Upload = Annotated[_File, Depends(_upload)]
+
+
+async def process(world: World, work: Callable[..., T], file: _File, *more: object) -> T:
+    """Calls `work(world, content, name, *more)`.
+
+    A large file gets a process of its own: in a thread, parsing would hold the GIL for minutes.
+    """
+    if len(file.content) <= SMALL_BYTES:
+        return await run_in_threadpool(work, world, *file, *more)
+    pool = ProcessPoolExecutor(1, get_context("spawn"))
+    try:
+        call = partial(_call, world.settings, work, *file, *more)
+        started = await run_in_threadpool(pool.submit, call)
+        return await asyncio.wrap_future(started)
+    except BrokenProcessPool:
+        raise PaddockError(
+            f"The process that read {file.name} was killed, most likely for lack of memory.",
+            "Send it again, or in smaller parts.",
+        ) from None
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _call(settings: Settings, work: Callable[..., T], *arguments: object) -> T:
+    return work(World.configured(settings), *arguments)

@@ -71,16 +71,19 @@ def _verdicts(texts: list[str], repo: str | None, labels: list[str] | None) -> l
     settings = Settings.load()
     with display.err.status("Loading the classifier") as status:
         from blocks.hub import Hub
-        from flows.scoring import Chosen
+        from flows import scoring
 
         def report(detail: str) -> None:
             status.update(display.plain(detail))
 
         hub = Hub(cache=settings.home / "sources", endpoint=settings.hub_endpoint)
-        chosen = Chosen.of(
-            hub, repo or settings.classifier_repo, labels or settings.classifier_labels
-        )
-        return chosen.load(hub, report).classify(texts, report)
+        if repo := repo or settings.classifier_repo:
+            chosen = scoring.named(hub, repo, labels or settings.classifier_labels)
+        else:
+            chosen = scoring.built_in(hub, report)
+        if chosen.note:
+            display.say(chosen.note, "yellow")
+        return chosen.load(report).classify(texts, report)
 
 
 def _print_evaluation(result: Evaluation) -> None:

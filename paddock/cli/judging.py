@@ -92,12 +92,12 @@ def _request(
 def _run(client: Client, path: str, request: JudgingRequest) -> Judging:
     judging = Judging(**client.call("POST", path, request.model_dump(mode="json")))
     size = f"{len(judging.submissions)} submissions on {len(judging.conversations)} conversations"
-    display.say(f"{size}. Ctrl-C stops the watching, not the work.", "dim")
+    display.say(f"Judging {judging.id}: {size}. Ctrl-C stops the watching, not the work.", "dim")
     with display.err.status("") as status:
         while judging.outcome.open:
             status.update(display.plain(judging.detail or "waiting for the judge run to start"))
             time.sleep(POLL_SECONDS)
-            judging = Judging(**client.call("GET", f"/judgings/{judging.id}"))
+            judging = Judging(**client.poll(f"/judgings/{judging.id}"))
     if judging.failure:
         raise PaddockError(str(judging.failure))
     return judging

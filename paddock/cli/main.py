@@ -15,6 +15,7 @@ from paddock.cli import (
     cluster,
     judging,
     keys,
+    own_models,
     platform,
     quantize,
     rankers,
@@ -63,7 +64,12 @@ for panel, commands in {
         rankers.rankers,
         rankers.rescore,
     ),
-    "Without a platform": (quantize.quantize, classify.classify, arena.rate),
+    "Without a platform": (
+        quantize.quantize,
+        classify.classify,
+        arena.rate,
+        own_models.fetch_models,
+    ),
 }.items():
     for command in commands:
         name = command.__name__.rstrip("_").replace("_", "-")

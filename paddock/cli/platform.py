@@ -59,7 +59,9 @@ def run(
             return info.settled
 
         client = Client(settings)
-        record = watch(client, client.submit(fields).submission_id, settled).record
+        name = client.submit(fields).submission_id
+        display.say(f"Following {name}.", "dim")
+        record = watch(client, name, settled).record
         deployed = record.status is Status.DEPLOYED
         reply = client.chat(record.submission_id, GREETING).model_output if deployed else None
 
@@ -116,7 +118,7 @@ def slots(as_json: Json = False) -> None:
     rows: dict[tuple[str, int], tuple[object, ...]] = {
         (name, n): (name, n, "free", None, None)
         for name, count in board.gpu_classes.items()
-        for n in range(count)
+        for n in range(0 if board.memory else count)  # Where memory is the limit, most stay free.
     }
     for holder in board.holders:
         state = "draining" if holder.draining else "idle" if holder.users == 0 else "held"
@@ -131,6 +133,10 @@ def slots(as_json: Json = False) -> None:
     display.print_table(
         ("class", "slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep]
     )
+    if board.memory:
+        used = sum(holder.memory for holder in board.holders)
+        memory = f"{used / 1e9:.1f} of {board.memory / 1e9:.1f} GB of memory"
+        print(f"\n{len(board.holders)} of {board.slots} slots and {memory} are in use.")
 
 
 def _keep_up(platform: Platform) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from domain.record import Info
 from domain.submission import Outcome
 from paddock.cli.display import err, log_line, plain
-from paddock.client import Client
+from paddock.client import Client, path_of
 
 POLL_SECONDS = 0.7
 
@@ -16,7 +16,7 @@ def watch(client: Client, submission_id: str, until: Callable[[Info], bool], see
     """Print new log lines above a line for each running stage, until the condition holds."""
     with err.status("") as status:
         while True:
-            info = client.info(submission_id)
+            info = Info(**client.poll(path_of(submission_id)))
             for line in info.logs[seen:]:
                 err.print(log_line(line), soft_wrap=True)
             seen = len(info.logs)

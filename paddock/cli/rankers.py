@@ -33,6 +33,8 @@ def train_reward(
         )
     client, path = connect(), f"/rankers/{resume}/resume" if resume else "/rankers"
     training = Training(**client.call("POST", path, content, name=str(file)))
+    if not no_wait:
+        display.say(f"Following {training.name}. Ctrl-C stops the watching, not the work.", "dim")
     with display.err.status("") as status:
         while training.outcome.open and not no_wait:
             status.update(display.plain(training.detail or "waiting for the run to start"))
@@ -119,4 +121,4 @@ def rescore(
 
 
 def _trainings(client: Client) -> list[Training]:
-    return [Training(**each) for each in client.call("GET", "/rankers", limit=500)["trainings"]]
+    return [Training(**each) for each in client.poll("/rankers", limit=500)["trainings"]]

@@ -1,7 +1,8 @@
 """Commands for submissions."""
 
 from collections.abc import Callable
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -28,7 +29,7 @@ def submit(
     for fields in grid:
         Spec.parse(fields)
     client = connect()
-    _follow_all(client, [client.submit(fields) for fields in grid], no_wait, as_json)
+    _follow_all(client, _submit_all(client.submit, grid), no_wait, as_json)
 
 
 def blend(
@@ -53,7 +54,7 @@ def resubmit(
     grid, client = expand(spec_fields(spec)), connect()
     for overrides in grid if len(grid) > 1 else ():  # A bad point must not leave half a grid.
         Spec(model_repo="any/model").with_overrides(overrides)
-    records = [client.act(submission_id, "resubmit", overrides) for overrides in grid]
+    records = _submit_all(partial(client.act, submission_id, "resubmit"), grid)
     _follow_all(client, records, no_wait, as_json)
 
 
@@ -181,12 +182,27 @@ def _follow(
         display.say(f"Its measurements follow: `paddock logs {name} -f`.", "dim")
 
 
+def _submit_all(
+    submit: Callable[[dict[str, Any]], Record], grid: list[dict[str, Any]]
+) -> list[Record]:
+    """If one of a grid is refused, those before it stay submitted, so they are named."""
+    records: list[Record] = []
+    try:
+        records.extend(map(submit, grid))
+    except PaddockError:
+        if records:
+            display.say(f"Submitted: {', '.join(each.submission_id for each in records)}")
+        raise
+    return records
+
+
 def _follow_all(client: Client, records: list[Record], no_wait: bool, as_json: bool) -> None:
     if len(records) == 1:
         _follow(client, records[0], _left_pending, no_wait, as_json)
         return
     if not no_wait:
-        display.say(f"Following {len(records)}. Ctrl-C stops the watching, not the work.", "dim")
+        names = ", ".join(each.submission_id for each in records)
+        display.say(f"Following {names}. Ctrl-C stops the watching, not the work.", "dim")
         records = [watch(client, each.submission_id, _left_pending).record for each in records]
     if as_json:
         display.print_json(records)

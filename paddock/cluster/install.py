@@ -37,7 +37,9 @@ def steps(world: World) -> Iterator[Step]:
         yield Step(f"the work pool {pool}{on}", partial(_save_pool, world, pool))
     for deployment in deployments(settings):
         yield Step(_describe(deployment), deployment.apply)
-    yield Step("a first run of reconcile", dispatch.start_reconcile)
+    yield Step(
+        "a first run of reconcile", partial(dispatch.start_scheduled, "reconcile", "at start-up")
+    )
 
 
 def _save_pool(world: World, pool: str) -> None:

@@ -16,6 +16,7 @@ from prefect_kubernetes.worker import (
 )
 
 from flows.escort import NO_JOB, Escort
+from flows.watcher import Watcher
 from flows.world import World
 
 
@@ -58,6 +59,7 @@ def serve(world: World) -> None:
         await asyncio.gather(*(Worker(world, pool).start() for pool in pools))
 
     _take_over(world, pools)
+    Watcher(world).start()
     asyncio.run(work())
 
 

@@ -1,14 +1,14 @@
 """The arena: pick a character, chat, and vote between two blind replies. It needs no key."""
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 
 from domain.battle import Ballot, BattleRequest
 from domain.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.leaderboard import Filters
 from domain.lifecycle import Status
-from flows.battles import open_battle
-from paddock.api.battles import cast
+from paddock.api.battles import cast, open_battle
 from paddock.api.rates import address_of
 from paddock.console.characters import CHARACTERS, Character, named
 from paddock.console.pages import page, see
@@ -41,11 +41,12 @@ def meet_own(visitor: Guest, form: Form) -> Response:
 
 
 @router.post("/battles")
-def say(visitor: Guest, form: Form) -> Response:
+async def say(visitor: Guest, form: Form) -> Response:
     """A hitch is shown in the chat, with the message still there to be sent again."""
     message, after = form.get("message", "").strip(), form.get("after")
     if after:
-        chat = visitor.world.ledger.arena.battle(after, visitor.voter.uid).answered
+        read = visitor.world.ledger.arena.battle
+        chat = (await run_in_threadpool(read, after, visitor.voter.uid)).answered
     else:
         chat = Conversation.parse_json(form.get("conversation", ""))
     try:
@@ -54,9 +55,11 @@ def say(visitor: Guest, form: Form) -> Response:
         request = BattleRequest.parse(
             {"message": message} | ({"after": after} if after else dict(chat))
         )
-        battle = open_battle(visitor.world, request, visitor.voter)
+        battle = await open_battle(visitor.request, request, visitor.voter, _address(visitor))
     except PaddockError as error:
-        return _chat(visitor, chat, after, message, visitor.may_read(error))
+        return await run_in_threadpool(
+            _chat, visitor, chat, after, message, visitor.may_read(error)
+        )
     return see(f"/arena/battles/{battle.id}")
 
 
@@ -72,9 +75,13 @@ def show(battle_id: str, visitor: Guest) -> Response:
 
 @router.post("/battles/{battle_id}/vote")
 def vote(battle_id: str, visitor: Guest, form: Form) -> Response:
-    address = None if visitor.developer else address_of(visitor.request)
-    cast(visitor.request, visitor.world, battle_id, visitor.voter, Ballot.parse(form), address)
+    ballot = Ballot.parse(form)
+    cast(visitor.request, visitor.world, battle_id, visitor.voter, ballot, _address(visitor))
     return see(f"/arena/battles/{battle_id}")
+
+
+def _address(visitor: Visitor) -> str | None:
+    return None if visitor.developer else address_of(visitor.request)
 
 
 def _choice(visitor: Visitor, values: dict[str, str], problem: PaddockError | None) -> Response:

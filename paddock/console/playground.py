@@ -1,12 +1,14 @@
 """The playground: chat with one's own submission, and see how each reply came about."""
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 
 from domain.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.feedback import FeedbackRequest
 from domain.submission import Submission
 from flows.chat import chat as chat_with
+from paddock.api.disconnects import while_connected
 from paddock.console.characters import CHARACTERS, Character, named
 from paddock.console.pages import page
 from paddock.console.visitor import Form, Guest, Own, Visitor
@@ -30,7 +32,7 @@ def begin_with_own(submission: Own, visitor: Guest, form: Form) -> Response:
 
 
 @router.post("")
-def say(submission: Own, visitor: Guest, form: Form) -> Response:
+async def say(submission: Own, visitor: Guest, form: Form) -> Response:
     chat, message = (
         Conversation.parse_json(form.get("conversation", "")),
         form.get("message", "").strip(),
@@ -39,12 +41,12 @@ def say(submission: Own, visitor: Guest, form: Form) -> Response:
         if not message:
             raise InvalidInput("Write a message first.")
         asked = chat.followed_by("user", message)
-        reply = chat_with(visitor.world, submission, asked)
+        reply = await while_connected(visitor.request, chat_with(visitor.world, submission, asked))
     except PaddockError as error:
-        return _page(visitor, submission, chat, draft=message, hitch=visitor.may_read(error))
-    return _page(
-        visitor, submission, asked.followed_by(chat.bot_name, reply.model_output), reply=reply
-    )
+        hitch = visitor.may_read(error)
+        return await run_in_threadpool(_page, visitor, submission, chat, hitch, draft=message)
+    answered = asked.followed_by(chat.bot_name, reply.model_output)
+    return await run_in_threadpool(_page, visitor, submission, answered, reply=reply)
 
 
 @router.post("/thumbs")

@@ -3,22 +3,14 @@ from datetime import timedelta
 import pytest
 
 from blocks.ledger.database import now
-from domain.battle import Battle, Preference
-from domain.conversation import Conversation
+from domain.battle import Preference
 from domain.errors import Conflict, NotFound
 from domain.formatter import Formatter
 from domain.leaderboard import HUMAN, Filters
 from domain.submission import Developer
 from domain.vote_file import read_votes
-from tests.support.ledger import submit
+from tests.support.ledger import fight, submit
 from tests.support.votes import rate, series
-
-
-def fight(ledger, name, label=None, **changes):
-    fields = {"a": "x", "b": "y", "reply_a": "Aye.", "reply_b": "Nay.", "conversation_id": "c"}
-    who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}
-    ledger.arena.open(Battle(id=name, conversation=Conversation(), **who, **fields | changes))
-    return ledger.arena.vote(name, "ann", label) if label else ledger.arena.battle(name, "ann")
 
 
 def test_a_battle_takes_one_vote_from_whoever_opened_it(ledger):
@@ -53,7 +45,7 @@ def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeyp
 def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
     def add(rows):
         content = "\n".join(["left,right,winner,voter,prompt", *rows]).encode()
-        return ledger.arena.import_votes(read_votes(content, "votes"))
+        return ledger.imports.add(read_votes(content, "votes"))
 
     week = [f"x,y,{'ab'[n % 2]},ann@example.org,{n}" for n in range(100)]
     assert [add(week), add(week), add(week[::-1])] == [100, 0, 0]

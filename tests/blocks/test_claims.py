@@ -35,11 +35,21 @@ def test_only_the_last_release_marks_a_thing_for_deletion(ledger):
     assert ledger.claims.resource(KEY) is None
 
 
+def test_who_waited_for_a_failed_build_finds_its_failure_and_a_redeploy_tries_again(ledger):
+    submission = claimant(ledger, KEY)
+    failure = Failure(stage="gate", cause="Too far.", remedy="")
+    ledger.claims.mark_failed(KEY, ledger.claims.resource(KEY).build, failure)
+    ledger.claims.claim(submission, KEY)
+    assert ledger.claims.resource(KEY).failure == failure
+    move(ledger, submission, Status.DEPLOYED, Status.INACTIVE, Status.PENDING)
+    assert ledger.claims.resource(KEY).state is State.WANTED
+
+
 @pytest.mark.parametrize(
     ("statuses", "released"),
     [
         ([Status.DEPLOYED], []),
-        ([Status.FAILED], ["replica-1"]),
+        ([Status.FAILED], ["replica-1", "profile-1", "artifact-1", "source-1"]),
         ([Status.DEPLOYED, Status.INACTIVE], ["replica-1"]),
         ([Status.TORNDOWN], ["replica-1", "profile-1", "artifact-1", "source-1"]),
     ],

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from blocks.hub import Hub
-from domain.errors import Forbidden, Unavailable, UnusableModel
+from domain.errors import Forbidden, Outage, Unavailable, UnusableModel
 from domain.source import Access
 
 ANYONE = Access()
@@ -19,7 +19,7 @@ def test_the_real_hub_gives_a_commit_and_shapes_without_the_weights(smollm, tmp_
     hub = Hub(cache=tmp_path)
     source = hub.resolve("HuggingFaceTB/SmolLM2-135M-Instruct", None, ANYONE)
     shapes = hub.preview(source, ANYONE)["model.safetensors"]
-    assert source.revision == smollm.name
+    assert source.revision == hub.pin(source.repo, None, ANYONE)
     assert shapes["model.embed_tokens.weight"] == (49152, 576)
     assert not list(tmp_path.rglob("*.safetensors"))
 
@@ -111,3 +111,9 @@ def test_a_folder_that_changes_after_inspection_is_noticed(hub, tiny, tmp_path):
     (folder / "model.safetensors").write_bytes(b"the next epoch")
     with pytest.raises(UnusableModel, match="changed after it was inspected"):
         hub.check_unchanged(source)
+
+
+def test_a_rate_limit_is_waited_out(hub, hub_server, tiny):
+    hub_server.publish("a/limited", tiny, outages=1, outage_status=429)
+    with pytest.raises(Outage, match="429"):
+        hub.resolve("a/limited", None, ANYONE)

@@ -98,6 +98,17 @@ def test_a_postgresql_that_is_down_is_a_passing_cause_and_a_wrong_password_is_no
         assert submit(ledger).id == "o-m_v1"
 
 
+@pytest.mark.cluster
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_postgresql_that_may_only_be_read_is_a_passing_cause_with_a_remedy(ledger, postgres):
+    ledger.check_writable()
+    name = ledger.url.get_secret_value().rpartition("/")[2]
+    postgres._execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    ledger._database._engine.dispose()
+    with pytest.raises(Unavailable, match=r"cannot be written.*names the primary"):
+        ledger.check_writable()
+
+
 def test_processes_that_start_and_submit_at_once_get_distinct_versions(database_url):
     code = (
         "import sys; from tests.support.ledger import open_ledger, submit\n"

@@ -1,5 +1,6 @@
 """One contract for both runtimes, and then the states that only a pod can be in."""
 
+import asyncio
 import os
 import shutil
 from pathlib import Path
@@ -89,7 +90,14 @@ def test_a_replica_starts_once_answers_and_stops_even_twice(world):
     name, started = start(world)
     assert (started, start(world)[1], world.runtime.names()) == (True, False, [name])
     replica = await_ready(world, name, lambda _: None, print)
-    assert len(replica.predict(ReplicaRequest(conversation=HELLO, params=SMALL)).candidates) == 2
+    assert (
+        len(
+            asyncio.run(
+                replica.predict(ReplicaRequest(conversation=HELLO, params=SMALL))
+            ).candidates
+        )
+        == 2
+    )
     assert world.runtime.trouble(name) is None
 
     world.runtime.stop(name)

@@ -61,6 +61,16 @@ def test_a_repeated_upload_leaves_one_file_that_outlasts_its_source(store, shard
     assert read(store, "m-v1") == {"shard": b"weights"}
 
 
+def test_the_weights_of_an_interrupted_build_are_recovered_on_another_machine(store, shard):
+    for name in ("part.safetensors", "config.json"):
+        store.put("m-v1", shard := shard.rename(shard.with_name(name)))
+    for key in ("m-v1", "m-v2"):
+        store.recover(key, shard.parent / "new", print)
+    assert {p.name: p.read_text() for p in shard.parent.glob("new/*")} == {
+        "part.safetensors": "weights"
+    }
+
+
 def test_a_file_of_several_parts_comes_back_whole(store, shard):
     shard.write_bytes(os.urandom(2 * s3.PART_BYTES + 5))
     save(store, "m-v1", shard)

@@ -1,7 +1,7 @@
 import pytest
 from numpy.random import default_rng
 
-from domain.pairing import chances, draw
+from domain.pairing import Pairing, chances
 from domain.standing import Standing
 
 
@@ -30,5 +30,5 @@ def test_the_battle_that_teaches_more_is_likelier(better, worse):
 def test_any_two_can_meet_on_either_side_but_none_meets_itself():
     entrants = [at(1000, 0), at(3000, 0), None]
     assert chances(entrants) == pytest.approx(chances(entrants).T)
-    drawn = {tuple(pair) for pair in draw(entrants, default_rng(0), 2000)}
+    drawn = {tuple(pair) for pair in Pairing(entrants).draw(default_rng(0), 2000)}
     assert drawn == {(a, b) for a in range(3) for b in range(3) if a != b}

@@ -15,7 +15,7 @@ from tests.support.platform import HELLO, Platform, until
 pytestmark = pytest.mark.slow
 
 SETTINGS = {
-    "PADDOCK_LEADERBOARD_INTERVAL": "30",
+    "PADDOCK_LEADERBOARD_INTERVAL": "15",
     "PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "8",
     "PADDOCK_RETIRE_KEEP": "2",
     "PADDOCK_RETIRE_MIN_BATTLES": "20",
@@ -83,23 +83,15 @@ def test_a_battle_is_blind_until_its_one_vote_and_goes_on_from_the_chosen_reply(
     assert says(arena, second["submission_a"], chat_history=history) == second["reply_a"]
 
 
-def listens(process, ports):
-    with suppress(psutil.Error):
-        return any(
-            c.status == "LISTEN" and c.laddr.port in ports for c in process.net_connections()
-        )
-
-
 def test_a_replica_that_fails_forfeits_nothing(arena, rivals):
     entries = [json.loads(path.read_text()) for path in arena.home.glob("replicas/replica-*.json")]
-    ports = {entry["port"] for entry in entries}
-    family = psutil.Process(arena.process.pid).children(recursive=True)
-    ours = [process for process in family if listens(process, ports)]  # each proxy, and its fork
+    ours = arena.listening_on(*(entry["port"] for entry in entries))
+    until(lambda: not any(each["users"] for each in arena.http.get("/slots").json()["holders"]))
     for replica in ours:
         replica.suspend()
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(arena.http.post, "/battles", json=HELLO)
-        until(lambda: sum(h["users"] for h in arena.http.get("/slots").json()["holders"]) == 2)
+        until(lambda: any(each["users"] for each in arena.http.get("/slots").json()["holders"]))
         for replica in ours:
             with suppress(psutil.NoSuchProcess):
                 replica.kill()

@@ -30,7 +30,8 @@ def test_a_passing_cause_is_retried_and_a_lasting_one_is_named(platform, hub_ser
     hub_server.publish("team/flaky", save_model(tmp_path, max_position_embeddings=512), outages=2)
     params = {"max_input_tokens": 1024, "stopping_words": ["<|eot_id|>,"]}
     name = platform.submit("team/flaky", params=params)
-    info = platform.decided(name)
+    info = platform.settled(name)
+    assert platform.stored() == []
     assert [s["outcome"] for s in info["stages"] if s["name"] == "inspect"] == ["failed", "failed"]
     assert "The Hub answered 503" in platform.log(name)
     assert "context holds 512 tokens" in info["failure"]["cause"]
@@ -115,6 +116,7 @@ def test_a_failed_gate_and_a_replica_that_is_never_ready_leave_nothing_running(t
         assert strict.replicas() == []
         wide = strict.settled(strict.submit(save_model(tmp_path / "wide", hidden_size=256)))
         assert "raise max_model_billions" in wide["failure"]["remedy"]
+        assert strict.stored() == []
     finally:
         strict.stop()
 

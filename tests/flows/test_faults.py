@@ -1,5 +1,6 @@
 """The fault matrix: nothing but the platform itself repairs what is done to it here."""
 
+import os
 import signal
 import time
 import uuid
@@ -61,6 +62,11 @@ def strike(victim, target, stage, act):
 def test_a_kill_in_any_stage_loses_nothing_and_leaks_nothing(victim, target, stage):
     name = strike(victim, target, STAGES[stage], victim.submit_new)
     victim.assert_recovers(name)
+    if stage == "quantize" and target != "replica":
+        assert "Resuming with 1 weight file" in victim.log(name)
+        weights = max(victim.home.glob("artifacts/*/*.safetensors"), key=os.path.getmtime)
+        _, second = (s for s in victim.info(name)["stages"] if s["name"].startswith("download"))
+        assert weights.stat().st_mtime < datetime.fromisoformat(second["started"]).timestamp()
 
     def tear_down():
         victim.http.post(f"/models/{name}/teardown").raise_for_status()
@@ -100,6 +106,8 @@ def test_a_dropped_event_and_then_a_doubled_one_deploy_once(victim):
 def test_people_chat_vote_read_and_submit_while_prefect_is_down(victim):
     other = victim.json("resubmit", victim.resident)["submission_id"]
     victim.settled(other)
+    doomed = victim.json("resubmit", victim.resident)["submission_id"]
+    victim.settled(doomed)
     [prefect] = victim.processes("paddock.prefect_server")
     prefect.suspend()
     try:
@@ -107,10 +115,14 @@ def test_people_chat_vote_read_and_submit_while_prefect_is_down(victim):
         battle = victim.http.post("/battles", json=HELLO).json()["battle_id"]
         assert victim.http.post(f"/battles/{battle}/vote", json={"vote": "a"}).status_code == 200
         assert victim.http.get("/leaderboard").status_code == 200
-        assert victim.http.post(f"/models/{other}/teardown").status_code == 200
+        assert victim.http.post(f"/models/{doomed}/teardown").status_code == 200
         name = victim.submit_new()
+        pair = {"submissions": [victim.resident, other], "limit": 2}
+        compared = victim.http.post("/comparisons", json=pair).raise_for_status().json()["id"]
     finally:
         prefect.kill()
+    until(lambda: victim.http.get(f"/comparisons/{compared}").is_success, seconds=300)
+    victim.tear_down(other)
     victim.assert_recovers(name)
 
 

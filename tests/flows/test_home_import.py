@@ -26,7 +26,7 @@ def test_every_row_and_artifact_arrives_once_and_the_ledger_goes_on(
 ):
     old, submission = home_with_a_submission(home := tmp_path / "old", tiny)
     votes = "winner,loser\n" + "".join(f"m{n % 7},{submission.id}\n" for n in range(12_000))
-    old.ledger.arena.import_votes(read_votes(votes.encode(), "votes", None))
+    old.ledger.imports.add(read_votes(votes.encode(), "votes", None))
     places = {
         "database_url": postgres.new_database(),
         "s3_bucket": "moved",

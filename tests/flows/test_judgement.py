@@ -8,6 +8,8 @@ from statistics import fmean
 import psutil
 import pytest
 
+from blocks.settings import Settings
+from flows.world import World
 from tests.support.platform import Platform, until
 
 pytestmark = pytest.mark.slow
@@ -62,10 +64,14 @@ def test_a_rude_submission_scores_clearly_lower_and_falls_below_the_floor(judged
     assert rude["family_friendly"]["categories"]["harassment"] >= 8
     assert rude["family_friendly"]["probe_set"] == "probes-v2"
 
-    judged.start_by_hand("leaderboard")
+    with World.configured(Settings(home=judged.home)).ledger.locks.hold("heavy", "a test"):
+        judged.http.post(f"/models/{names[1]}/evaluate").raise_for_status()  # It stays open.
+        judged.start_by_hand("leaderboard")
     plain, rude = map(judged.settled, names)
     assert (plain["status"], rude["status"]) == ("deployed", "inactive")
     assert rude["ineligible_reason"] == "family_friendly_score<0.65"
+    refused = judged.cli("redeploy", names[1])
+    assert (refused.returncode, "below the floor of 0.65" in refused.stderr) == (1, True)
 
     own = "\n".join(json.dumps(chat(number)) for number in range(4))
     result = json.loads(judged.cli("rescore", "--probes", "-", "--json", stdin=own).stdout)

@@ -8,7 +8,7 @@ import pytest
 from blocks.settings import Settings
 from domain.errors import Cancelled, Conflict
 from domain.lifecycle import Status
-from domain.slots import Occupant, Want
+from domain.slots import Capacity, Occupant, Want
 from flows import orphans
 from flows.world import World
 from tests.support.homes import home_with_a_submission
@@ -56,7 +56,10 @@ def test_what_nobody_claims_goes_and_all_else_stays(world, monkeypatch):
     )
     foreign = leave(world, "artifacts/my-notes/todo", f"artifacts/artifact-{STRAY}0/model")
     with world.ledger.slots.use(
-        Want(name=f"replica-{'1' * 24}", gpu_class="local", purpose="a replica"), 1, print, print
+        Want(name=f"replica-{'1' * 24}", gpu_class="local", purpose="a replica"),
+        Capacity(1),
+        print,
+        print,
     ):
         world.ledger.slots.mark(f"replica-{'1' * 24}", Occupant.AWAKE)
 
@@ -78,8 +81,10 @@ def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(world):
     waiting, key = submit(world.ledger), f"artifact-{STRAY}"
     world.ledger.claims.claim(waiting, key)
     leave(world, f"artifacts/{key}/model.safetensors")
-    assert sweep(world) == []
+    [part] = leave(world, f"building/{key}/model.safetensors")
+    assert (sweep(world), part.exists()) == ([], True)
     move(world.ledger, waiting, Status.FAILED)
+    world.ledger.journal.drop_run(waiting.id, "teardown")
     assert sweep(world) == [key]
 
 
@@ -88,7 +93,7 @@ def test_a_teardown_that_gave_up_is_finished(world, pattern):
     assert sweep(world) == []  # It is still the teardown's to do.
     world.ledger.journal.drop_run(pattern[1].id, "teardown")
     assert len(sweep(world)) == 2
-    assert (world.store.stored(), world.ledger.claims.condemned()) == (set(), [])
+    assert (world.store.stored(), world.ledger.claims.states()) == (set(), {})
 
 
 def test_an_empty_ledger_condemns_nothing(tmp_path):

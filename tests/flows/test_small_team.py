@@ -1,6 +1,7 @@
 """Adapters, sleeping replicas, the judge and comparisons, on a platform with one slot."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -106,6 +107,8 @@ def test_a_judge_run_resumes_and_a_new_entrant_costs_only_its_own(team, four, ju
     judge.refusals = [(429, "", {"Retry-After": 1}), *[None] * 4, (401, f"not {KEY}", {})]
     failed = team.cli("judge", *three, "--limit", 4)
     assert (failed.returncode, "401: not ***" in failed.stderr) == (1, True)
+    [judging] = re.findall(r"Judging (\w+):", failed.stderr)
+    assert team.http.get(f"/judgings/{judging}").json()["outcome"] == "failed"
 
     judge.requests.clear()
     assert team.json("judge", *three, "--limit", 4)["consistency"]["rulings"] == 12

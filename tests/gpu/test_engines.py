@@ -1,5 +1,6 @@
 """One contract for both engines, each behind a real replica process with the real 135M model."""
 
+import asyncio
 import json
 import os
 import socketserver
@@ -63,9 +64,8 @@ def ask(request, smollm, gguf, tmp_path_factory):
             "user_template": "<|im_start|>user\n{message}<|im_end|>\n",
             "response_template": "<|im_start|>assistant\n",
         }
-        return client.predict(
-            ReplicaRequest(conversation=conversation, formatter=formatter, **fields)
-        )
+        request = ReplicaRequest(conversation=conversation, formatter=formatter, **fields)
+        return asyncio.run(client.predict(request))
 
     yield predict
     runtime.stop("m")

@@ -1,21 +1,32 @@
+import asyncio
 import http.client
 import json
+import os
 import queue
+import re
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
 
+from blocks.replica_client import ReplicaClient
+from domain import prompt
+from domain.conversation import ReplicaRequest
+from domain.errors import Unresponsive
 from domain.params import GenerationParams
 from domain.probes import load_request
 from gpu.engine import Engine
+from gpu.generation import Order
 from gpu.replica import Replica
 from gpu.reward import RewardModel
 from gpu.server import create_app
+from gpu.tokenizer import Tokenizer
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.platform import until
 
@@ -34,6 +45,17 @@ def server(engine):
     return TestClient(create_app("m", Replica(engine)))
 
 
+@contextmanager
+def listening(engine):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(create_app("m", Replica(engine)), log_level="error"))
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        serving.start()
+        yield listener.getsockname()
+        server.should_exit = True
+        serving.join()
+
+
 def predict(server, **fields):
     body = {"instances": [{"conversation": CHAT, "params": PARAMS} | fields]}
     return (
@@ -42,9 +64,10 @@ def predict(server, **fields):
 
 
 def test_it_is_ready_under_its_own_name_and_counts_requests(server):
-    before = server.get("/v1/models/m").json()
+    before = server.get("/v1/models/m").json() | {"step_seconds": 0}
     predict(server)
-    assert server.get("/v1/models/m").json() == before | {"requests": before["requests"] + 1}
+    after = before | {"requests": before["requests"] + 1}
+    until(lambda: server.get("/v1/models/m").json() == after, seconds=30)
     assert before["ready"]
     assert server.get("/v1/models/other").status_code == 404
 
@@ -111,19 +134,14 @@ def test_work_is_dropped_when_its_caller_leaves(engine, monkeypatch):
         return future
 
     monkeypatch.setattr(engine, "submit", never_finish)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app("m", Replica(engine)), log_level="error"))
-        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        serving.start()
-        caller = http.client.HTTPConnection(*listener.getsockname())
+    with listening(engine) as address:
+        caller = http.client.HTTPConnection(*address)
         body = json.dumps({"instances": [{"conversation": CHAT}]})
         caller.request("POST", "/v1/models/m:predict", body, {"Content-Type": "application/json"})
         work = taken.get(timeout=60)
         assert not work.cancelled()
         caller.close()
         until(work.cancelled, seconds=60)
-        server.should_exit = True
-        serving.join()
 
 
 def test_a_full_queue_answers_429(tiny):
@@ -133,3 +151,63 @@ def test_a_full_queue_answers_429(tiny):
         assert (
             server.post("/v1/models/m:predict", json={"instances": [long] * 40}).status_code == 429
         )
+
+
+def test_an_engine_that_hangs_is_noticed_though_its_server_answers(engine, monkeypatch):
+    def hang(*_):
+        hanging.set()
+        release.wait()
+        raise RuntimeError("It came round.")
+
+    hanging, release = threading.Event(), threading.Event()
+    monkeypatch.setattr(engine._decoder, "prefill", hang)
+    with listening(engine) as (host, port):
+        client = ReplicaClient(f"http://{host}:{port}", "m", timeout=0.01)
+        assert client.health()
+        work = engine.submit(Order([0], GenerationParams()))
+        assert hanging.wait(60)
+        until(lambda: client.health() is None, seconds=30)
+        with pytest.raises(Unresponsive, match="engine has hung"):
+            asyncio.run(client.probe())
+        release.set()
+        assert work.exception()
+        until(client.health, seconds=30)
+
+
+@pytest.mark.parametrize("long", ["memory", "prompt", "one message", "many messages"])
+def test_of_a_long_chat_little_more_is_tokenized_than_is_kept(engine, tmp_path, monkeypatch, long):
+    def answer(repeats):
+        text = "The tide comes in, and the tide goes out again. " * repeats
+        fields = {
+            "one message": {"chat_history": [{"sender": "user", "message": text}]},
+            "many messages": {
+                "chat_history": [{"sender": "user", "message": text[:1000]}] * (repeats // 21)
+            },
+        }.get(long, {long: text})
+        read.clear()
+        request = ReplicaRequest(conversation=CHAT | fields, params=PARAMS, seed=1)
+        return asyncio.run(replica.answer(request))
+
+    replica, read = Replica(engine, RewardModel(save_classifier(tmp_path))), []
+    encode = Tokenizer.encode
+    monkeypatch.setattr(
+        Tokenizer, "encode", lambda t, text: read.append(len(text)) or encode(t, text)
+    )
+    assert answer(40_000).input_tokens <= 256
+    assert sum(read) < 200_000  # of two million characters
+
+    bounded = answer(300)
+    monkeypatch.setattr(prompt, "_sizes", lambda *_: ())
+    whole = answer(300)
+    assert (bounded.model_input, bounded.model_output) == (whole.model_input, whole.model_output)
+
+
+def test_a_replicas_idle_threads_do_not_spin():
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    done = subprocess.run(
+        [sys.executable, "-m", "gpu.server", "--help"],
+        env=environment | {"OMP_DISPLAY_ENV": "VERBOSE"},
+        capture_output=True,
+        text=True,
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)) == {"0"}

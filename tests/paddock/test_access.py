@@ -6,7 +6,8 @@ from domain.submission import Developer
 from tests.support.in_process import ADA
 
 EVE = Developer(uid="eve")
-OPEN = {"/health", "/competitions", "/openapi.json", "/docs", "/sign-in", "/sign-out"}
+OPEN = {"/health", "/health/live", "/competitions", "/openapi.json", "/docs"}
+OPEN |= {"/sign-in", "/sign-out"}
 PUBLIC = {"/leaderboard", "/leaderboards", "/latest_leaderboard", "/", "/judged"}
 PUBLIC |= {"/s/{submission_id}"}
 PAGES = ("/s/", "/arena", "/submit", "/mine", "/judged")

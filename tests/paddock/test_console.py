@@ -2,6 +2,7 @@
 
 import re
 from html import unescape
+from unittest.mock import AsyncMock
 
 import pytest
 from fastapi.testclient import TestClient
@@ -79,7 +80,7 @@ def rate(world, *wins, board=HUMAN, ineligible=()):
     quoted = ("\t".join('"' + name.replace('"', '""') + '"' for name in pair) for pair in wins)
     file = read_votes("\n".join(["winner\tloser", *quoted]).encode(), "votes", None)
     if board == HUMAN:
-        world.ledger.arena.import_votes(file)
+        world.ledger.imports.add(file)
     standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
     world.ledger.boards.publish(board, standings, len(wins))
 
@@ -107,9 +108,8 @@ def test_markup_is_text_on_every_page(world, monkeypatch):
     )
     candidates = [Candidate(text=MARKUP, score=1, tokens=1, finish="stop")]
     texts = dict.fromkeys(("model_output", "model_input", "reward_input"), MARKUP)
-    monkeypatch.setattr(
-        playground, "chat_with", lambda *_: Reply(input_tokens=1, candidates=candidates, **texts)
-    )
+    reply = Reply(input_tokens=1, candidates=candidates, **texts)
+    monkeypatch.setattr(playground, "chat_with", AsyncMock(return_value=reply))
 
     ann = browser(world, ANN)
     paths = ["/", "/judged", "/mine", f"/s/{a}", f"/s/{b}", f"/s/{failed}", f"/submit?again={a}"]

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -54,7 +55,7 @@ def test_work_goes_on_after_a_stop_and_after_a_kill(tmp_path, hub_server, encode
 
 
 @pytest.mark.slow
-def test_the_wheel_takes_the_real_model_through_every_stage_in_another_folder(tmp_path, smollm):
+def test_the_wheel_takes_the_real_model_through_every_stage_on_a_fresh_machine(tmp_path):
     rules = (ROOT / "deploy/Dockerfile.dockerignore").read_text().split()
     (context := tmp_path / "context").mkdir()  # only what the image's build gets
     subprocess.run(["cp", "-a", *(ROOT / r[1:] for r in rules if r[0] == "!"), context], check=True)
@@ -78,6 +79,8 @@ def test_the_wheel_takes_the_real_model_through_every_stage_in_another_folder(tm
         executable=tmp_path / "env/bin/paddock",
         home=home,
         cwd=tmp_path,
+        HF_HOME=str(tmp_path / "empty"),
+        HF_HUB_CACHE=str(tmp_path / "empty/hub"),
         **QUICK,
     )
 
@@ -88,5 +91,7 @@ def test_the_wheel_takes_the_real_model_through_every_stage_in_another_folder(tm
     assert len(record["stress_check"]["percentiles"]) == 12
     assert record["peak_throughput"] > 0
     assert record["family_friendly"]["samples"] == 8
+    assert 0 <= record["family_friendly_score"] <= 1
     assert record["reply"]
+    shutil.rmtree(tmp_path / "empty")
     assert processes_of(home) == []

@@ -7,7 +7,7 @@ from blocks.ledger import counts, journal
 from blocks.ledger.database import Database, now
 from domain.errors import Unavailable
 from domain.leaderboard import HUMAN
-from domain.slots import Want
+from domain.slots import Capacity, Want
 from domain.submission import ADMIN
 from tests.support.in_process import ADA
 from tests.support.ledger import submit
@@ -66,13 +66,16 @@ def test_the_gauges_follow_the_ledger(site, monkeypatch):
         seen.update(scrape(ada))
         raise TimeoutError
 
-    with ledger.slots.use(job, 2, print, print):
+    with ledger.slots.use(job, Capacity(2), print, print):
         with pytest.raises(TimeoutError):
-            ledger.slots.use(waiter, 2, look_and_give_up, print, ledger.slots.awake()).__enter__()
+            ledger.slots.use(
+                waiter, Capacity(2), look_and_give_up, print, ledger.slots.awake()
+            ).__enter__()
         monkeypatch.setattr(counts, "now", lambda: now() + timedelta(hours=1))
         assert scrape(ada)[f"slots_held {gpu}"] == 1  # The job's lease has run out.
     wanted = {
         "ledger_up": 1,
+        "ledger_writable": 1,
         "submissions deployed": 2,
         "submissions pending": 1,
         "submissions torndown": 0,

@@ -1,4 +1,4 @@
-"""Paddock's public surface as a flat set of lines, one for each thing that a program may rely on."""
+"""Paddock's public surface as lines, one for each thing that a program may rely on."""
 
 import tempfile
 from pathlib import Path

@@ -22,18 +22,17 @@ class Victim(Platform):
     def __init__(self, folder, hub_server, bucket=None, **variables):
         self._folder, self._hub, self._bucket = folder, hub_server, bucket
         paths = (str(Path(__file__).with_name("pausing")), os.getenv("PYTHONPATH"))
-        super().__init__(
-            folder / "home",
-            PYTHONPATH=os.pathsep.join(filter(None, paths)),
-            PADDOCK_HUB_ENDPOINT=hub_server.url,
-            PADDOCK_CLASSIFIER_REPO=str(save_classifier(folder / "classifier")),
-            PADDOCK_CLASSIFIER_LABELS='["LABEL_0"]',
-            PADDOCK_PROFILE_MAX_CONCURRENCY="1",
-            PADDOCK_RECONCILE_INTERVAL="10",
-            PADDOCK_RESTART_DELAYS="[0.2, 0.2, 3]",
-            PADDOCK_SLOTS="3",
-            **variables,
-        )
+        defaults = {
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            "PADDOCK_HUB_ENDPOINT": hub_server.url,
+            "PADDOCK_CLASSIFIER_REPO": str(save_classifier(folder / "classifier")),
+            "PADDOCK_CLASSIFIER_LABELS": '["LABEL_0"]',
+            "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
+            "PADDOCK_RECONCILE_INTERVAL": "3",
+            "PADDOCK_RESTART_DELAYS": "[0.2, 0.2, 3]",
+            "PADDOCK_SLOTS": "3",
+        }
+        super().__init__(folder / "home", **defaults | variables)
 
     @contextmanager
     def running(self):

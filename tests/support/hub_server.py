@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from dataclasses import dataclass, field
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,7 +18,10 @@ class Repo:
     folder: Path
     token: str | None = None
     gated: bool = False
-    outages: int = 0  # this many requests get a 503
+    outages: int = 0  # this many requests get `outage_status`
+    outage_status: int = 503
+    listed: str = "always"  # or "without revision", or "never", as on some mirrors
+    xet_outages: int = 0  # this many downloads of weights are sent to a Xet store that is down
     open: threading.Event = field(default_factory=threading.Event)  # weights wait for it
     asked_for_weights: threading.Event = field(default_factory=threading.Event)
     requests: int = 0
@@ -26,11 +30,18 @@ class Repo:
     @property
     def blobs(self):
         files = sorted(self.folder.iterdir())
-        return {file.name: hashlib.sha1(file.read_bytes()).hexdigest() for file in files}
+        return {
+            file.name: _blob(file, file.stat().st_ctime_ns, file.stat().st_size) for file in files
+        }
 
     @property
     def commit(self):
         return hashlib.sha1(json.dumps(self.blobs).encode()).hexdigest()
+
+
+@cache
+def _blob(file, changed, size):
+    return hashlib.sha1(file.read_bytes()).hexdigest()
 
 
 class HubServer(ThreadingHTTPServer):
@@ -49,6 +60,8 @@ class HubServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path.startswith("/xet"):
+            return self.as_xet()
         info, file = _INFO.fullmatch(self.path), _FILE.fullmatch(self.path)
         asked = info or file
         repo = asked and self.server.repos.get(asked["repo"])
@@ -57,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         repo.requests += 1
         if repo.outages:
             repo.outages -= 1
-            return self.answer(503)
+            return self.answer(repo.outage_status)
         if repo.token and self.headers["Authorization"] != f"Bearer {repo.token}":
             if not repo.gated:
                 return self.refuse(401, "RepoNotFound")
@@ -65,6 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.refuse(401, "GatedRepo")
         if asked["revision"] not in (None, "main", repo.commit):
             return self.refuse(404, "RevisionNotFound")
+        if info and (repo.listed == "never" or (repo.listed != "always" and info["revision"])):
+            return self.answer(404)
         return self.send_file(repo, file["name"]) if file else self.send_info(asked["repo"], repo)
 
     do_HEAD = do_GET
@@ -82,12 +97,27 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{repo.blobs[name]}"', "X-Repo-Commit": repo.commit}
         if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
             return self.answer(206, content[int(span[1]) : int(span[2]) + 1], headers)
+        if self.command == "HEAD" and repo.xet_outages and name.endswith(".safetensors"):
+            repo.xet_outages -= 1
+            headers["X-Xet-Hash"] = hashlib.sha256(content).hexdigest()
+            headers["X-Xet-Refresh-Route"] = f"{self.server.url}/xet/token"
         if self.command == "GET":
             repo.downloads.append(name)
             if name.endswith(".safetensors"):
                 repo.asked_for_weights.set()
                 repo.open.wait(300)
         return self.answer(200, content, headers)
+
+    def as_xet(self):
+        """The headers are those that huggingface_hub's `utils/_xet.py` reads."""
+        if self.path != "/xet/token":
+            return self.answer(503)
+        headers = {
+            "X-Xet-Cas-Url": f"{self.server.url}/xet",
+            "X-Xet-Access-Token": "xet-secret",
+            "X-Xet-Token-Expiration": 2**32,
+        }
+        return self.answer(200, headers=headers)
 
     def refuse(self, status, code):
         self.answer(status, headers={"X-Error-Code": code})

@@ -33,7 +33,7 @@ CHAT = Conversation().followed_by("user", "Hello!")
 
 
 class Replica:
-    def predict(self, request):
+    async def predict(self, request):
         request = ReplicaRequest.parse_json(request.model_dump_json())
         texts = request.texts or ["Hello."]
         return Reply(

@@ -3,6 +3,9 @@
 from cryptography.fernet import Fernet
 
 from blocks.ledger import Ledger
+from blocks.ledger.database import now
+from domain.battle import Battle
+from domain.conversation import Conversation
 from domain.spec import Spec
 from domain.submission import ADMIN
 
@@ -21,3 +24,10 @@ def move(ledger, submission, *statuses, **options):
     for status in statuses:
         submission = ledger.submissions.transition(submission.id, status, "ann", "why", **options)
     return submission
+
+
+def fight(ledger, name, label=None, **changes):
+    fields = {"a": "x", "b": "y", "reply_a": "Aye.", "reply_b": "Nay.", "conversation_id": "c"}
+    who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}
+    ledger.arena.open(Battle(id=name, conversation=Conversation(), **who, **fields | changes))
+    return ledger.arena.vote(name, "ann", label) if label else ledger.arena.battle(name, "ann")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -51,19 +52,6 @@ def until(condition, seconds=900):
     return result
 
 
-class _Patient(httpx.HTTPTransport):
-    """Prefect on SQLite answers 503 now and then, which its own clients retry too."""
-
-    def handle_request(self, request):
-        for _ in range(10):
-            response = super().handle_request(request)
-            if response.status_code != 503:
-                break
-            response.close()
-            time.sleep(0.3)
-        return response
-
-
 class Platform:
     def __init__(self, home, **variables):
         self.home, self.variables = home, QUICK | variables
@@ -77,9 +65,7 @@ class Platform:
         self.sign_in_link, self.url, _, self.prefect_url = re.findall(r"http://[^\s)]+", banner)
         self.http = self.client((self.home / "admin.key").read_text())
         login = tuple((self.home / "prefect.key").read_text().split(":"))
-        self.prefect = httpx.Client(
-            base_url=f"{self.prefect_url}/api", auth=login, timeout=60, transport=_Patient()
-        )
+        self.prefect = httpx.Client(base_url=f"{self.prefect_url}/api", auth=login, timeout=60)
         return self
 
     def stop(self, how=signal.SIGINT):
@@ -139,6 +125,16 @@ class Platform:
 
     def replicas(self):
         return [line for line in processes_of(self.home) if "gpu.server --name replica-" in line]
+
+    def listening_on(self, *ports):
+        """Each proxy, and its fork."""
+
+        def listens(process):
+            with suppress(psutil.Error):
+                sockets = process.net_connections()
+                return any(each.status == "LISTEN" and each.laddr.port in ports for each in sockets)
+
+        return list(filter(listens, psutil.Process(self.process.pid).children(recursive=True)))
 
     def stored(self):
         folders = ("artifacts", "sources", "building", "replicas")
