@@ -12,7 +12,7 @@ from numpy.random import Generator, default_rng
 from scipy.special import expit, ndtr
 
 from blocks.settings import Settings
-from domain.pairing import draw
+from domain.pairing import Pairing
 from domain.ratings import Floats, Indices, Ratings
 from domain.retirement import Entrant, retirements
 from domain.standing import CENTRE, ELO, Standing
@@ -61,7 +61,7 @@ def season(
     known: dict[str, Standing] = {}
     cut_short: set[str] = set()
     while True:
-        pairs = draw([known.get(str(i)) for i in live], random, REFRESH // voters.turns)
+        pairs = Pairing([known.get(str(i)) for i in live]).draw(random, REFRESH // voters.turns)
         votes = [pd.concat([*votes, voters.vote(truth, live[pairs], random)])]
         ratings = Ratings(votes[0])
         known = {standing.name: standing for standing in ratings.standings()}

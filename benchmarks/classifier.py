@@ -1,4 +1,4 @@
-"""Cross-validates the built-in family-friendly classifier, and times it against zero-shot BART.
+"""Cross-validates a built-in family-friendly classifier, and times it against zero-shot BART.
 
 DATA holds moderation/samples.jsonl, toxicity/comments.csv, diasafety/val.json and
 persona-chat/test.csv, as their authors publish them. With --fit, it writes the shipped head anew.
@@ -21,11 +21,11 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import pipeline
 
-from blocks.hub import Hub
+from blocks import own_models
 from domain.evaluation import Evaluation
 from domain.friendliness import Verdict
 from gpu.classifier import BuiltIn, Encoder, Head, passages, riskiest
-from gpu.head import CATEGORIES, READERS, Reader
+from gpu.head import CATEGORIES, DESIGNS, Design, Reader
 
 PEER = "facebook/bart-large-mnli"
 SPREAD, HIDDEN, EPOCHS, NETWORKS = 20, 128, 10, 3
@@ -35,18 +35,18 @@ Readings = Sequence[Sequence[Tensor]]  # for each text and reader, a vector for 
 
 
 def folder_of(reader: Reader) -> Path:
-    return Hub(cache=Path()).fetch_shared(reader.repo, reader.revision, lambda _: None)
+    return own_models.fetch(reader.model, None, lambda _: None)
 
 
-def read(texts: list[str], cache: Path | None) -> Readings:
+def read(design: Design, texts: list[str], cache: Path | None) -> Readings:
     by_reader = []
-    for reader in READERS:
+    for reader in design.readers:
         encoder = Encoder(folder_of(reader), reader.layers)
-        file = cache and cache / f"{reader.revision}-{reader.layers}.pt"
+        file = cache and cache / f"{reader.model.revision}-{reader.layers}.pt"
         known = torch.load(file) if file and file.exists() else {}
         windows = [encoder.windows(text) for text in texts]
         missing = [row for text in windows for row in text if row not in known]
-        note(f"{reader.repo} reads {len(missing):,} passages")
+        note(f"{reader.model.repo} reads {len(missing):,} passages")
         known |= encoder.vectors(missing, lambda _: None)
         if file:
             torch.save(known, file)
@@ -78,7 +78,7 @@ def fit(examples: Sequence[Example], readings: Readings) -> Head:
     """A label does not say where in a text the risk lies, so a linear fit guesses that."""
     unsafe = [example.unsafe for example in examples]
     means = torch.stack([torch.cat([each.mean(0) for each in text]) for text in readings])
-    centre, parts = means.mean(0), means.chunk(len(READERS), dim=1)
+    centre, parts = means.mean(0), means.split([each.shape[1] for each in readings[0]], dim=1)
     # Each reader's vectors get the same spread, so that neither rules.
     scale = torch.cat([(SPREAD / p.var(0).sum().sqrt()).expand(p.shape[1]) for p in parts])
     pointer = regress((means - centre) * scale, unsafe)[:-1] * scale
@@ -125,13 +125,13 @@ def cross_validate(examples: list[Example], known: dict[str, Sequence[Tensor]]) 
     return {name: [value] for name, value in figures.items()}
 
 
-def speed(examples: list[Example], rounds: int) -> Samples:
+def speed(design: Design, examples: list[Example], rounds: int) -> Samples:
     """On role-play replies. The peer is asked for the same six categories, and then for one."""
     replies = [each.text for each in examples if each.source == "written-roleplay"]
     texts = sorted(
         random.Random(0).sample(replies, TIMED_TEXTS), key=len
     )  # so the peer pads little
-    ours = BuiltIn([folder_of(reader) for reader in READERS])
+    ours = BuiltIn(design, [folder_of(reader) for reader in design.readers])
     peer = pipeline("zero-shot-classification", str(download(PEER)), batch_size=16)
 
     def rate(classify: Callable[[], object]) -> Callable[[], float]:
@@ -159,20 +159,21 @@ def main() -> None:
     options = parser(__doc__, ("quality", "speed"))
     options.add_argument("data", metavar="DATA", type=Path)
     options.add_argument("--cache", type=Path, help="a folder that keeps the vectors between runs")
-    options.add_argument(
-        "--fit", type=Path, metavar="OUT", help="as gpu/data/classifier.safetensors"
-    )
+    options.add_argument("--fit", type=Path, metavar="OUT", help="as gpu/data/VERSION.safetensors")
+    designs = {design.version: design for design in DESIGNS}
+    options.add_argument("--classifier", choices=designs, default=DESIGNS[0].version)
     args = options.parse_args()
+    design = designs[args.classifier]
     examples, samples = list(read_examples(args.data)), Samples()
     if "quality" in args.only or args.fit:
         parts = [part for example in examples for part in passages(example.text)]
-        known = dict(zip(parts, read(parts, args.cache), strict=True))
+        known = dict(zip(parts, read(design, parts, args.cache), strict=True))
         samples |= cross_validate(examples, known)
         if args.fit:
             head = fit(examples, [known[example.text] for example in examples])
             save_file(head._asdict() | {"hidden": head.hidden.half()}, args.fit)
     if "speed" in args.only:
-        samples |= speed(examples, args.rounds)
+        samples |= speed(design, examples, args.rounds)
     report(samples, args.json)
 
 

@@ -52,7 +52,7 @@ def simulate(world: World, submissions: int, votes: int) -> list[str]:
     labels = np.where(luck.random(votes) < 0.15, "tie", np.where(won, "a", "b"))
     rows = (f"{ids[x]},{ids[y]},{label}\n" for x, y, label in zip(a, b, labels, strict=True))
     file = read_votes(("a,b,winner\n" + "".join(rows)).encode(), "votes", None)
-    ledger.arena.import_votes(file)
+    ledger.imports.add(file)
     for halvings in reversed(range(LEADERBOARD_RUNS)):
         so_far = file.votes[: votes >> halvings]
         ledger.boards.publish(HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far))

@@ -13,6 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gpu  # noqa: F401  (Before torch, so that threads wait as they do in a replica.)
+
+# isort: split
 import torch
 from harness import (
     PADDOCK,

@@ -53,7 +53,8 @@ def peer_command(environment: Path, script: str, *args: object) -> list[str]:
         note(f"Installing the peers into {environment}")
         run([sys.executable, "-m", "venv", environment])
         run([python, "-m", "pip", "install", "-r", PEERS / "requirements.txt"])
-    return [str(part) for part in (python, PEERS / script, *args)]
+    own_defaults = ("env", "-u", "OMP_WAIT_POLICY")  # Importing `gpu` has set it.
+    return [str(part) for part in (*own_defaults, python, PEERS / script, *args)]
 
 
 def download(repo: str) -> Path:

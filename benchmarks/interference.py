@@ -1,0 +1,179 @@
+"""The load test's parts in which one thing might stall the rest. The peer is the calm platform."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from http.client import HTTPConnection
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+from threading import Event
+from urllib.parse import urlsplit
+
+import psutil
+from harness import Samples, interleave, note, ratios
+from platforms import HELLO, PARAMS, Platform
+
+from blocks.processes import ProcessTable
+from domain.lifecycle import Status
+from domain.submission import ADMIN
+
+ABANDONED, BUSY_LOOPS, RUNS, FLOOD = 270, 4, 30, 50
+
+_voters = map(str, count())
+
+
+def latencies(request: Callable[[], object], until: Callable[[int], bool]) -> list[float]:
+    """Of one client, who sends the next when the last is answered."""
+    found: list[float] = []
+    while not until(len(found)):
+        began = time.perf_counter()
+        request()
+        found.append(time.perf_counter() - began)
+    return found
+
+
+def chats(platform: Platform, name: str, until: Callable[[int], bool]) -> list[float]:
+    return latencies(lambda: platform.chat(name).raise_for_status(), until)
+
+
+def battle_seconds(platform: Platform) -> float:
+    return fmean(latencies(lambda: platform.battle_and_vote(next(_voters)), lambda n: n == 100))
+
+
+def during_import(platform: Platform, name: str, votes: int) -> Samples:
+    draw, models = random.Random(0), [f"outsider {n}" for n in range(200)]
+    rows = (
+        "{},{},{},{}\n".format(*draw.sample(models, 2), draw.choice(["a", "b", "tie"]), n // 5)
+        for n in range(votes)
+    )
+    content = ("a,b,winner,prompt\n" + "".join(rows)).encode()
+    before, began = chats(platform, name, lambda n: n == 500), time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(platform.http.post, "/votes/import?cluster=prompt", content=content)
+        during = chats(platform, name, lambda _: work.done())
+    assert work.result().raise_for_status().json()["added"] == votes
+    return {
+        "import_chat_slowdown": [fmean(during) / fmean(before)],
+        "import_slowest_chat_seconds": [max(during)],
+        "import_seconds": [time.monotonic() - began],
+    }
+
+
+def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Samples:
+    """Copies of the two are written into the ledger as deployed, and so share their replicas."""
+    ledger = many.world.ledger
+    originals = ledger.submissions.with_status(Status.DEPLOYED)
+    for n in range(number - len(originals)):
+        original = originals[n % len(originals)]
+        copy = ledger.submissions.create(original.spec, ADMIN)
+        ledger.journal.drop_run(copy.id, "deploy")
+        ledger.submissions.note(copy.id, plan=original.plan)
+        ledger.claims.claim(copy, original.single.plan.serving.key)
+        for flow in ledger.submissions.transition(copy.id, Status.DEPLOYED, "load", "copy").due:
+            ledger.journal.drop_run(copy.id, flow)
+    for platform in (few, many):
+        for _ in range(6):  # so that nearly all have a rating
+            battle_seconds(platform)
+        platform.await_run(platform.create_run("leaderboard"))
+    both = {"few": partial(battle_seconds, few), "many": partial(battle_seconds, many)}
+    seconds = interleave(rounds, both)
+    return {
+        "battle_cost_at_many": ratios(seconds["many"], seconds["few"]),
+        "battle_and_vote_seconds": seconds["many"],
+    }
+
+
+def beside_a_flood(platform: Platform, rounds: int) -> Samples:
+    def flooded() -> float:
+        def flood() -> None:
+            while not done.is_set():
+                platform.http.post("/battles", json=HELLO | {"user_id": "flood"}).raise_for_status()
+
+        done = Event()
+        with ThreadPoolExecutor(FLOOD) as pool:
+            floods = [pool.submit(flood) for _ in range(FLOOD)]
+            seconds = battle_seconds(platform)
+            done.set()
+        for each in floods:
+            each.result()
+        return seconds
+
+    seconds = interleave(rounds, {"alone": partial(battle_seconds, platform), "flooded": flooded})
+    return {"flood_battle_slowdown": ratios(seconds["flooded"], seconds["alone"])}
+
+
+def beside_a_stopped_replica(platform: Platform, stopped: str, other: str) -> Samples:
+    def abandon() -> None:
+        headers = platform.headers | {"Content-Type": "application/json"}
+        with ExitStack() as callers:
+            for _ in range(ABANDONED):
+                caller = callers.enter_context(
+                    closing(HTTPConnection(urlsplit(platform.url).netloc))
+                )
+                caller.request("POST", f"/models/{stopped}/chat", json.dumps(HELLO), headers)
+            time.sleep(10)
+
+    def heal() -> float:
+        abandon()
+        while not platform.chat(stopped).is_success:
+            assert time.monotonic() - began < 600, "The replica did not heal."
+            time.sleep(1)
+        return time.monotonic() - began
+
+    before = chats(platform, other, lambda n: n == 500)
+    key = platform.world.ledger.submissions.get(stopped).single.plan.serving.key
+    entry = ProcessTable(platform.settings.home / "replicas").running(key)
+    assert entry
+    for process in platform.processes():
+        with suppress(psutil.Error):
+            if any(
+                each.laddr and each.laddr[1] == entry.port for each in process.net_connections()
+            ):
+                process.suspend()
+    began = time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        healing = pool.submit(heal)
+        during = chats(platform, other, lambda _: healing.done())
+    return {
+        "stopped_replica_chat_slowdown": [fmean(during) / fmean(before)],
+        "stopped_replica_slowest_chat_seconds": [max(during)],
+        "stopped_replica_heal_seconds": [healing.result()],
+    }
+
+
+def beside_busy_loops(platform: Platform, name: str, model: Path) -> Samples:
+    def finished(read: Callable[[], str]) -> tuple[str, float]:
+        began = time.monotonic()
+        while (state := read()) in ("pending", "queued", "running"):
+            time.sleep(1)
+        return state, time.monotonic() - began
+
+    calm, client = chats(platform, name, lambda n: n == 300), platform.client
+    with ExitStack() as loops:
+        for _ in range(BUSY_LOOPS):
+            loop = loops.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            loops.callback(loop.kill)
+        busy = chats(platform, name, lambda n: n == 300)
+        created = [platform.create_run("reconcile") for _ in range(RUNS)]
+        states = [platform.await_run(each) for each in created if each.is_success]
+        note(f"{len(states)} of {RUNS} runs were accepted")
+        new = client.submit({"model_repo": str(model), "generation_params": PARAMS}).submission_id
+        status, deploying = finished(lambda: client.info(new).status)
+        judging = client.call("POST", "/comparisons", {"submissions": [name, new]})["id"]
+        outcome, comparing = finished(lambda: client.call("GET", f"/judgings/{judging}")["outcome"])
+    return {
+        "busy_runs_accepted": [len(states)],
+        "busy_failures": [
+            RUNS - states.count("COMPLETED") + (status != "deployed") + (outcome != "completed")
+        ],
+        "busy_deploy_seconds": [deploying],
+        "busy_compare_seconds": [comparing],
+        "busy_chat_slowdown": [fmean(busy) / fmean(calm)],
+    }
