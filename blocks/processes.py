@@ -100,7 +100,7 @@ class ProcessTable:
                 if log.stat().st_size > MAX_LOG_BYTES:
                     with log.open("r+b") as file:
                         file.seek(-MAX_LOG_BYTES, os.SEEK_END)
-                        end = file.read()
+                        end = file.read()[-MAX_LOG_BYTES:]  # It may have grown since the seek.
                         file.truncate(0)
                     self.previous_log_file(name).write_bytes(end)
 
