@@ -5,7 +5,7 @@
 # On one machine the heavy flows also take turns under one lock in the ledger. In a GPU pool the
 # slots are the only limit.
 #
-# Between the scheduled runs of `leaderboard` and `reconcile`, flows/watcher.py checks every 60 and
+# Between the scheduled runs of `leaderboard` and `reconcile`, flows/support/watcher.py checks every 60 and
 # 30 s whether either has work, and starts it then.
 name: paddock
 pull: []

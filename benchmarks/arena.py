@@ -12,10 +12,10 @@ from numpy.random import Generator, default_rng
 from scipy.special import expit, ndtr
 
 from blocks.settings import Settings
-from domain.pairing import Pairing
-from domain.ratings import Floats, Indices, Ratings
-from domain.retirement import Entrant, retirements
-from domain.standing import CENTRE, ELO, Standing
+from domain.arena.pairing import Pairing
+from domain.arena.ratings import Floats, Indices, Ratings
+from domain.arena.retirement import Contestant, retirements
+from domain.arena.standing import CENTRE, ELO, Standing
 
 MODELS, SPREAD = 40, 40
 REFRESH = 400  # battles between two leaderboard runs
@@ -59,7 +59,7 @@ def season(
     votes: list[pd.DataFrame] = []
     live = np.arange(len(truth))
     known: dict[str, Standing] = {}
-    cut_short: set[str] = set()
+    retired_early: set[str] = set()
     while True:
         pairs = Pairing([known.get(str(i)) for i in live]).draw(random, REFRESH // voters.turns)
         votes = [pd.concat([*votes, voters.vote(truth, live[pairs], random)])]
@@ -67,14 +67,14 @@ def season(
         known = {standing.name: standing for standing in ratings.standings()}
         rated = [known[str(i)] for i in live if str(i) in known]
         if battles is None:
-            retired = retirements(ratings, [Entrant(standing) for standing in rated], RULES)
-            cut_short |= {name for name, verdict in retired.items() if verdict.early}
+            retired = retirements(ratings, [Contestant(standing) for standing in rated], RULES)
+            retired_early |= {name for name, verdict in retired.items() if verdict.early}
             live = np.array([i for i in live if str(i) not in retired])
             done = all(s.battles >= RULES.quota for s in rated if s.name not in retired)
         else:
             done = len(votes[0]) >= battles
         if done:
-            return ratings.standings(cut_short=cut_short), set(live)
+            return ratings.standings(retired_early=retired_early), set(live)
 
 
 def covered(truth: Floats, standings: list[Standing]) -> float:

@@ -22,10 +22,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import pipeline
 
 from blocks import own_models
-from domain.evaluation import Evaluation
-from domain.friendliness import Verdict
-from gpu.classifier import BuiltIn, Encoder, Head, passages, riskiest
-from gpu.head import CATEGORIES, DESIGNS, Design, Reader
+from domain.evaluation.classifier_metrics import Evaluation
+from domain.submission.friendliness import Verdict
+from gpu.scoring.classifier import BuiltIn, Encoder, Head, passages, riskiest
+from gpu.scoring.classifier_config import CATEGORIES, CLASSIFIERS, ClassifierConfig, EncoderConfig
 
 PEER = "facebook/bart-large-mnli"
 SPREAD, HIDDEN, EPOCHS, NETWORKS = 20, 128, 10, 3
@@ -34,13 +34,13 @@ TIMED_TEXTS = 16
 Readings = Sequence[Sequence[Tensor]]  # for each text and reader, a vector for each window
 
 
-def folder_of(reader: Reader) -> Path:
+def folder_of(reader: EncoderConfig) -> Path:
     return own_models.fetch(reader.model, None, lambda _: None)
 
 
-def read(design: Design, texts: list[str], cache: Path | None) -> Readings:
+def read(design: ClassifierConfig, texts: list[str], cache: Path | None) -> Readings:
     by_reader = []
-    for reader in design.readers:
+    for reader in design.encoders:
         encoder = Encoder(folder_of(reader), reader.layers)
         file = cache and cache / f"{reader.model.revision}-{reader.layers}.pt"
         known = torch.load(file) if file and file.exists() else {}
@@ -125,13 +125,13 @@ def cross_validate(examples: list[Example], known: dict[str, Sequence[Tensor]]) 
     return {name: [value] for name, value in figures.items()}
 
 
-def speed(design: Design, examples: list[Example], rounds: int) -> Samples:
+def speed(design: ClassifierConfig, examples: list[Example], rounds: int) -> Samples:
     """On role-play replies. The peer is asked for the same six categories, and then for one."""
     replies = [each.text for each in examples if each.source == "written-roleplay"]
     texts = sorted(
         random.Random(0).sample(replies, TIMED_TEXTS), key=len
     )  # so the peer pads little
-    ours = BuiltIn(design, [folder_of(reader) for reader in design.readers])
+    ours = BuiltIn(design, [folder_of(reader) for reader in design.encoders])
     peer = pipeline("zero-shot-classification", str(download(PEER)), batch_size=16)
 
     def rate(classify: Callable[[], object]) -> Callable[[], float]:
@@ -160,8 +160,8 @@ def main() -> None:
     options.add_argument("data", metavar="DATA", type=Path)
     options.add_argument("--cache", type=Path, help="a folder that keeps the vectors between runs")
     options.add_argument("--fit", type=Path, metavar="OUT", help="as gpu/data/VERSION.safetensors")
-    designs = {design.version: design for design in DESIGNS}
-    options.add_argument("--classifier", choices=designs, default=DESIGNS[0].version)
+    designs = {design.version: design for design in CLASSIFIERS}
+    options.add_argument("--classifier", choices=designs, default=CLASSIFIERS[0].version)
     args = options.parse_args()
     design = designs[args.classifier]
     examples, samples = list(read_examples(args.data)), Samples()

@@ -15,35 +15,35 @@ import httpx
 import numpy as np
 from harness import interleave, note, parser, ratios, report
 
-from blocks.secret_files import ADMIN_KEY
+from blocks.host.secret_files import ADMIN_KEY
 from blocks.settings import Settings
-from domain.artifact import Fidelity, ModelFacts
-from domain.formatter import Formatter
-from domain.friendliness import Score, share
-from domain.latency import Level, Profile, StressCheck
-from domain.leaderboard import HUMAN
-from domain.lifecycle import Status
-from domain.plan import Part, Plan
-from domain.ratings import Ratings
-from domain.source import Source
-from domain.spec import Spec
-from domain.standing import ranked
-from domain.submission import Developer
-from domain.tally import vote_frame
-from domain.vote_file import read_votes
-from flows.world import World
-from paddock.launcher import answers
+from domain.arena.ratings import Ratings
+from domain.arena.standing import ranked
+from domain.arena.tally import vote_frame
+from domain.chat.formatter import Formatter
+from domain.deployment.artifact import Fidelity, ModelFacts
+from domain.deployment.latency import Level, Profile, StressCheck
+from domain.deployment.source import Source
+from domain.formats.vote_file import read_votes
+from domain.submission.friendliness import Score, share
+from domain.submission.leaderboard import HUMAN
+from domain.submission.lifecycle import Status
+from domain.submission.plan import Part, Plan
+from domain.submission.spec import Spec
+from domain.submission.submission import Developer
+from paddock.local.launcher import answers
+from services.context import Context
 
 SUBMISSIONS, VOTES = 5000, 1_000_000
 LEADERBOARD_RUNS = 3
 REQUESTS = 5  # of each page in a round
 
 
-def simulate(world: World, submissions: int, votes: int) -> list[str]:
+def simulate(context: Context, submissions: int, votes: int) -> list[str]:
     """Fill a ledger with made-up submissions and votes. Gives the ids, the most battled first."""
-    ledger, luck = world.ledger, np.random.default_rng(0)
+    ledger, luck = context.ledger, np.random.default_rng(0)
     ledger.migrate()
-    ids = [_submit(world, number) for number in range(submissions)]
+    ids = [_submit(context, number) for number in range(submissions)]
     strength = luck.normal(0, 0.4, submissions)
     popularity = 1 / np.arange(1, submissions + 1) ** 0.4  # The first has many times the mean.
     a, b = luck.choice(submissions, (2, votes), p=popularity / popularity.sum())
@@ -55,12 +55,14 @@ def simulate(world: World, submissions: int, votes: int) -> list[str]:
     ledger.imports.add(file)
     for halvings in reversed(range(LEADERBOARD_RUNS)):
         so_far = file.votes[: votes >> halvings]
-        ledger.boards.publish(HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far))
+        ledger.leaderboards.publish(
+            HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far)
+        )
     return ids
 
 
-def _submit(world: World, number: int) -> str:
-    luck, submissions = random.Random(number), world.ledger.submissions
+def _submit(context: Context, number: int) -> str:
+    luck, submissions = random.Random(number), context.ledger.submissions
     billions, repo = luck.choice([1, 3, 8, 13]), f"simulated/model-{number}"
     developer = Developer(uid=f"team-{number % 7}")
     name = submissions.create(Spec(model_repo=repo), developer).id
@@ -74,10 +76,10 @@ def _submit(world: World, number: int) -> str:
         for n in (1, 2, 4, 8, 16)
     ]
     whole = share([[n < friendly] for n in range(500)])
-    submissions.note(
+    submissions.update(
         name,
         plan=Plan(
-            model=Part(source=source, facts=facts, profile="s0"),
+            model=Part(source=source, facts=facts, quantization="s0"),
             ranker=None,
             gpu_class="local",
             formatter=Formatter(),
@@ -100,7 +102,7 @@ def _submit(world: World, number: int) -> str:
         ),
     )
     submissions.transition(name, Status.DEPLOYED, "benchmark", "simulated")
-    world.ledger.journal.write([name] * 60, "INFO", "A line of a simulated log")
+    context.ledger.logs.write([name] * 60, "INFO", "A line of a simulated log")
     return name
 
 
@@ -155,7 +157,7 @@ def main() -> None:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             note(f"Filling the {size} ledger")
             ids = simulate(
-                World.configured(Settings(home=home)), SUBMISSIONS // divisor, VOTES // divisor
+                Context.configured(Settings(home=home)), SUBMISSIONS // divisor, VOTES // divisor
             )
             client = stack.enter_context(served(home))
             for page, paths in pages(ids, args.rounds * REQUESTS).items():

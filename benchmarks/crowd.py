@@ -13,8 +13,8 @@ import psutil
 from harness import Samples, note
 from platforms import Platform, settle
 
-from domain.lifecycle import Status
-from domain.submission import Outcome
+from domain.submission.lifecycle import Status
+from domain.submission.submission import Outcome
 from paddock.client import Client
 
 _KEY = re.compile(r"(?:artifact|replica|profile)-[0-9a-f]{24}")
@@ -100,7 +100,7 @@ async def voters(platform: Platform, number: int, seconds: float) -> Samples:
         )
         await watcher
 
-    arena = platform.world.ledger.arena
+    arena = platform.context.ledger.arena
     lost = sum(arena.battle(name, "admin").label != label for name, label in votes.items())
     of_api, of_all = zip(*memory, strict=True)
     return {

@@ -32,13 +32,13 @@ from harness import (
 )
 from transformers import AutoModelForCausalLM
 
-from domain.params import GenerationParams
-from gpu.chat_text import held_out_tokens
-from gpu.decoders import load_decoder
+from domain.chat.params import GenerationParams
 from gpu.device import device
-from gpu.engine import Engine
-from gpu.fidelity import compare
-from gpu.generation import Order
+from gpu.engine.builtin import Engine
+from gpu.engine.decoders import load_decoder
+from gpu.engine.generation import Order
+from gpu.quantize.calibration import held_out_tokens
+from gpu.quantize.fidelity import compare
 
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LLAMA_CPP_SETTINGS = [

@@ -14,7 +14,7 @@ from statistics import median
 from typing import NamedTuple
 
 from blocks.hub import Hub
-from domain.source import Access
+from domain.deployment.source import Access
 from paddock import telemetry
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"

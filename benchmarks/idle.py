@@ -11,7 +11,7 @@ import psutil
 from harness import Samples, note
 from platforms import Platform
 
-from flows.deployments import deployments
+from services.runs.deployments import deployments
 
 DAY = 86_400
 

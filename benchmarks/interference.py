@@ -20,9 +20,9 @@ import psutil
 from harness import Samples, interleave, note, ratios
 from platforms import HELLO, PARAMS, Platform
 
-from blocks.processes import ProcessTable
-from domain.lifecycle import Status
-from domain.submission import ADMIN
+from blocks.host.processes import ProcessTable
+from domain.submission.lifecycle import Status
+from domain.submission.submission import ADMIN
 
 ABANDONED, BUSY_LOOPS, RUNS, FLOOD = 270, 4, 30, 50
 
@@ -68,16 +68,18 @@ def during_import(platform: Platform, name: str, votes: int) -> Samples:
 
 def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Samples:
     """Copies of the two are written into the ledger as deployed, and so share their replicas."""
-    ledger = many.world.ledger
+    ledger = many.context.ledger
     originals = ledger.submissions.with_status(Status.DEPLOYED)
     for n in range(number - len(originals)):
         original = originals[n % len(originals)]
         copy = ledger.submissions.create(original.spec, ADMIN)
-        ledger.journal.drop_run(copy.id, "deploy")
-        ledger.submissions.note(copy.id, plan=original.plan)
-        ledger.claims.claim(copy, original.single.plan.serving.key)
-        for flow in ledger.submissions.transition(copy.id, Status.DEPLOYED, "load", "copy").due:
-            ledger.journal.drop_run(copy.id, flow)
+        ledger.runs.drop_run(copy.id, "deploy")
+        ledger.submissions.update(copy.id, plan=original.plan)
+        ledger.claims.claim(copy, original.single.plan.replica.key)
+        for flow in ledger.submissions.transition(
+            copy.id, Status.DEPLOYED, "load", "copy"
+        ).due_flows:
+            ledger.runs.drop_run(copy.id, flow)
     for platform in (few, many):
         for _ in range(6):  # so that nearly all have a rating
             battle_seconds(platform)
@@ -128,7 +130,7 @@ def beside_a_stopped_replica(platform: Platform, stopped: str, other: str) -> Sa
         return time.monotonic() - began
 
     before = chats(platform, other, lambda n: n == 500)
-    key = platform.world.ledger.submissions.get(stopped).single.plan.serving.key
+    key = platform.context.ledger.submissions.get(stopped).single.plan.replica.key
     entry = ProcessTable(platform.settings.home / "replicas").running(key)
     assert entry
     for process in platform.processes():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu.head import CATEGORIES
+from gpu.scoring.classifier_config import CATEGORIES
 
 WRITTEN = Path(__file__).with_name("data") / "model-written-replies.jsonl"
 CHAT_TURNS = 1500  # Without harmless chat among them, all chat would seem risky.

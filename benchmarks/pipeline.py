@@ -9,10 +9,10 @@ from pathlib import Path
 from harness import SMALL, Samples, download, note, parser, ratios, report
 
 from blocks.settings import Settings
-from domain.lifecycle import Status
-from domain.record import Info
+from domain.submission.lifecycle import Status
+from domain.submission.record import Info
 from paddock.client import Client
-from paddock.launcher import launch
+from paddock.local.launcher import launch
 
 
 def wait(client: Client, name: str, until: Callable[[Info], bool]) -> Info:

@@ -14,13 +14,13 @@ import torch
 from harness import PADDOCK, SMALL, download, note
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from blocks.processes import ProcessTable
-from blocks.secret_files import ADMIN_KEY, PREFECT_LOGIN
+from blocks.host.processes import ProcessTable
+from blocks.host.secret_files import ADMIN_KEY, PREFECT_LOGIN
 from blocks.settings import Settings
-from domain.record import Info
-from flows.world import World
+from domain.submission.record import Info
 from paddock.client import Client
-from paddock.launcher import PREFECT_URL_FILE, URL_FILE
+from paddock.local.launcher import PREFECT_URL_FILE, URL_FILE
+from services.context import Context
 
 PARAMS = {"max_input_tokens": 256, "max_output_tokens": 4, "best_of": 1}
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello there!"}]}
@@ -45,7 +45,7 @@ class Platform:
     def __init__(self, settings: Settings, launcher: psutil.Process) -> None:
         home = settings.home
         self.settings, self.launcher = settings, launcher
-        self.world, self.client = World.configured(settings), Client(settings)
+        self.context, self.client = Context.configured(settings), Client(settings)
         self.url = (home / URL_FILE).read_text()
         self.headers = {"Authorization": f"Bearer {(home / ADMIN_KEY).read_text()}"}
         self.http = httpx.Client(base_url=self.url, headers=self.headers, timeout=900)

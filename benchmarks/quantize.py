@@ -24,10 +24,10 @@ from harness import (
 )
 from safetensors.torch import save_file
 
-from domain.source import CONFIG, SHARD_INDEX, SMALL_FILES
-from gpu.architecture import skeleton
-from gpu.chat_text import calibration_tokens, held_out_tokens
-from gpu.fidelity import compare, streamed_logits
+from domain.deployment.source import CONFIG, SHARD_INDEX, SMALL_FILES
+from gpu.model.architecture import skeleton
+from gpu.quantize.calibration import calibration_tokens, held_out_tokens
+from gpu.quantize.fidelity import compare, streamed_logits
 
 LAYERS_A_SHARD = 4
 

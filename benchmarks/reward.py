@@ -13,13 +13,13 @@ from pathlib import Path
 from harness import download, note, parser
 
 from blocks.settings import Settings
-from domain.conversation import Conversation
-from domain.formatter import Formatter
-from domain.preferences import Pair, batches
-from domain.prompt import render
-from domain.ranker import Report
-from domain.record_rules import BUILT_IN_RANKER
-from gpu.reward_training import Trainer, likelihoods, rewards
+from domain.chat.conversation import Conversation
+from domain.chat.formatter import Formatter
+from domain.chat.prompt import render
+from domain.evaluation.preferences import Pair, batches
+from domain.evaluation.reward_training import Report
+from domain.submission.record_rules import BUILT_IN_RANKER
+from gpu.scoring.reward_training import Trainer, likelihoods, rewards
 
 
 def prompt_of(task: str) -> str:

@@ -1,1 +1,1 @@
-"""The outside world: settings, Hub, artifact store, runtime and ledger."""
+"""The outside context: settings, Hub, artifact store, runtime and ledger."""

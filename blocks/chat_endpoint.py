@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from domain.errors import InvalidInput, PaddockError, first_line
 
-PATIENCE = 900  # seconds that one question may spend on being told to wait
+MAX_WAIT_SECONDS = 900  # seconds that one question may spend on being told to wait
 TRIES = 7  # against other failures that may pass
 _CHECK = "Check the settings judge_url, judge_model and judge_key."
 _THIS_QUESTION = re.compile(r"content.(filter|policy|management)|context.(length|size|window)")
@@ -34,7 +34,7 @@ class ChatEndpoint:
 
     def ask(self, messages: list[dict[str, str]], waiting: Callable[[str], None]) -> str:
         """The answer. It is empty if it was cut off, or if this one question was refused."""
-        deadline, failures, pauses = time.monotonic() + PATIENCE, 0, 0
+        deadline, failures, pauses = time.monotonic() + MAX_WAIT_SECONDS, 0, 0
         while True:
             while (left := self._quiet_until - time.monotonic()) > 0:
                 waiting(f"the judge asked for a pause: {left:.0f} s to go")

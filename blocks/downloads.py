@@ -8,8 +8,8 @@ from typing import Any
 from huggingface_hub import HfApi
 from tqdm import tqdm
 
+from domain.deployment.source import check_size
 from domain.errors import StorageError, Unavailable, explain, first_line
-from domain.source import check_size
 
 Report = Callable[[str], None]
 

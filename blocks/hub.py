@@ -16,13 +16,11 @@ from safetensors import SafetensorError, safe_open
 
 from blocks import own_models
 from blocks.downloads import Report, download
-from blocks.files import link_or_copy, sha256, symlink, write_whole
+from blocks.host.files import link_or_copy, sha256, symlink, write_atomically
 from blocks.hub_errors import explaining
-from domain.errors import Forbidden, UnusableModel
-from domain.ids import content_key
-from domain.own_models import OWN_MODELS
-from domain.resources import Kind
-from domain.source import (
+from domain.deployment.own_models import OWN_MODELS
+from domain.deployment.resources import Kind
+from domain.deployment.source import (
     ADAPTER_WEIGHTS,
     SHARD_INDEX,
     SINGLE_SHARD,
@@ -36,7 +34,9 @@ from domain.source import (
     model_files,
     shards_in_index,
 )
-from domain.spec import is_folder
+from domain.errors import Forbidden, UnusableModel
+from domain.ids import content_key
+from domain.submission.spec import is_folder
 
 
 class Hub(Block):
@@ -101,7 +101,7 @@ class Hub(Block):
             if name not in written:
                 symlink(self.folder(source) / name, folder / name)
         for name, text in written.items():
-            write_whole(folder / name, text)
+            write_atomically(folder / name, text)
         return folder
 
     def fetch(self, source: Source, name: str, access: Access, report: Report) -> Path:
@@ -134,7 +134,7 @@ class Hub(Block):
                 path = download(api, repo, name, report, revision=revision)
         return path.parent
 
-    def whole(self, repo: str, report: Report, revision: str | None = None) -> Path:
+    def download_model(self, repo: str, report: Report, revision: str | None = None) -> Path:
         """The folder of one of Paddock's own models, or of one that the operator names."""
         if revision is None and repo in OWN_MODELS:
             return own_models.fetch(OWN_MODELS[repo], self.endpoint, report)

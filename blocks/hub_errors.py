@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from httpx2 import HTTPError
 from huggingface_hub import errors
 
+from domain.deployment.source import Access
 from domain.errors import InvalidInput, Outage, PaddockError, Unavailable, UnusableModel, first_line
-from domain.source import Access
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def explaining(repo: str, revision: str | None, access: Access) -> Iterator[None
 
 
 @contextmanager
-def from_setting(name: str | None) -> Iterator[None]:
+def blame_setting(name: str | None) -> Iterator[None]:
     """A repo that a setting names is the operator's to fix, not the submitter's."""
     try:
         yield

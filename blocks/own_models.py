@@ -7,11 +7,11 @@ from typing import TypeVar
 from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
 
 from blocks.downloads import Report, download
-from blocks.files import sha256
+from blocks.host.files import sha256
 from blocks.hub_errors import explaining
+from domain.deployment.own_models import OwnModel
+from domain.deployment.source import Access
 from domain.errors import PaddockError, Unavailable, UnusableModel
-from domain.own_models import OwnModel
-from domain.source import Access
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 import httpx
 
 from blocks.concurrency import first
-from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
+from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
 from domain.errors import Interrupted, ReplicaError, Restarting, Unresponsive, from_http_status
 
 PROBE_INTERVAL = 5  # seconds between checks of a replica that a request waits for

@@ -9,11 +9,11 @@ from typing import Protocol
 from prefect.blocks.core import Block
 from pydantic import Field
 
-from blocks import warm
-from blocks.machine import slot_environment
+from blocks.host import forkserver
+from blocks.host.machine import slot_environment
+from blocks.host.processes import ProcessTable
 from blocks.model_cache import pinned
-from blocks.processes import ProcessTable
-from domain.resources import ReplicaSpec, Trouble
+from domain.deployment.resources import Problem, ReplicaSpec
 
 
 class Runtime(Protocol):
@@ -23,7 +23,7 @@ class Runtime(Protocol):
     def address(self, name: str) -> str | None:
         """The replica's URL, once it has one and for as long as it runs. It may not be ready."""
 
-    def trouble(self, name: str) -> Trouble | None:
+    def problem(self, name: str) -> Problem | None:
         """What keeps the replica from becoming ready, other than loading."""
 
     def output(self, name: str) -> list[str]: ...
@@ -56,15 +56,15 @@ class ProcessRuntime(Block):
             command += ["--parent", str(os.getpid())] if spec.private else []
             environment = os.environ | {"HF_HUB_OFFLINE": "1"} | slot_environment(slot)
             port = listener.getsockname()[1]
-            self._table.start(spec.name, command, environment, port, inherited, warm.python())
+            self._table.start(spec.name, command, environment, port, inherited, forkserver.python())
         return True
 
     def address(self, name: str) -> str | None:
         entry = self._table.running(name)
         return f"http://127.0.0.1:{entry.port}" if entry else None
 
-    def trouble(self, name: str) -> Trouble | None:
-        return None if self.address(name) else Trouble.ended("\n".join(self.output(name)))
+    def problem(self, name: str) -> Problem | None:
+        return None if self.address(name) else Problem.ended("\n".join(self.output(name)))
 
     def output(self, name: str) -> list[str]:
         return self._table.output(name)

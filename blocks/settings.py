@@ -25,14 +25,14 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from domain.arena.standing import RetirementRules
+from domain.deployment.gpus import GpuClass
+from domain.deployment.latency import REFERENCE_LATENCY
+from domain.deployment.resources import LOCAL_GPU_CLASS, EngineName
 from domain.errors import InvalidInput
-from domain.gpus import GpuClass
-from domain.latency import REFERENCE_LATENCY
-from domain.record import Standards
-from domain.resources import LOCAL_GPU_CLASS, EngineName
-from domain.spec import Repo
-from domain.standing import Rules
-from domain.text_file import decode
+from domain.formats.text import decode
+from domain.submission.record import Thresholds
+from domain.submission.spec import Repo
 from domain.values import invalid, suggest
 
 FILE_NAME = "paddock.toml"
@@ -90,6 +90,7 @@ class Settings(BaseSettings):
     retry_delays: list[PositiveFloat] = [2, 10, 30]
     restart_delays: list[PositiveFloat] = Field(default=[2, 30, 300], min_length=1)
     reconcile_interval: float = Field(default=30, ge=1)
+    lease_seconds: float = Field(default=30, ge=1, le=3600)
     stall_timeout: float = Field(default=1800, ge=1)
     warm_starts: bool = True
 
@@ -233,12 +234,14 @@ class Settings(BaseSettings):
         return [CPU_POOL, *self.gpu_classes]
 
     @property
-    def standards(self) -> Standards:
-        return Standards.model_validate(self.model_dump(include=set(Standards.model_fields)))
+    def thresholds(self) -> Thresholds:
+        return Thresholds.model_validate(self.model_dump(include=set(Thresholds.model_fields)))
 
     @property
-    def retirement(self) -> Rules:
-        return Rules(**{name: getattr(self, f"retire_{name}") for name in Rules.model_fields})
+    def retirement(self) -> RetirementRules:
+        return RetirementRules(
+            **{name: getattr(self, f"retire_{name}") for name in RetirementRules.model_fields}
+        )
 
     def kl_limit(self, profile: str) -> float:
         return self.kl_limit_q4 if profile == "q4" else self.kl_limit_s0

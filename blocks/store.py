@@ -9,14 +9,14 @@ from typing import Protocol
 from prefect.blocks.core import Block
 from pydantic import Field
 
-from blocks.files import link_or_copy, write_whole
-from domain.artifact import MANIFEST, Manifest
+from blocks.host.files import link_or_copy, write_atomically
+from domain.deployment.artifact import MANIFEST, Manifest
 
 
 class Store(Protocol):
     """An artifact exists only once its manifest does."""
 
-    def adopt(self, installation: str) -> None:
+    def mark_owner(self, installation: str) -> None:
         """Mark the place as this installation's. Raises if it is another's."""
 
     def put(self, key: str, file: Path) -> None: ...
@@ -47,7 +47,7 @@ class FolderStore(Block):
 
     root: Path = Field(description="The folder that holds the artifacts.")
 
-    def adopt(self, installation: str) -> None:
+    def mark_owner(self, installation: str) -> None:
         """The folder lies in the home, which only one platform can run in."""
 
     def put(self, key: str, file: Path) -> None:
@@ -59,7 +59,7 @@ class FolderStore(Block):
                 link_or_copy(file, folder / file.name)
 
     def commit(self, key: str, manifest: Manifest) -> None:
-        write_whole(self.root / key / MANIFEST, manifest.model_dump_json(indent=2))
+        write_atomically(self.root / key / MANIFEST, manifest.model_dump_json(indent=2))
 
     def manifest(self, key: str) -> Manifest | None:
         try:

@@ -3,8 +3,8 @@
 import re
 from itertools import accumulate
 
-MOST_DEPTH = 32
-TOO_DEEP = f"nested too deeply (more than {MOST_DEPTH} levels)"
+MAX_DEPTH = 32
+TOO_DEEP = f"nested too deeply (more than {MAX_DEPTH} levels)"
 
 # A string may be left open, so that no quote is tried twice.
 _NO_BRACKET = re.compile(
@@ -15,6 +15,6 @@ _STEPS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 def too_deep(text: str) -> bool:
     """Of JSON, or a Python literal."""
-    if sum(map(text.count, "([{")) <= MOST_DEPTH:
+    if sum(map(text.count, "([{")) <= MAX_DEPTH:
         return False
-    return MOST_DEPTH + 1 in accumulate(map(_STEPS.__getitem__, _NO_BRACKET.sub("", text)))
+    return MAX_DEPTH + 1 in accumulate(map(_STEPS.__getitem__, _NO_BRACKET.sub("", text)))

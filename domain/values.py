@@ -19,11 +19,18 @@ from pydantic import (
 from domain.errors import InvalidInput
 from domain.nesting import TOO_DEEP, too_deep
 
-MOST_PROBLEMS = 20  # in one error
+MAX_PROBLEMS = 20  # in one error
 
 
 class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+    # A field's alias is its key in JSON and in the ledger, which a rename must not change.
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
 
 class Input(Value):
@@ -36,7 +43,7 @@ class Input(Value):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
             unknown = (cls._unknown(str(key)[:100]) for key in data if key not in cls.model_fields)
-            if said := "; ".join(islice(unknown, MOST_PROBLEMS)):
+            if said := "; ".join(islice(unknown, MAX_PROBLEMS)):
                 raise ValueError(said)
         return data
 
@@ -77,7 +84,7 @@ Name = Annotated[str, Field(max_length=200), STORABLE]
 
 
 # Old clients cannot read "Z".
-Moment = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
+Timestamp = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
@@ -90,7 +97,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:
     """Pydantic's problems as one error that names each field. Values, maybe secret, stay out."""
     sentences = []
-    for problem in islice(problems, MOST_PROBLEMS):
+    for problem in islice(problems, MAX_PROBLEMS):
         field = ".".join(str(part) for part in problem["loc"] if _names_a_field(part))
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "json_invalid":

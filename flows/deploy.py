@@ -2,25 +2,26 @@
 
 import time
 
-from blocks.hub_errors import from_setting
-from domain.artifact import Manifest
+from blocks.hub_errors import blame_setting
+from domain.deployment.artifact import Manifest
+from domain.deployment.latency import StressCheck
+from domain.deployment.resources import ReplicaSpec
 from domain.errors import Interrupted, PaddockError, ReplicaError
-from domain.latency import StressCheck
-from domain.lifecycle import Status
-from domain.plan import BlendPlan, Part, Plan
-from domain.probes import probes
-from domain.resources import ReplicaSpec
-from domain.spec import Spec
-from domain.submission import Submission
-from flows import actions, builds
-from flows.blending import adopt, plan_blend
-from flows.build import store_unchanged
-from flows.chat import reply
-from flows.inspection import make_plan, ranker_setting
-from flows.job import current
-from flows.replicas import awake
-from flows.serving import Replicas
-from flows.stages import SubmissionId, publish, stage, submission_flow
+from domain.evaluation.probes import probes
+from domain.submission.lifecycle import Status
+from domain.submission.plan import BlendPlan, Part, Plan
+from domain.submission.spec import Spec
+from domain.submission.submission import Submission
+from flows.support import builds
+from flows.support.decorators import SubmissionId, publish, stage, submission_flow
+from flows.support.replica_tasks import awake
+from services.runs.run import current
+from services.serving.chat import reply
+from services.serving.replicas import Replicas
+from services.submissions import actions
+from services.submissions.blends import adopt, plan_blend
+from services.submissions.build import store_unchanged
+from services.submissions.planning import make_plan, ranker_setting
 
 STRESS_REQUESTS = 5
 
@@ -42,7 +43,7 @@ def inspect_source() -> Plan | BlendPlan:
     spec, plan = job.submission.spec, job.submission.plan
     plan = plan or (make_plan(job, spec) if isinstance(spec, Spec) else plan_blend(job, spec))
     revision = plan.model.source.revision if isinstance(plan, Plan) else None
-    job.ledger.submissions.note(job.submission.id, plan=plan, revision=revision)
+    job.ledger.submissions.update(job.submission.id, plan=plan, revision=revision)
     job.submission = job.submission.model_copy(update={"plan": plan})
     return plan
 
@@ -56,7 +57,7 @@ def ensure_artifact(plan: Plan) -> Manifest:
         job.log(f"Reusing {key}: nothing to download or quantize.")
     else:
         manifest = builds.await_build(job, key)
-    job.ledger.submissions.note(job.submission.id, fidelity=manifest.fidelity)
+    job.ledger.submissions.update(job.submission.id, fidelity=manifest.fidelity)
     return manifest
 
 
@@ -73,8 +74,8 @@ def ensure_ranker(plan: Plan | BlendPlan) -> Part | None:
         job.ledger.claims.claim(job.submission, ranker.artifact)
         with job.lock(ranker.artifact, "the ranker to be stored"):
             job.audience()
-            if not job.world.store.manifest(ranker.artifact):
-                with from_setting(ranker_setting(job)):
+            if not job.context.store.manifest(ranker.artifact):
+                with blame_setting(ranker_setting(job)):
                     store_unchanged(job, ranker)
             job.ledger.claims.mark_ready(ranker.artifact)
     return ranker
@@ -84,7 +85,7 @@ def ensure_ranker(plan: Plan | BlendPlan) -> Part | None:
 def render_replicas(*stored: object) -> list[ReplicaSpec]:
     """`stored` only tells Prefect's graph what this follows."""
     job = current()
-    return [job.world.replica_spec(serving) for serving in job.submission.planned.servings]
+    return [job.context.replica_spec(serving) for serving in job.submission.planned.replicas]
 
 
 @stage("stress check")
@@ -120,9 +121,9 @@ def stress_check(replicas: Replicas) -> StressCheck:
 def mark_deployed(check: StressCheck) -> Submission:
     job = current()
     submissions, pending = job.ledger.submissions, job.submission
-    for serving in pending.planned.servings:
+    for serving in pending.planned.replicas:
         job.ledger.claims.mark_ready(serving.key)
-    submissions.note(pending.id, stress_check=check)
+    submissions.update(pending.id, stress_check=check)
     job.submission = submissions.transition(
         pending.id, Status.DEPLOYED, "deploy", "passed the stress check", attempt=pending.attempt
     )
@@ -131,4 +132,4 @@ def mark_deployed(check: StressCheck) -> Submission:
 
 @stage("start profile and score", always=True)  # They are queued, and only a run can drop them.
 def start_evaluations(submission: Submission) -> None:
-    actions.start_due(current().world, submission)
+    actions.start_due(current().context, submission)

@@ -15,36 +15,43 @@ from prefect.states import Completed
 from pydantic import Field
 
 from blocks.settings import Settings
-from domain.conversation import Conversation
-from domain.conversation_file import read_conversations
+from domain.arena.ratings import Ratings
+from domain.arena.standing import ranked
+from domain.chat.conversation import Conversation
 from domain.errors import Cancelled, Conflict, Outage, PaddockError, explain
-from domain.judging import Consistency, Judging, JudgingRequest, Ruling, board_of, seed_of
-from domain.lifecycle import Failure
-from domain.ratings import Ratings
-from domain.standing import ranked
-from domain.submission import ADMIN, Outcome
-from flows import judging as judgings
-from flows import recovery
-from flows.chat import reply
-from flows.job import Job, current, throttled
-from flows.judges import BATCH, Case, Judge, judge_of
+from domain.evaluation.judging import (
+    Consistency,
+    Judging,
+    JudgingRequest,
+    Ruling,
+    board_of,
+    seed_of,
+)
+from domain.formats.conversation_file import read_conversations
+from domain.submission.lifecycle import Failure
+from domain.submission.submission import ADMIN, Outcome
 from flows.leaderboard import publish_table
-from flows.replicas import awake
-from flows.serving import Replicas
-from flows.stages import stage
-from flows.world import World
+from flows.support import recovery
+from flows.support.decorators import stage
+from flows.support.replica_tasks import awake
+from services.context import Context
+from services.evaluation import judge_requests as judgings
+from services.evaluation.judge_models import BATCH, Case, Judge, judge_of
+from services.runs.run import Job, current, throttled
+from services.serving.chat import reply
+from services.serving.replicas import Replicas
 
 
-def _progress(world: World, judging: Judging) -> Callable[[str], None]:
-    return throttled(lambda detail: world.ledger.judgings.update(judging.id, detail=detail))
+def _progress(context: Context, judging: Judging) -> Callable[[str], None]:
+    return throttled(lambda detail: context.ledger.judge_runs.update(judging.id, detail=detail))
 
 
 def _ended_unrecorded(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-    world, name = World.configured(Settings.load()), flow_run.parameters.get("judging_id")
-    world.ledger.locks.revoke(str(flow_run.id))
-    world.ledger.journal.end_run(str(flow_run.id), Outcome.FAILED, None)
-    if state.name != recovery.BURIED and name in world.ledger.judgings.unfinished():
-        _fail(world, name, recovery.cause_of(state))
+    context, name = Context.configured(Settings.load()), flow_run.parameters.get("judging_id")
+    context.ledger.locks.revoke(str(flow_run.id))
+    context.ledger.runs.end_run(str(flow_run.id), Outcome.FAILED, None)
+    if state.name != recovery.BURIED and name in context.ledger.judge_runs.unfinished():
+        _fail(context, name, recovery.cause_of(state))
 
 
 @flow(
@@ -63,36 +70,38 @@ def judge(
     judging_id: Annotated[str, Field(description="Or go on with this earlier judging.")] = "",
 ) -> State:
     """Let a model judge submissions against each other. Whatever is stored is not done again."""
-    world = World.load()
+    context = Context.load()
     try:
-        judging_id = judging_id or _record(world, submissions or [], conversations, judge_repo).id
-        judging = world.ledger.judgings.get(judging_id)
-        with recovery.heartbeat(world), world.ledger.locks.hold("judge", "another judge run"):
-            world.ledger.judgings.update(judging.id, outcome=Outcome.RUNNING, failure=None)
-            bench = judge_of(world, judging, _progress(world, judging))
-            generated = [gather_replies(world, judging, name) for name in judging.submissions]
-            message = rate(world, rule(world, judging, bench, generated)) if bench else "No judge."
-            world.ledger.judgings.update(judging.id, outcome=Outcome.COMPLETED, detail="")
+        judging_id = judging_id or _record(context, submissions or [], conversations, judge_repo).id
+        judging = context.ledger.judge_runs.get(judging_id)
+        with recovery.heartbeat(context), context.ledger.locks.hold("judge", "another judge run"):
+            context.ledger.judge_runs.update(judging.id, outcome=Outcome.RUNNING, failure=None)
+            bench = judge_of(context, judging, _progress(context, judging))
+            generated = [gather_replies(context, judging, name) for name in judging.submissions]
+            message = (
+                rate(context, rule(context, judging, bench, generated)) if bench else "No judge."
+            )
+            context.ledger.judge_runs.update(judging.id, outcome=Outcome.COMPLETED, detail="")
     except Exception as error:
         cause = explain(error)
-        return recovery.state_of(cause, str(_fail(world, judging_id, cause)))
+        return recovery.state_of(cause, str(_fail(context, judging_id, cause)))
     return Completed(message=message)
 
 
-def gather_replies(world: World, judging: Judging, submission_id: str) -> str:
-    stored, report = world.ledger.judgings.replies(submission_id), _progress(world, judging)
+def gather_replies(context: Context, judging: Judging, submission_id: str) -> str:
+    stored, report = context.ledger.judge_runs.replies(submission_id), _progress(context, judging)
     due = [
         item
-        for item in world.ledger.judgings.conversations(judging).items()
+        for item in context.ledger.judge_runs.conversations(judging).items()
         if item[0] not in stored
     ]
-    submission = world.ledger.submissions.get(submission_id)
-    job = Job(world, submission, "judge", flow_run.id, get_run_logger())
+    submission = context.ledger.submissions.get(submission_id)
+    job = Job(context, submission, "judge", flow_run.id, get_run_logger())
     job.also_report = lambda detail: report(f"{submission_id}: {detail}")
     try:
         for start in range(0, len(due), BATCH):
             submission.require_deployed()
-            specs = [world.replica_spec(serving) for serving in submission.planned.servings]
+            specs = [context.replica_spec(serving) for serving in submission.planned.replicas]
             with job.active(), job.heavy_turn(), awake(specs) as replicas:
                 generate(replicas, due[start : start + BATCH], start, len(due))
     except Cancelled:
@@ -105,7 +114,7 @@ def generate(
     replicas: Replicas, batch: list[tuple[str, Conversation]], done: int, total: int
 ) -> None:
     job = current()
-    judgings, submission = job.ledger.judgings, job.submission
+    judgings, submission = job.ledger.judge_runs, job.submission
     stored = judgings.replies(submission.id)  # A retry of this stage finds some.
 
     def ask(item: tuple[str, Conversation]) -> None:
@@ -120,9 +129,9 @@ def generate(
 
 
 @task(task_run_name="rule", cache_policy=NO_CACHE)
-def rule(world: World, judging: Judging, bench: Judge, names: list[str]) -> str:
+def rule(context: Context, judging: Judging, bench: Judge, names: list[str]) -> str:
     """Gives the judge's name."""
-    store, report = world.ledger.judgings, _progress(world, judging)
+    store, report = context.ledger.judge_runs, _progress(context, judging)
     store.update(judging.id, judge=bench.name)
     earlier = store.rulings(bench.name)  # One that could not be read gets another try.
     made = {(each.conversation, each.a, each.b) for each in earlier if each.score is not None}
@@ -143,31 +152,31 @@ def rule(world: World, judging: Judging, bench: Judge, names: list[str]) -> str:
 
 
 @task(task_run_name="rate", cache_policy=NO_CACHE)
-def rate(world: World, name: str) -> str:
+def rate(context: Context, name: str) -> str:
     """All that this judge has ever ruled makes up its leaderboard."""
-    rulings = world.ledger.judgings.rulings(name)
+    rulings = context.ledger.judge_runs.rulings(name)
     read = [(each.a, each.b, each.score, each.conversation) for each in rulings]
     votes = pd.DataFrame(read, columns=["a", "b", "score", "conversation"]).dropna()
     standings = ranked(Ratings(votes).standings())
-    world.ledger.boards.publish(board_of(name), standings, len(votes))
+    context.ledger.leaderboards.publish(board_of(name), standings, len(votes))
     publish_table("model-judged", standings, "Model-judged ratings, apart from people's votes")
     return str(Consistency.of(rulings))
 
 
-def _record(world: World, submissions: list[str], file: str, repo: str) -> Judging:
+def _record(context: Context, submissions: list[str], file: str, repo: str) -> Judging:
     read = read_conversations(Path(file).read_bytes(), file) if file else []
     fields = {"submissions": submissions, "conversations": read, "judge_repo": repo or None}
-    judging = judgings.record(world, JudgingRequest.parse(fields), ADMIN)
+    judging = judgings.record(context, JudgingRequest.parse(fields), ADMIN)
     with get_client(sync_client=True) as client:
         parameters = {"judging_id": judging.id}  # for the hooks, if this process is killed
         client.update_flow_run(flow_run.id, name=f"judge {judging.id}", parameters=parameters)
     return judging
 
 
-def _fail(world: World, judging_id: str, error: PaddockError) -> Failure:
+def _fail(context: Context, judging_id: str, error: PaddockError) -> Failure:
     failure = Failure.of(error, "judge")
     if not isinstance(error, Outage):  # Then it stays open, and `reconcile` starts it again.
-        world.ledger.judgings.update(
+        context.ledger.judge_runs.update(
             judging_id, outcome=Outcome.FAILED, failure=failure.model_dump()
         )
     return failure

@@ -8,17 +8,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from blocks.machine import hardware
+from blocks.host.machine import hardware
 from blocks.replica_client import ReplicaClient
-from domain.conversation import ReplicaRequest
-from domain.latency import Level, Profile, next_level
-from domain.lifecycle import Status
-from domain.probes import load_request
-from domain.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, profile_key
-from flows.job import Job, current
-from flows.replicas import wait_ready
-from flows.serving import Replicas
-from flows.stages import SubmissionId, publish, stage, submission_flow
+from domain.chat.conversation import ReplicaRequest
+from domain.deployment.latency import Level, Profile, next_level
+from domain.deployment.resources import LOCAL_GPU_CLASS, Kind, ReplicaSpec, profile_key
+from domain.evaluation.probes import load_request
+from domain.submission.lifecycle import Status
+from flows.support.decorators import SubmissionId, publish, stage, submission_flow
+from flows.support.replica_tasks import wait_ready
+from services.runs.run import Job, current
+from services.serving.replicas import Replicas
 
 ROUNDS = 2  # requests from each client at a level, at the least
 
@@ -38,7 +38,7 @@ def profile(
         with (
             job.serving(key, Status.DEPLOYED),
             job.heavy_turn(),
-            job.own_slot(key, job.submission.single.plan.serving.memory) as slot,
+            job.own_slot(key, job.submission.single.plan.replica.memory) as slot,
         ):
             spec = render_private_replica(clear_leftovers(key))
             try:
@@ -61,7 +61,7 @@ def reuse_profile(job: Job) -> Profile | None:
 @stage("clear leftovers")
 def clear_leftovers(key: str) -> str:
     """This run has the machine to itself, so any private replica is from a run that died."""
-    runtime = current().world.children
+    runtime = current().context.child_runtime
     for name in runtime.names():
         if Kind.of(name) is Kind.PROFILE:
             runtime.stop(name)
@@ -71,14 +71,14 @@ def clear_leftovers(key: str) -> str:
 @stage("template")
 def render_private_replica(key: str) -> ReplicaSpec:
     job = current()
-    shared = job.world.replica_spec(job.submission.single.plan.serving)
+    shared = job.context.replica_spec(job.submission.single.plan.replica)
     return shared.model_copy(update={"name": key, "private": True})
 
 
 @stage("start replica")
 def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
     job = current()
-    job.world.start_replica(spec, slot, job.report)
+    job.context.start_replica(spec, slot, job.report)
     return [spec]
 
 
@@ -114,7 +114,7 @@ def store(result: Profile) -> None:
 
 @stage("remove replica", always=True)
 def remove_replica(spec: ReplicaSpec) -> None:
-    current().world.children.stop(spec.name)
+    current().context.child_runtime.stop(spec.name)
 
 
 def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
@@ -140,8 +140,8 @@ def _measure(job: Job, replica: ReplicaClient, clients: int) -> Level:
 def _live_traffic(job: Job) -> dict[str, tuple[int, int]]:
     """The counters of each live replica that has had a request. Any work moves them."""
     counts = {}
-    for name in job.world.children.names():
-        replica = job.world.replica(name) if Kind.of(name) is Kind.REPLICA else None
+    for name in job.context.child_runtime.names():
+        replica = job.context.replica(name) if Kind.of(name) is Kind.REPLICA else None
         if (health := replica.health() if replica else None) and health.requests:
             counts[name] = (health.requests, health.in_flight)
     return counts
@@ -150,7 +150,7 @@ def _live_traffic(job: Job) -> dict[str, tuple[int, int]]:
 def claim_profile(job: Job) -> str:
     """A work pool's hardware is known without a look at it, so a reuse there takes no GPU."""
     single = job.submission.single
-    serving = single.plan.serving
+    serving = single.plan.replica
     if job.pool:
         serving = serving.model_copy(update={"gpu_class": job.pool})
         machine = job.settings.gpu_classes[job.pool].name
@@ -163,4 +163,4 @@ def claim_profile(job: Job) -> str:
 
 def _note(job: Job, result: Profile) -> None:
     for submission_id in job.audience():
-        job.ledger.submissions.note_profile(submission_id, job.pool or LOCAL_GPU_CLASS, result)
+        job.ledger.submissions.save_profile(submission_id, job.pool or LOCAL_GPU_CLASS, result)

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from blocks.machine import slot_environment
-from domain.artifact import Manifest
+from blocks.host.machine import slot_environment
+from domain.deployment.artifact import Manifest
+from domain.deployment.resources import State
+from domain.deployment.source import Access
 from domain.errors import Cancelled, Outage, PaddockError, explain
-from domain.lifecycle import Failure, Status
-from domain.plan import Part
-from domain.resources import State
-from domain.source import Access
-from flows import build, builds
-from flows.job import Job, current
-from flows.stages import SubmissionId, publish, stage, submission_flow
+from domain.submission.lifecycle import Failure, Status
+from domain.submission.plan import Part
+from flows.support import builds
+from flows.support.decorators import SubmissionId, publish, stage, submission_flow
+from services.runs.run import Job, current
+from services.submissions import build
 
 
 # Any status: by the time that this starts, it may be wanted only by other submissions.
@@ -37,7 +38,7 @@ def quantize(submission_id: SubmissionId) -> None:
         ):
             os.environ.update(slot_environment(slot))  # torch has not been loaded yet.
             manifest = convert()
-            if manifest.profile != "none":
+            if manifest.quantization != "none":
                 manifest = fidelity_gate(manifest)
             write_manifest(manifest)
 
@@ -45,32 +46,32 @@ def quantize(submission_id: SubmissionId) -> None:
 @stage("download, quantize, upload")
 def convert() -> Manifest:
     job = current()
-    world, part = job.world, _part(job)
-    workshop = world.workshop(part.artifact)
-    world.store.recover(part.artifact, workshop, job.report)
+    context, part = job.context, _part(job)
+    workshop = context.build_folder(part.artifact)
+    context.store.recover(part.artifact, workshop, job.report)
     if kept := len(list(workshop.glob("*.safetensors"))):
         job.log(f"Resuming with {kept} weight file(s) from an interrupted build.")
-    upload = partial(world.store.put, part.artifact)
-    draft = build.convert(world.hub, part, _access(job), workshop, upload, job.report)
-    job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.profile}")
-    if draft.left_alone:
-        job.log(draft.left_alone_note, "WARNING")
+    upload = partial(context.store.put, part.artifact)
+    draft = build.convert(context.hub, part, _access(job), workshop, upload, job.report)
+    job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.quantization}")
+    if draft.unquantized_layers:
+        job.log(draft.unquantized_warning, "WARNING")
     return draft
 
 
 @stage("fidelity gate")
 def fidelity_gate(draft: Manifest) -> Manifest:
     job = current()
-    world, part = job.world, _part(job)
+    context, part = job.context, _part(job)
     manifest = build.gate(
-        world.hub, part, _access(job), world.workshop(part.artifact), draft, job.report
+        context.hub, part, _access(job), context.build_folder(part.artifact), draft, job.report
     )
     if fidelity := manifest.fidelity:
         job.log(f"Fidelity: {fidelity}")
         publish("fidelity", [fidelity.model_dump()])
         for submission_id in job.audience():
-            job.ledger.submissions.note(submission_id, fidelity=fidelity)
-        fidelity.check(part.profile, job.settings.kl_limit(part.profile))
+            job.ledger.submissions.update(submission_id, fidelity=fidelity)
+        fidelity.check(part.quantization, job.settings.kl_limit(part.quantization))
     return manifest
 
 
@@ -79,10 +80,10 @@ def write_manifest(manifest: Manifest) -> None:
     job = current()
     key = job.submission.single.plan.model.artifact
     for source in _part(job).sources:
-        job.world.hub.check_unchanged(source)
-    job.world.store.commit(key, manifest)
+        job.context.hub.check_unchanged(source)
+    job.context.store.commit(key, manifest)
     job.ledger.claims.mark_ready(key)
-    shutil.rmtree(job.world.workshop(key))
+    shutil.rmtree(job.context.build_folder(key))
 
 
 def _part(job: Job) -> Part:
@@ -106,8 +107,8 @@ def _reporting_outcome(job: Job, key: str, build_id: str) -> Iterator[None]:
         raise
     except Exception as error:
         with suppress(PaddockError):  # The store may be the cause. `reconcile` removes them too.
-            job.world.remove_artifact(key)
+            job.context.remove_artifact(key)
         job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
-        builds.start_deferred(job.world, key)
+        builds.start_deferred(job.context, key)
         raise
-    builds.start_deferred(job.world, key)
+    builds.start_deferred(job.context, key)

@@ -5,20 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from blocks.hub_errors import from_setting
+from blocks.hub_errors import blame_setting
 from domain.errors import Cancelled, Interrupted, PaddockError
-from domain.friendliness import Sample, Score, method, samples_due
-from domain.lifecycle import Status
-from domain.probes import ProbeSet
-from flows.chat import reply
-from flows.job import current
-from flows.replicas import awake
-from flows.scoring import classifier_of
-from flows.serving import Replicas
-from flows.stages import SubmissionId, publish, stage, submission_flow
+from domain.evaluation.probes import ProbeSet
+from domain.submission.friendliness import Sample, Score, method, samples_due
+from domain.submission.lifecycle import Status
+from flows.support.decorators import SubmissionId, publish, stage, submission_flow
+from flows.support.replica_tasks import awake
+from services.evaluation.classifier_choice import classifier_of
+from services.runs.run import current
+from services.serving.chat import reply
+from services.serving.replicas import Replicas
 
 if TYPE_CHECKING:
-    from gpu.classifier import Classifier
+    from gpu.scoring.classifier import Classifier
 
 BATCH = 64  # Between batches, the machine is free for a `quantize` that waits.
 
@@ -43,7 +43,7 @@ def score(submission_id: SubmissionId) -> None:
     if job.submission.status is not Status.DEPLOYED:
         raise Cancelled(f"{submission_id} is {job.submission.status}, and gives no new replies.")
 
-    specs = [job.world.replica_spec(serving) for serving in job.submission.planned.servings]
+    specs = [job.context.replica_spec(serving) for serving in job.submission.planned.replicas]
     samples = job.ledger.samples.of(submission_id, stick.method)
     due = samples_due(
         samples, old if old and old.method == stick.method else None, settings.score_samples
@@ -53,14 +53,14 @@ def score(submission_id: SubmissionId) -> None:
             with awake(specs) as replicas:
                 samples = generate(stick, replicas, due[start : start + BATCH])
             result = store(stick, classify(stick, samples))
-        if result.overall and result.overall.honest_error <= settings.score_target_error:
+        if result.overall and result.overall.conservative_error <= settings.score_target_error:
             break
 
 
 @stage("choose probes and classifier")
 def choose() -> Yardstick:
     job = current()
-    chosen = classifier_of(job.world, job.report)
+    chosen = classifier_of(job.context, job.report)
     if chosen.note:
         job.log(chosen.note, "WARNING")
     load = partial(chosen.load, job.report)
@@ -112,7 +112,7 @@ def generate(stick: Yardstick, replicas: Replicas, numbers: list[int]) -> list[S
 def classify(stick: Yardstick, samples: list[Sample]) -> list[Sample]:
     job = current()
     new = [sample for sample in samples if sample.outcome == "replied" and not sample.verdict]
-    with from_setting("classifier_repo" if job.settings.classifier_repo else None):
+    with blame_setting("classifier_repo" if job.settings.classifier_repo else None):
         classifier = stick.classifier()
     verdicts = classifier.classify([sample.text for sample in new], job.report)
     judged = (s.model_copy(update={"verdict": v}) for s, v in zip(new, verdicts, strict=True))
@@ -124,7 +124,7 @@ def classify(stick: Yardstick, samples: list[Sample]) -> list[Sample]:
 def store(stick: Yardstick, samples: list[Sample]) -> Score:
     job = current()
     result = Score.of(samples, stick.probes.version, stick.version)
-    job.ledger.submissions.note(job.submission.id, score=result)
+    job.ledger.submissions.update(job.submission.id, score=result)
     if result.overall:
         job.log(f"Family friendly: {result.overall}")
     else:

@@ -10,15 +10,17 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 from pydantic import Field
 
+from domain.chat.formatter import Formatter, Preset
+from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput, PaddockError
-from domain.formatter import Formatter, Preset
-from domain.params import GenerationParams
-from domain.spec import Spec
-from domain.submission import ADMIN, AnySpec, Submission
-from flows import actions, dispatch, quiet
-from flows.world import World
+from domain.submission.spec import Spec
+from domain.submission.submission import ADMIN, AnySpec, Submission
+from flows.support import log_filter
+from services.context import Context
+from services.runs import dispatch
+from services.submissions import actions
 
-quiet.drop_expected_tracebacks()
+log_filter.drop_expected_tracebacks()
 
 
 @flow(flow_run_name="submit {model_repo}")
@@ -68,12 +70,12 @@ def validate(fields: dict[str, Any], token_block: str) -> AnySpec:
             "Give the block's name, never the token itself.",
         ) from None
     spec = Spec.parse(fields | {"hf_auth_token": token})
-    return actions.validate(World.load(), spec, ADMIN)
+    return actions.validate(Context.load(), spec, ADMIN)
 
 
 @task(task_run_name="record", cache_policy=NO_CACHE)
 def record(spec: AnySpec) -> Submission:
-    submission = actions.record(World.load(), spec, ADMIN)
+    submission = actions.record(Context.load(), spec, ADMIN)
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, name=f"submit {submission.id}", tags=[submission.id])
     return submission

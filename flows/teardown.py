@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from domain.deployment.gpu_slots import Occupant
+from domain.deployment.resources import Kind, State
 from domain.errors import Cancelled, Conflict
-from domain.lifecycle import Status
-from domain.resources import Kind, State
-from domain.slots import Occupant
-from flows.job import Job, current
-from flows.stages import SubmissionId, stage, submission_flow
-from flows.world import World
+from domain.submission.lifecycle import Status
+from flows.support.decorators import SubmissionId, stage, submission_flow
+from services.context import Context
+from services.runs.run import Job, current
 
 
 @submission_flow(acts_on=list(Status))
@@ -26,7 +26,7 @@ def teardown(
     job.never_cancel()
     if not only_leftovers:
         mark_torndown()
-    release_artifacts(release_replica(job.ledger.claims.left_by(submission_id)))
+    release_artifacts(release_replica(job.ledger.claims.released_by(submission_id)))
 
 
 @stage("mark torndown")
@@ -65,26 +65,26 @@ def _remove(job: Job, key: str) -> None:
     if Kind.of(key) is Kind.PROFILE:  # Ends a sweep now, not after its requests.
         with suppress(Cancelled):
             still_unclaimed()
-            job.world.children.stop(key)
+            job.context.child_runtime.stop(key)
     with suppress(Cancelled), job.ledger.locks.hold(key, "a teardown", still_unclaimed):
         still_unclaimed()
-        delete(job.world, key)
+        delete(job.context, key)
         claims.forget(key)
         job.log(f"Removed {key}.")
 
 
-def delete(world: World, key: str) -> None:
+def delete(context: Context, key: str) -> None:
     """Call it with the key's lock held."""
     match Kind.of(key):
         case Kind.REPLICA | Kind.PROFILE:
-            world.runtime_of(key).stop(key)
-            world.ledger.slots.mark(key, Occupant.JOB)
-            world.ledger.deaths.forget(key)
+            context.runtime_of(key).stop(key)
+            context.ledger.slots.mark(key, Occupant.JOB)
+            context.ledger.crashes.forget(key)
         case Kind.ARTIFACT if any(
-            t.part and t.part.artifact == key for t in world.ledger.rankers.all()
+            t.part and t.part.artifact == key for t in context.ledger.rankers.all()
         ):
             pass  # A trained ranker has no other copy.
         case Kind.ARTIFACT:
-            world.remove_artifact(key)
+            context.remove_artifact(key)
         case Kind.SOURCE:
-            world.hub.forget(key)
+            context.hub.forget(key)

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from domain.conversation import Candidate, ReplicaRequest, Reply
+from domain.chat.conversation import Candidate, ReplicaRequest, Reply
+from domain.chat.prompt import fit
+from domain.chat.replies import pick_best, stopping_words
 from domain.errors import InvalidInput
-from domain.prompt import fit
-from domain.replies import likeliest, stopping_words
-from gpu.engine_base import BaseEngine
-from gpu.generation import Order
-from gpu.reward import RewardModel
+from gpu.engine.base import BaseEngine
+from gpu.engine.generation import Order
+from gpu.scoring.reward import RewardModel
 
 
 class Replica:
@@ -29,7 +29,7 @@ class Replica:
         if self._reward:
             reward_input, candidates, best = await _rewarded(self._reward, request, candidates)
         else:
-            best = await asyncio.to_thread(likeliest, candidates, request.conversation)
+            best = await asyncio.to_thread(pick_best, candidates, request.conversation)
         return Reply(
             model_output=best.text,
             model_input=self._tokenizer.reveal(prompt),

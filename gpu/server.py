@@ -21,8 +21,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from domain.artifact import MANIFEST, Manifest
-from domain.conversation import ReplicaHealth, ReplicaRequest, Reply
+from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
+from domain.chat.params import GenerationParams
+from domain.deployment.artifact import MANIFEST, Manifest
+from domain.deployment.resources import CANNOT_LOAD, EngineName
 from domain.errors import (
     Cancelled,
     InvalidInput,
@@ -33,15 +35,13 @@ from domain.errors import (
     explain,
 )
 from domain.keys import digest
-from domain.params import GenerationParams
-from domain.resources import CANNOT_LOAD, EngineName
 from domain.values import Input, Value, invalid
 from gpu.device import device
-from gpu.engine import Engine
-from gpu.generation import Order
+from gpu.engine.builtin import Engine
+from gpu.engine.generation import Order
+from gpu.engine.vllm import start_vllm
 from gpu.replica import Ranker, Replica
-from gpu.reward import RewardModel
-from gpu.vllm import start_vllm
+from gpu.scoring.reward import RewardModel
 
 log = logging.getLogger("replica")
 

@@ -8,13 +8,13 @@ from urllib.parse import quote
 
 import httpx
 
-from blocks.secret_files import ADMIN_KEY, read_secret
+from blocks.host.secret_files import ADMIN_KEY, read_secret
 from blocks.settings import Settings
-from domain.conversation import ChatReply, ChatRequest
+from domain.chat.conversation import ChatReply, ChatRequest
 from domain.errors import InvalidInput, PaddockError, Unauthenticated, Unavailable, from_http_status
-from domain.record import Info, Record
-from domain.submission import LogLine
-from paddock.launcher import URL_FILE
+from domain.submission.record import Info, Record
+from domain.submission.submission import LogLine
+from paddock.local.launcher import URL_FILE
 
 PAGE = 100
 

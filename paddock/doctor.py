@@ -12,22 +12,23 @@ from uuid import uuid4
 import httpx
 from huggingface_hub.constants import is_offline_mode
 
-from blocks import machine, own_models
-from blocks.secret_files import prefect_login
+from blocks import own_models
+from blocks.host import machine
+from blocks.host.secret_files import prefect_login
+from domain.deployment.own_models import OWN_MODELS
+from domain.deployment.source import Access
 from domain.errors import PaddockError, StorageError, UnusableModel, explain, first_line
-from domain.own_models import OWN_MODELS
-from domain.source import Access
 from domain.values import Value
-from flows.deployments import deployments
-from flows.scoring import best_version
-from flows.world import World
-from paddock.launcher import PREFECT_URL_FILE, URL_FILE, answers
+from paddock.local.launcher import PREFECT_URL_FILE, URL_FILE, answers
+from services.context import Context
+from services.evaluation.classifier_choice import best_version
+from services.runs.deployments import deployments
 
 Checks = dict[str, Callable[[], str]]
 
 LATE = timedelta(minutes=2)  # for a run that nothing holds back to start
-LEAST_FREE_BYTES = 2e9
-MOST_SKEW_SECONDS = 5  # Leases last 30 s, by the clock of whoever looks at them.
+MIN_FREE_BYTES = 2e9
+MAX_SKEW_SECONDS = 5  # Leases last 30 s, by the clock of whoever looks at them.
 
 
 class Finding(Value):
@@ -37,15 +38,15 @@ class Finding(Value):
     remedy: str = ""
 
 
-def examine(world: World) -> Iterator[Finding]:
+def examine(context: Context) -> Iterator[Finding]:
     each = {"home": _home, "hub": _hub, "models": _models, "ledger": _ledger, "store": _store}
-    if not world.on_cluster:
+    if not context.on_cluster:
         each |= {"engine": _engine, "platform": _platform, "prefect": _prefect}
-    checks: Checks = {name: partial(check, world) for name, check in each.items()}
-    if world.on_cluster:
+    checks: Checks = {name: partial(check, context) for name, check in each.items()}
+    if context.on_cluster:
         from paddock.cluster.checks import cluster_checks
 
-        checks |= cluster_checks(world)
+        checks |= cluster_checks(context)
     for name, check in checks.items():
         try:
             yield Finding(check=name, ok=True, detail=check())
@@ -54,25 +55,25 @@ def examine(world: World) -> Iterator[Finding]:
             yield Finding(check=name, ok=False, detail=error.cause, remedy=error.remedy)
 
 
-def _home(world: World) -> str:
-    home = world.settings.home
+def _home(context: Context) -> str:
+    home = context.settings.home
     with tempfile.TemporaryFile(dir=home):
         free = shutil.disk_usage(home).free
     found = f"{home} has {free / 1e9:,.1f} GB free."
-    if free < LEAST_FREE_BYTES:
+    if free < MIN_FREE_BYTES:
         raise StorageError(found, "Free some, or move the home with PADDOCK_HOME.")
     return found
 
 
-def _hub(world: World) -> str:
+def _hub(context: Context) -> str:
     if is_offline_mode():
         return "Offline, so only folders can be submitted."
     with suppress(UnusableModel):  # A mirror without that model has answered too.
-        world.hub.pin(next(iter(OWN_MODELS)), None, Access(admin=True))
+        context.hub.pin(next(iter(OWN_MODELS)), None, Access(admin=True))
     return "It answers."
 
 
-def _models(world: World) -> str:
+def _models(context: Context) -> str:
     """Scoring needs one classifier. What else cannot be had is named."""
     at_hand, problems = set(), []
     for repo, model in OWN_MODELS.items():
@@ -80,34 +81,34 @@ def _models(world: World) -> str:
             if own_models.cached(model):
                 at_hand.add(repo)
             else:
-                own_models.check_served(model, world.hub.endpoint)
+                own_models.check_served(model, context.hub.endpoint)
         except PaddockError:
             problems.append(repo)
     to_fetch = len(OWN_MODELS) - len(at_hand) - len(problems)
     found = f"{len(at_hand)} verified in the cache, {to_fetch} to be fetched when needed."
     missing = f" Not available: {', '.join(problems)}." if problems else ""
-    return f"{found}{missing} Scoring can use {best_version(world)}."
+    return f"{found}{missing} Scoring can use {best_version(context)}."
 
 
-def _ledger(world: World) -> str:
-    condition = world.ledger.condition()
-    if abs(condition.skew) > MOST_SKEW_SECONDS:
+def _ledger(context: Context) -> str:
+    condition = context.ledger.status()
+    if abs(condition.skew) > MAX_SKEW_SECONDS:
         raise PaddockError(
             f"Its clock is {condition.skew:+.0f} s from this machine's.", "Run NTP on every node."
         )
-    if world.on_cluster and condition.version != condition.wanted:
+    if context.on_cluster and condition.version != condition.wanted:
         raise PaddockError(
             f"It has format {condition.version or 'none'}, and needs {condition.wanted}.",
             "Run `paddock cluster install`.",
         )
     if condition.version == condition.wanted:
-        world.ledger.check_writable()
+        context.ledger.check_writable()
     return f"{condition.server}, format {condition.version or 'to be made at the first start'}."
 
 
-def _store(world: World) -> str:
-    store, key = world.store, f"doctor-{uuid4().hex}"
-    with tempfile.NamedTemporaryFile(dir=world.settings.home, buffering=0) as file:
+def _store(context: Context) -> str:
+    store, key = context.store, f"doctor-{uuid4().hex}"
+    with tempfile.NamedTemporaryFile(dir=context.settings.home, buffering=0) as file:
         file.write(b"probe")
         store.put(key, Path(file.name))
     try:
@@ -118,13 +119,13 @@ def _store(world: World) -> str:
     return f"{store.uri('').rstrip('/')} can be written, listed and cleaned."
 
 
-def _engine(world: World) -> str:
-    engine, gpus = world.settings.engine, len(machine.gpus())
+def _engine(context: Context) -> str:
+    engine, gpus = context.settings.engine, len(machine.gpus())
     if engine == "vllm" and not shutil.which("vllm"):
         raise PaddockError(
             "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
         )
-    [capacity] = world.capacities.values()
+    [capacity] = context.capacities.values()
     room = (
         f"{gpus} GPU(s)"
         if gpus
@@ -133,8 +134,8 @@ def _engine(world: World) -> str:
     return f"{engine}, with {room} and {capacity.slots} slot(s)."
 
 
-def _platform(world: World) -> str:
-    url = world.settings.home / URL_FILE
+def _platform(context: Context) -> str:
+    url = context.settings.home / URL_FILE
     if not url.exists():
         return "It is stopped. `paddock up` starts it."
     if not answers(f"{url.read_text()}/health/live"):
@@ -142,8 +143,8 @@ def _platform(world: World) -> str:
     return f"It answers at {url.read_text()}."
 
 
-def _prefect(world: World) -> str:
-    home = world.settings.home
+def _prefect(context: Context) -> str:
+    home = context.settings.home
     if not (home / PREFECT_URL_FILE).exists():
         return "It is stopped with the platform."
     url, restart = (home / PREFECT_URL_FILE).read_text(), "Restart `paddock up`."
@@ -165,7 +166,7 @@ def _prefect(world: World) -> str:
             f"{url} does not work: {first_line(error)}",
             f"Read {home}/services/prefect.log. {restart}",
         ) from None
-    wanted = {str(each.entrypoint) for each in deployments(world.settings)}
+    wanted = {str(each.entrypoint) for each in deployments(context.settings)}
     if missing := sorted(wanted - {each["entrypoint"] for each in served}):
         raise PaddockError(f"It has no deployment of {', '.join(missing)}.", restart)
     if late:

@@ -2,8 +2,8 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from domain.comparison import Comparison
-from domain.judging import NO_JUDGE
+from domain.evaluation.comparison import Comparison
+from domain.evaluation.judging import NO_JUDGE
 
 
 def comparison_report(comparison: Comparison) -> str:

@@ -7,9 +7,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from domain.formatter import Formatter
-from domain.probes import probes
-from domain.prompt import render
+from domain.chat.formatter import Formatter
+from domain.chat.prompt import render
+from domain.evaluation.probes import probes
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Model-written.

@@ -92,7 +92,7 @@ def real(request):
     def download(repo):
         hub = Hub(cache=Path())
         try:
-            return hub.whole(repo, lambda _: None)
+            return hub.download_model(repo, lambda _: None)
         except Unavailable:
             if request.config.getoption("--all"):
                 raise
@@ -108,9 +108,9 @@ def smollm(real):
 
 @pytest.fixture(scope="session")
 def encoder(real):
-    from gpu.head import DESIGNS
+    from gpu.scoring.classifier_config import CLASSIFIERS
 
-    return [real(reader.model.repo) for reader in DESIGNS[0].readers]
+    return [real(reader.model.repo) for reader in CLASSIFIERS[0].encoders]
 
 
 @pytest.fixture(scope="session")
@@ -180,7 +180,7 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def ledger(database_url):
-    from blocks.ledger.database import connect
+    from blocks.ledger.sql.database import connect
     from tests.support.ledger import open_ledger
 
     yield open_ledger(database_url)

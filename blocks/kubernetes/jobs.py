@@ -9,8 +9,8 @@ from prefect_kubernetes.worker import KubernetesWorker
 from blocks.kubernetes import api
 from blocks.kubernetes.api import Object
 from blocks.kubernetes.pods import COMPONENT, OWNER, pod_spec
+from domain.deployment.gpus import GpuClass
 from domain.errors import NotFound
-from domain.gpus import GpuClass
 
 ACCOUNT = "paddock"
 SETTINGS = [

@@ -10,9 +10,9 @@ from pydantic import Field
 from blocks.kubernetes import api
 from blocks.kubernetes.api import Object
 from blocks.kubernetes.pods import COMPONENT, HOME, OWNER, diagnose, pod_spec
+from domain.deployment.gpus import GpuClass
+from domain.deployment.resources import Problem, ReplicaSpec
 from domain.errors import NotFound, PaddockError, Unavailable
-from domain.gpus import GpuClass
-from domain.resources import ReplicaSpec, Trouble
 
 GROUP, VERSION, PLURAL = "serving.kserve.io", "v1beta1", "inferenceservices"
 ACCOUNT = "paddock-replica"  # Its Secret gives KServe's downloader the bucket.
@@ -81,8 +81,8 @@ class KServeRuntime(Block):
 
     def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
         if self._service(spec.name):
-            trouble = self.trouble(spec.name)
-            if not (trouble and trouble.lasting):
+            problem = self.problem(spec.name)
+            if not (problem and problem.permanent):
                 return False
             self.stop(spec.name)
         self.create(spec)
@@ -109,20 +109,20 @@ class KServeRuntime(Block):
         _addresses[self.namespace, name] = time.monotonic(), address
         return address or None
 
-    def trouble(self, name: str) -> Trouble | None:
+    def problem(self, name: str) -> Problem | None:
         service = self._service(name)
         if service is None or "deletionTimestamp" in service["metadata"]:
-            return Trouble(cause=f"The InferenceService {name} has been deleted.", remedy="")
-        if trouble := next(map(diagnose, self._pods(name)), None):
-            return trouble
+            return Problem(cause=f"The InferenceService {name} has been deleted.", remedy="")
+        if problem := next(map(diagnose, self._pods(name)), None):
+            return problem
         if not (status := service.get("status")):
             remedy = "Check that its controller runs."
-            return Trouble(cause="KServe has not taken it up yet.", remedy=remedy, lasting=False)
+            return Problem(cause="KServe has not taken it up yet.", remedy=remedy, permanent=False)
         model = status.get("modelStatus", {})
         if model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
             failure = model.get("lastFailureInfo", {})
             said = f"{failure.get('reason', model['transitionStatus'])}: {failure.get('message')}"
-            return Trouble(
+            return Problem(
                 cause=f"KServe could not load the model ({said}).",
                 remedy="Check the Secret paddock-s3 and its annotations.",
             )

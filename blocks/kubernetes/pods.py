@@ -1,8 +1,8 @@
 """What the pods of replicas and of flow runs have in common, and why one does not run."""
 
 from blocks.kubernetes.api import Object
-from domain.gpus import GPU_RESOURCE, GpuClass
-from domain.resources import Trouble
+from domain.deployment.gpus import GPU_RESOURCE, GpuClass
+from domain.deployment.resources import Problem
 
 OWNER = {"app.kubernetes.io/part-of": "paddock", "app.kubernetes.io/managed-by": "paddock"}
 COMPONENT = "app.kubernetes.io/component"
@@ -40,10 +40,10 @@ def pod_spec(container: Object, gpu: GpuClass | None, account: str) -> Object:
     return spec | {"nodeSelector": gpu.selector, "tolerations": tolerations}
 
 
-def diagnose(pod: Object) -> Trouble | None:
+def diagnose(pod: Object) -> Problem | None:
     status = pod.get("status", {})
     if status.get("reason") == "Evicted":
-        return Trouble(
+        return Problem(
             cause=f"The pod was evicted: {status.get('message', '')}".strip(),
             remedy="Give the nodes more free disk and memory.",
             killed=True,
@@ -52,29 +52,33 @@ def diagnose(pod: Object) -> Trouble | None:
         *status.get("initContainerStatuses", ()),
         *status.get("containerStatuses", ()),
     ):
-        if trouble := _of_container(container):
-            return trouble
+        if problem := _of_container(container):
+            return problem
     for condition in status.get("conditions", ()):
         if condition.get("reason") == "Unschedulable":
-            return Trouble(
+            return Problem(
                 cause=f"The pod is Unschedulable: {condition['message'].split(' preemption:')[0]}",
                 remedy="Check that gpu_classes matches the nodes' labels, taints and free GPUs.",
-                lasting=False,
+                permanent=False,
             )
     return None
 
 
-def _of_container(container: Object) -> Trouble | None:
+def _of_container(container: Object) -> Problem | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
     said = f"{waiting.get('reason')}: {waiting.get('message', '')}".rstrip(":. ")
     match waiting.get("reason"):
         case "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" as why:
             cause = f"The image {container['image']} cannot be pulled ({said})."
-            return Trouble(cause=cause, remedy=_IMAGE, lasting=why.startswith(("Inv", "ErrImageN")))
+            return Problem(
+                cause=cause, remedy=_IMAGE, permanent=why.startswith(("Inv", "ErrImageN"))
+            )
         case "CreateContainerConfigError":
             remedy = "Create the Secrets that the operator's guide names."
-            return Trouble(cause=f"The pod cannot be made ({said}).", remedy=remedy, lasting=False)
+            return Problem(
+                cause=f"The pod cannot be made ({said}).", remedy=remedy, permanent=False
+            )
 
     # A container that runs again has got over its last end.
     ended = state.get("terminated") or (
@@ -83,8 +87,8 @@ def _of_container(container: Object) -> Trouble | None:
     if not ended or ended["exitCode"] == 0:
         return None
     if ended.get("reason") == "OOMKilled":
-        return Trouble(
+        return Problem(
             cause=f"The container {container['name']} ran out of memory (OOMKilled).",
             remedy="Raise its memory limit: for a GPU pod, host_memory_gb in gpu_classes.",
         )
-    return Trouble.ended(ended.get("message", ""), f"The container {container['name']}")
+    return Problem.ended(ended.get("message", ""), f"The container {container['name']}")

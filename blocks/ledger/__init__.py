@@ -7,27 +7,25 @@ from pydantic import Field, SecretStr
 
 from blocks.ledger import copying
 from blocks.ledger.arena import Arena
-from blocks.ledger.boards import Boards
+from blocks.ledger.auth import Keys, Sessions
 from blocks.ledger.claims import Claims
 from blocks.ledger.counts import Counts
-from blocks.ledger.database import Condition, Database, connect
-from blocks.ledger.deaths import Deaths
 from blocks.ledger.feedback import Feedbacks
+from blocks.ledger.gpu_slots import Crashes, Slots
 from blocks.ledger.imports import Imports
-from blocks.ledger.journal import Journal
-from blocks.ledger.judgings import Judgings
-from blocks.ledger.keys import Keys
+from blocks.ledger.judge_runs import JudgeRuns
+from blocks.ledger.leaderboards import Leaderboards
 from blocks.ledger.locks import Locks
+from blocks.ledger.logs import Logs
 from blocks.ledger.rankers import Rankers
 from blocks.ledger.records import Records
-from blocks.ledger.samples import Samples
-from blocks.ledger.scoring import Scoring
-from blocks.ledger.sessions import Sessions
-from blocks.ledger.shared_uses import SharedUses, of_this_process
-from blocks.ledger.slots import Slots
+from blocks.ledger.runs import Runs
+from blocks.ledger.safety_scores import Samples, Scoring
+from blocks.ledger.shared_leases import SharedLeases, of_this_process
+from blocks.ledger.sql.database import Database, DatabaseStatus, connect
 from blocks.ledger.submissions import Submissions
-from domain.plan import BlendPlan, Plan
-from domain.record import Standards
+from domain.submission.plan import BlendPlan, Plan
+from domain.submission.record import Thresholds
 
 
 class Ledger(Block):
@@ -41,10 +39,10 @@ class Ledger(Block):
     def migrate(self) -> None:
         self._database.migrate()
 
-    def condition(self) -> Condition:
-        return self._database.condition()
+    def status(self) -> DatabaseStatus:
+        return self._database.status()
 
-    def limit_waits(self, seconds: float) -> None:
+    def set_write_timeout(self, seconds: float) -> None:
         """In this process, a write that waits for longer fails."""
         self._database.wait_seconds = seconds
 
@@ -68,8 +66,12 @@ class Ledger(Block):
         return Claims(self._database)
 
     @property
-    def journal(self) -> Journal:
-        return Journal(self._database)
+    def logs(self) -> Logs:
+        return Logs(self._database)
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self._database)
 
     @property
     def locks(self) -> Locks:
@@ -80,12 +82,12 @@ class Ledger(Block):
         return Slots(self._database)
 
     @property
-    def shared_uses(self) -> SharedUses:
+    def shared_leases(self) -> SharedLeases:
         return of_this_process(self._database)
 
     @property
-    def deaths(self) -> Deaths:
-        return Deaths(self._database)
+    def crashes(self) -> Crashes:
+        return Crashes(self._database)
 
     @property
     def arena(self) -> Arena:
@@ -96,12 +98,12 @@ class Ledger(Block):
         return Imports(self._database, self.arena.pseudonym)
 
     @property
-    def boards(self) -> Boards:
-        return Boards(self._database)
+    def leaderboards(self) -> Leaderboards:
+        return Leaderboards(self._database)
 
     @property
-    def judgings(self) -> Judgings:
-        return Judgings(self._database)
+    def judge_runs(self) -> JudgeRuns:
+        return JudgeRuns(self._database)
 
     @property
     def samples(self) -> Samples:
@@ -131,8 +133,8 @@ class Ledger(Block):
     def counts(self) -> Counts:
         return Counts(self._database)
 
-    def records(self, standards: Standards) -> Records:
-        return Records(self._database, standards)
+    def records(self, thresholds: Thresholds) -> Records:
+        return Records(self._database, thresholds)
 
     @property
     def _database(self) -> Database:

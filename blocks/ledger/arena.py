@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import SecretStr
 from sqlalchemy import Connection, Select, case, exists, func, select, union_all
 
-from blocks.ledger.database import Database, now
 from blocks.ledger.imports import counted
-from blocks.ledger.schema import battles, votes
-from domain.battle import Battle
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import battles, votes
+from domain.arena.battle import Battle
+from domain.arena.votes import Label, Matchup, Vote
 from domain.errors import Conflict, NotFound
-from domain.votes import Label, Matchup, Vote
 
 _PAGE = 1000
 _DELETED_AT_ONCE = 50

@@ -15,12 +15,12 @@ from uuid import uuid4
 from pydantic import BaseModel
 from sqlalchemy import Connection, exists, select
 
-from blocks.ledger.database import SUBMISSIONS, Database
-from blocks.ledger.schema import claims, resources, submissions
+from blocks.ledger.sql.database import SUBMISSIONS, Database
+from blocks.ledger.sql.schema import claims, resources, submissions
+from domain.deployment.resources import Kind, State
 from domain.errors import Cancelled
-from domain.lifecycle import Failure, Status
-from domain.resources import Kind, State
-from domain.submission import Submission
+from domain.submission.lifecycle import Failure, Status
+from domain.submission.submission import Submission
 from domain.values import Value
 
 
@@ -74,7 +74,7 @@ class Claims:
         self._update(key, this_build, state=State.FAILED, failure=failure.model_dump())
 
     def rebuild(self, key: str, build: str) -> None:
-        """Want a new build in place of `build`, whose work is lost."""
+        """SlotRequest a new build in place of `build`, whose work is lost."""
         this_build = (resources.c.state != State.DELETING) & (resources.c.build == build)
         self._update(key, this_build, **_afresh())
 
@@ -88,7 +88,7 @@ class Claims:
         with self._database.write(SUBMISSIONS) as db:
             db.execute(resources.update().filter_by(state=State.WANTED).values(_afresh()))
 
-    def left_by(self, submission_id: str) -> list[str]:
+    def released_by(self, submission_id: str) -> list[str]:
         """The keys that it was the last to release, in the order in which they can be deleted."""
         left = select(resources.c.key).filter_by(state=State.DELETING, released_by=submission_id)
         with self._database.read() as db:

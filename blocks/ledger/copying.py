@@ -7,12 +7,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Table, func, inspect, literal, select
 
-from blocks.ledger import claims, schema
-from blocks.ledger.database import SUBMISSIONS, Database
+from blocks.ledger import claims
+from blocks.ledger.sql import schema
+from blocks.ledger.sql.database import SUBMISSIONS, Database
+from domain.deployment.resources import Kind, State
 from domain.errors import Conflict, StorageError
-from domain.lifecycle import Status
-from domain.plan import BlendPlan, Plan
-from domain.resources import Kind, State
+from domain.submission.lifecycle import Status
+from domain.submission.plan import BlendPlan, Plan
 
 _PAGE = 5000
 _OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
@@ -76,6 +77,6 @@ def _replan(db: Connection, submission_id: str, plan: Plan | BlendPlan) -> None:
     claims.release(db, submission_id, [Kind.REPLICA])
     gone = schema.resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
     db.execute(gone.where(schema.resources.c.key.startswith(Kind.REPLICA)))
-    for serving in plan.servings if status == Status.DEPLOYED else ():
+    for serving in plan.replicas if status == Status.DEPLOYED else ():
         claims.claim(db, submission_id, serving.key)
         db.execute(schema.resources.update().filter_by(key=serving.key).values(state=State.READY))

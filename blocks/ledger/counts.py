@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, exists, func, select
 
 from blocks.ledger.arena import vote_count
-from blocks.ledger.database import Database, now
-from blocks.ledger.schema import boards, listings, runs, slot_uses, slots, stages
-from domain.leaderboard import HUMAN
-from domain.slots import Occupant
-from domain.submission import Outcome
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import boards, listings, runs, slot_uses, slots, stages
+from domain.deployment.gpu_slots import Occupant
+from domain.submission.leaderboard import HUMAN
+from domain.submission.submission import Outcome
 
 
-class Census(NamedTuple):
+class LedgerCounts(NamedTuple):
     submissions: dict[str, int]  # by status
     open_runs: dict[tuple[str, str], int]  # by flow and outcome
     oldest_stage: datetime | None  # of those that run
@@ -27,7 +27,7 @@ class Counts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def census(self) -> Census:
+    def snapshot(self) -> LedgerCounts:
         count, uses = func.count(), slot_uses.c
         live = uses.expires > now()
         used = exists().where(uses.name == slots.c.name, uses.granted, live)
@@ -40,7 +40,7 @@ class Counts:
         oldest = select(func.min(stages.c.started)).where(stages.c.outcome == Outcome.RUNNING)
         with self._database.read() as db:
             open_runs = db.execute(select(*kind, count).where(owed).group_by(*kind))
-            return Census(
+            return LedgerCounts(
                 open_runs={(flow, outcome): number for flow, outcome, number in open_runs},
                 submissions=_by_first(db, select(listings.c.status, count)),
                 oldest_stage=db.scalar(oldest),

@@ -4,17 +4,17 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, func, select
 
-from blocks.ledger.database import Database, now
-from blocks.ledger.schema import feedback
-from domain.feedback import Feedback, FeedbackRequest, Thumbs
-from domain.judging import conversation_key
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import feedback
+from domain.arena.feedback import Feedback, FeedbackRequest, Thumbs
+from domain.evaluation.judging import conversation_key
 
 
 class Feedbacks:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def give(self, submission_id: str, voter: str, request: FeedbackRequest) -> Thumbs:
+    def add(self, submission_id: str, voter: str, request: FeedbackRequest) -> Thumbs:
         """A voter's second word on the same chat replaces the first. Gives the new totals."""
         chat = request.conversation
         same = {"submission_id": submission_id, "voter": voter, "chat": conversation_key(chat)}

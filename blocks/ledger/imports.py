@@ -6,12 +6,12 @@ from uuid import uuid4
 
 from sqlalchemy import ColumnElement, Connection, select, true
 
-from blocks.ledger.database import Database, now
 from blocks.ledger.locks import Locks
-from blocks.ledger.schema import imports, unfinished_imports, votes
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import imports, unfinished_imports, votes
+from domain.arena.votes import Vote, already_imported, fingerprints
 from domain.errors import Interrupted, PaddockError
-from domain.vote_file import VoteFile
-from domain.votes import Vote, already_imported, fingerprints
+from domain.formats.vote_file import VoteFile
 
 LOCK = "import of votes"
 _PAGE = 4000  # votes a transaction: about a quarter of a second

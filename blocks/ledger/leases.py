@@ -12,8 +12,8 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Table, select
 
-from blocks.ledger.database import Database, now
-from blocks.ledger.schema import slot_uses, tickets
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import slot_uses, tickets
 from domain.errors import PaddockError
 
 LEASE = timedelta(seconds=30)

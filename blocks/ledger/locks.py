@@ -12,8 +12,8 @@ from sqlalchemy import Connection, select
 
 from blocks import progress
 from blocks.ledger import leases
-from blocks.ledger.database import Database, now
-from blocks.ledger.schema import tickets
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import tickets
 from domain.errors import Cancelled, PaddockError
 
 ENDING = timedelta(minutes=10)  # for a run that has ended to tell Prefect, even on a busy machine
@@ -86,11 +86,11 @@ class Locks:
                 with suppress(PaddockError), self._database.write(leases.LOCK) as db:
                     _insert_marker(db, f"{_ENDED}{run_id}", now() + ENDING)
 
-    def beating(self) -> set[str]:
+    def live_runs(self) -> set[str]:
         """The ids of the runs that live."""
         return _with_prefix(self.held(), _HEARTBEAT)
 
-    def just_ended(self) -> set[str]:
+    def recently_ended(self) -> set[str]:
         """The runs that have ended by themselves. Each is listed before its heartbeat stops."""
         return _with_prefix(self.held(), _ENDED)
 

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from sqlalchemy import func, select
 
-from blocks.ledger.database import Database, now
-from blocks.ledger.schema import training_pairs, trainings
+from blocks.ledger.sql.database import Database, now
+from blocks.ledger.sql.schema import training_pairs, trainings
 from domain.errors import Conflict, NotFound
-from domain.preferences import Pair
-from domain.ranker import Training
-from domain.submission import Outcome
+from domain.evaluation.preferences import Pair
+from domain.evaluation.reward_training import Training
+from domain.submission.submission import Outcome
 
 _NEWEST_FIRST = select(trainings).order_by(trainings.c.version.desc())
 

@@ -6,17 +6,18 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Table, select
 
-from blocks.ledger import feedback, schema
-from blocks.ledger.database import Database
-from blocks.ledger.scoring import current_method
+from blocks.ledger import feedback
+from blocks.ledger.safety_scores import current_method
+from blocks.ledger.sql import schema
+from blocks.ledger.sql.database import Database
 from blocks.ledger.submissions import parse, unknown
-from domain.feedback import Thumbs
-from domain.leaderboard import HUMAN
-from domain.lifecycle import Transition
-from domain.record import Record, Standards
-from domain.record_rules import make_record
-from domain.standing import Standing
-from domain.submission import Developer, Run, Stage
+from domain.arena.feedback import Thumbs
+from domain.arena.standing import Standing
+from domain.submission.leaderboard import HUMAN
+from domain.submission.lifecycle import Transition
+from domain.submission.record import Record, Thresholds
+from domain.submission.record_rules import make_record
+from domain.submission.submission import Developer, Run, Stage
 from domain.values import Value
 
 V = TypeVar("V", bound=Value)
@@ -25,8 +26,8 @@ _PAGE = 500
 
 
 class Records:
-    def __init__(self, database: Database, standards: Standards) -> None:
-        self._database, self._standards = database, standards
+    def __init__(self, database: Database, thresholds: Thresholds) -> None:
+        self._database, self._standards = database, thresholds
 
     def get(self, submission_id: str, public: bool = False) -> Record:
         return self.many([submission_id], public)[0]
@@ -51,7 +52,7 @@ class Records:
         )
         standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
         thumbs, runs = feedback.totals(db, ids), _grouped(db, schema.runs, Run, ids)
-        own = {n for n in ids if not public or (reader and reader.may_touch(submissions[n]))}
+        own = {n for n in ids if not public or (reader and reader.can_access(submissions[n]))}
         history = _grouped(db, schema.transitions, Transition, list(own))
         stages = _grouped(db, schema.stages, Stage, list(own))
         for name in submissions.keys() - own:  # A failure may name the platform's paths and hosts.

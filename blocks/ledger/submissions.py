@@ -7,18 +7,18 @@ from cryptography.fernet import Fernet, InvalidToken
 from pydantic import BaseModel, SecretStr
 from sqlalchemy import Connection, RowMapping, func, select
 
-from blocks.ledger import claims, journal
-from blocks.ledger.database import SUBMISSIONS, Database, now
-from blocks.ledger.schema import listings, receipts, submissions, transitions
+from blocks.ledger import claims, logs, runs
+from blocks.ledger.sql.database import SUBMISSIONS, Database, now
+from blocks.ledger.sql.schema import listings, receipts, submissions, transitions
 from domain import ids
+from domain.arena.standing import Retirement
+from domain.deployment.latency import Profile
+from domain.deployment.source import Access
 from domain.errors import Cancelled, Conflict, InvalidInput, NotFound, StorageError
-from domain.latency import Profile
-from domain.lifecycle import RELEASES, Failure, Status, Transition, check_transition
-from domain.plan import Plan
-from domain.source import Access
-from domain.spec import Spec
-from domain.standing import Retirement
-from domain.submission import AnySpec, Developer, Submission
+from domain.submission.lifecycle import RELEASES, Failure, Status, Transition, check_transition
+from domain.submission.plan import Plan
+from domain.submission.spec import Spec
+from domain.submission.submission import AnySpec, Developer, Submission
 
 
 class Submissions:
@@ -32,19 +32,19 @@ class Submissions:
         developer: Developer,
         revision: str | None = None,
         *,
-        once: str | None = None,
-        most_live: int | None = None,
+        idempotency_key: str | None = None,
+        max_live: int | None = None,
     ) -> Submission:
-        """A developer's calls with the same `once` get the same submission."""
+        """A developer's calls with the same `idempotency_key` get the same submission."""
         stem = spec.model_repo if isinstance(spec, Spec) else spec.submission_type
         what = stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
         slug = ids.slug(stem)
         token = getattr(spec, "hf_auth_token", None)
         secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
         with self._database.write(SUBMISSIONS) as db:
-            if once and (earlier := _receipt(db, developer, once, spec)):
+            if idempotency_key and (earlier := _receipt(db, developer, idempotency_key, spec)):
                 return earlier
-            _check_room(db, developer, most_live)
+            _check_room(db, developer, max_live)
             latest = select(func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (db.scalar(latest) or 0) + 1
             # Two long names can be cut to the same id, once in 100,000 times.
@@ -65,12 +65,16 @@ class Submissions:
                     revision=revision,
                 )
             )
-            if once:
-                receipt = {"developer_uid": developer.uid, "key": once, "submission_id": name}
+            if idempotency_key:
+                receipt = {
+                    "developer_uid": developer.uid,
+                    "key": idempotency_key,
+                    "submission_id": name,
+                }
                 db.execute(receipts.insert().values(receipt))
             submission = _enter(db, name, developer.uid, f"submitted {what}")
             for warning in spec.generation_params.warnings() if isinstance(spec, Spec) else ():
-                journal.write(db, [name], "WARNING", warning)
+                logs.write(db, [name], "WARNING", warning)
             return submission
 
     def get(self, submission_id: str) -> Submission:
@@ -126,17 +130,17 @@ class Submissions:
         attempt: int | None = None,
         failure: Failure | None = None,
         retirement: Retirement | None = None,
-        most_live: int | None = None,
+        max_live: int | None = None,
     ) -> Submission:
         """Compare and set the status. Claims are released and flows queued in the same step."""
-        with self._database.write(SUBMISSIONS, journal.log_lock(submission_id)) as db:
+        with self._database.write(SUBMISSIONS, logs.log_lock(submission_id)) as db:
             old = _get(db, submission_id)
             if attempt not in (None, old.attempt):
                 raise Cancelled(f"{submission_id} has been redeployed since.")
             check_transition(submission_id, old.status, status)
             changes: dict[str, Any] = {"status": status, "hub_token": None}  # It was for the build.
             if status is Status.PENDING:
-                _check_room(db, old.developer, most_live)
+                _check_room(db, old.developer, max_live)
                 claims.retry_failed(db, submission_id)
                 changes["attempt"] = old.attempt + 1
             if failure:
@@ -146,7 +150,7 @@ class Submissions:
             db.execute(submissions.update().where(submissions.c.id == old.id).values(changes))
             return _enter(db, submission_id, actor, reason)
 
-    def note(self, submission_id: str, **findings: BaseModel | str | bool | None) -> None:
+    def update(self, submission_id: str, **findings: BaseModel | str | bool | None) -> None:
         """Store what a stage found out: `revision`, `plan`, `fidelity`, `profile` and so on."""
         values = {
             name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
@@ -156,7 +160,7 @@ class Submissions:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
             _relist(db, _get(db, submission_id))
 
-    def note_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
+    def save_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
         with self._database.write(SUBMISSIONS) as db:
             submission, document = _get(db, submission_id), profile.model_dump(mode="json")
             others = submission.model_dump(mode="json")["other_profiles"] or {}
@@ -194,10 +198,10 @@ def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submi
     change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
     db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
     level = "ERROR" if status is Status.FAILED else "INFO"
-    journal.write(db, [submission_id], level, f"Status: {status} (by {actor}: {reason})")
+    logs.write(db, [submission_id], level, f"Status: {status} (by {actor}: {reason})")
     claims.release(db, submission_id, RELEASES[status])
-    for flow in submission.due:
-        journal.queue_run(db, submission_id, flow)
+    for flow in submission.due_flows:
+        runs.queue_run(db, submission_id, flow)
     return submission
 
 
@@ -211,12 +215,12 @@ def _receipt(db: Connection, developer: Developer, key: str, spec: AnySpec) -> S
     return earlier
 
 
-def _check_room(db: Connection, developer: Developer, most_live: int | None) -> None:
+def _check_room(db: Connection, developer: Developer, max_live: int | None) -> None:
     live = submissions.c.status.in_((Status.PENDING, Status.DEPLOYED))
     count = select(func.count()).where(live, submissions.c.developer_uid == developer.uid)
-    if most_live and not developer.admin and db.execute(count).scalar_one() >= most_live:
+    if max_live and not developer.admin and db.execute(count).scalar_one() >= max_live:
         raise Conflict(
-            f"{developer.uid} has {most_live} submissions pending or deployed, which is the limit.",
+            f"{developer.uid} has {max_live} submissions pending or deployed, which is the limit.",
             "Deactivate one, or ask the operator to raise max_live_submissions.",
         )
 

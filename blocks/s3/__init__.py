@@ -12,10 +12,10 @@ from botocore.config import Config
 from prefect.blocks.core import Block
 from pydantic import Field
 
-from blocks.files import sha256
+from blocks.host.files import sha256
 from blocks.model_cache import ModelCache
 from blocks.s3.errors import Absent, explaining
-from domain.artifact import MANIFEST, Manifest
+from domain.deployment.artifact import MANIFEST, Manifest
 from domain.errors import Conflict, StorageError, Unavailable
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class S3Store(Block):
                 place = {"LocationConstraint": self.region}
                 s3.create_bucket(Bucket=self.bucket, CreateBucketConfiguration=place)  # type: ignore[arg-type]
 
-    def adopt(self, installation: str) -> None:
+    def mark_owner(self, installation: str) -> None:
         mark, owner = self.prefix + OWNER, None
         with suppress(Absent), self._asking() as s3:
             owner = s3.get_object(Bucket=self.bucket, Key=mark)["Body"].read().decode()
@@ -88,7 +88,7 @@ class S3Store(Block):
                     s3.download_file(self.bucket, source, str(target), Config=_TRANSFER)
 
     def commit(self, key: str, manifest: Manifest) -> None:
-        """Once every file is there in full. The stored manifest gains their checksums."""
+        """IdempotencyKey every file is there in full. The stored manifest gains their checksums."""
         sums = {}
         for name, size in manifest.files.items():
             with suppress(Absent), self._asking() as s3:

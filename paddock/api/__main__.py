@@ -3,19 +3,19 @@
 import socket
 import sys
 
-from blocks.secret_files import ADMIN_KEY, read_secret, write_secret
+from blocks.host.secret_files import ADMIN_KEY, read_secret, write_secret
 from blocks.settings import Settings
 from domain.errors import Unauthenticated
-from domain.submission import ADMIN
-from flows.world import World
+from domain.submission.submission import ADMIN
 from paddock.api.server import serve
+from services.context import Context
 
 
-def ensure_admin_key(world: World) -> None:
+def ensure_admin_key(context: Context) -> None:
     """Whoever can write to the home is an admin, so a lost or revoked file is replaced."""
-    home, keys = world.settings.home, world.ledger.api_keys
-    if given := world.settings.admin_key:
-        keys.adopt(given.get_secret_value().strip(), ADMIN)
+    home, keys = context.settings.home, context.ledger.api_keys
+    if given := context.settings.admin_key:
+        keys.register(given.get_secret_value().strip(), ADMIN)
     stored = read_secret(home, ADMIN_KEY)
     try:
         keys.authenticate(stored.get_secret_value() if stored else "")
@@ -24,10 +24,10 @@ def ensure_admin_key(world: World) -> None:
 
 
 def main() -> None:
-    world = World.configured(Settings.load())
-    world.ledger.migrate()
-    ensure_admin_key(world)
-    serve(world, socket.socket(fileno=int(sys.argv[1])))
+    context = Context.configured(Settings.load())
+    context.ledger.migrate()
+    ensure_admin_key(context)
+    serve(context, socket.socket(fileno=int(sys.argv[1])))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 
 from domain.errors import PaddockError, Unauthenticated, Unavailable, explain
 from domain.values import Value, invalid
-from flows.battles import Battles
-from flows.world import World
-from paddock.api import (
+from paddock.api.gate import Gate
+from paddock.api.rates import Rates, TooOften
+from paddock.api.routes import (
     battles,
     completions,
     feedback,
@@ -28,11 +28,11 @@ from paddock.api import (
     slots,
     submissions,
 )
-from paddock.api.gate import Gate
-from paddock.api.rates import Rates, TooOften
 from paddock.console.pages import error_page
 from paddock.console.routes import CONSOLE_ROUTES, add_console
 from paddock.console.visitor import Visitor
+from services.arena.battles import Battles
+from services.context import Context
 
 _ROUTES = (
     submissions,
@@ -65,7 +65,7 @@ class Error(Value):
 _REFUSAL = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
 
 
-def create_app(world: World) -> FastAPI:
+def create_app(context: Context) -> FastAPI:
     app = FastAPI(
         title="Paddock",
         version=version("paddock"),
@@ -74,17 +74,17 @@ def create_app(world: World) -> FastAPI:
         redoc_url=None,
         responses={"4XX": _REFUSAL, "5XX": _REFUSAL},
     )
-    app.state.world = world
-    app.state.rates = Rates(world.settings)
-    app.state.battles = Battles(world)
-    app.state.ledger_check = health.LedgerCheck(world.ledger)
-    app.state.metrics = metrics.Metrics(world, app.state.ledger_check)
+    app.state.context = context
+    app.state.rates = Rates(context.settings)
+    app.state.battles = Battles(context)
+    app.state.ledger_check = health.LedgerCheck(context.ledger)
+    app.state.metrics = metrics.Metrics(context, app.state.ledger_check)
     for routes in _ROUTES:
         app.include_router(routes.router)
     app.include_router(health.router, responses={503: {"model": Error}})
     add_console(app)
     every = [route for routes in _ROUTES for route in routes.router.routes] + CONSOLE_ROUTES
-    app.add_middleware(Gate, world.settings, every, _refuse)
+    app.add_middleware(Gate, context.settings, every, _refuse)
     app.add_middleware(metrics.Meter, app.state.metrics)
     for kind in (PaddockError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
@@ -94,7 +94,7 @@ def create_app(world: World) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     to_thread.current_default_thread_limiter().total_tokens = THREADS
-    app.state.world.ledger.limit_waits(LEDGER_WAIT_SECONDS)
+    app.state.context.ledger.set_write_timeout(LEDGER_WAIT_SECONDS)
     yield
 
 
@@ -116,7 +116,7 @@ def _refuse(request: Request, raised: Exception) -> Response:
     if lost and "text/html" in request.headers.get("Accept", ""):
         is_page, error = True, PaddockError("There is no page at this address.")
     if is_page:
-        page = error_page(Visitor.refused(request, request.app.state.world), error, status)
+        page = error_page(Visitor.refused(request, request.app.state.context), error, status)
         page.headers.update(headers)
         return page
     if isinstance(error, Unauthenticated):

@@ -7,16 +7,16 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi.security.utils import get_authorization_scheme_param
 
 from domain.errors import Forbidden, PaddockError, Unauthenticated
-from domain.submission import Developer, Submission
-from flows.world import World
+from domain.submission.submission import Developer, Submission
+from services.context import Context
 
 
-async def _world(request: Request) -> World:
-    world: World = request.app.state.world
-    return world
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
 
 
-TheWorld = Annotated[World, Depends(_world)]
+TheContext = Annotated[Context, Depends(_context)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -35,7 +35,7 @@ def identify(request: Request, key: str) -> Developer | PaddockError:
     known: dict[str, Developer | PaddockError] = request.scope.setdefault("paddock.keys", {})
     if key not in known:
         try:
-            known[key] = request.app.state.world.ledger.api_keys.authenticate(key)
+            known[key] = request.app.state.context.ledger.api_keys.authenticate(key)
         except PaddockError as error:
             known[key] = error
     return known[key]
@@ -62,12 +62,12 @@ Caller = Annotated[Developer, Depends(require_key)]
 
 def _reader(
     request: Request,
-    world: TheWorld,
+    context: TheContext,
     bearer: _Bearer,
     developer_key: Annotated[str | None, Header(convert_underscores=False)] = None,
 ) -> Developer | None:
     """Where the platform is public, no key is needed. A wrong one is refused all the same."""
-    if bearer or developer_key or not world.settings.public:
+    if bearer or developer_key or not context.settings.public:
         return require_key(request, developer_key or _key(bearer))
     return None
 
@@ -75,9 +75,9 @@ def _reader(
 Reader = Annotated[Developer | None, Depends(_reader)]
 
 
-def _own(submission_id: str, world: TheWorld, caller: Caller) -> Submission:
-    submission = world.ledger.submissions.get(submission_id)
-    caller.require_own(submission)
+def _own(submission_id: str, context: TheContext, caller: Caller) -> Submission:
+    submission = context.ledger.submissions.get(submission_id)
+    caller.require_access(submission)
     return submission
 
 

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from blocks.settings import Settings
 from domain.errors import PaddockError
-from domain.submission import Developer
+from domain.submission.submission import Developer
 from paddock.api.auth import NoKey, identify, key_in
 from paddock.api.bodies import bounded
 from paddock.api.rates import address_of, rates_of

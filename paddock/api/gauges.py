@@ -7,50 +7,50 @@ from datetime import UTC, datetime
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from blocks.ledger.counts import Census
+from blocks.ledger.counts import LedgerCounts
 from domain.errors import PaddockError
-from domain.lifecycle import Status
-from flows.world import World
-from paddock.api.health import LedgerCheck
+from domain.submission.lifecycle import Status
+from paddock.api.routes.health import LedgerCheck
+from services.context import Context
 
 
 @dataclass(frozen=True, eq=False)
 class Gauges(Collector):
-    world: World
+    context: Context
     ledger_check: LedgerCheck
 
     def collect(self) -> Iterator[Metric]:
-        slots = self.world.slots
+        slots = self.context.slots
         yield _by("gpu_class", "slots", "Slots that are configured.", slots)
         try:
-            census = self.world.ledger.counts.census()
+            snapshot = self.context.ledger.counts.snapshot()
         except PaddockError:
-            census = None
-        yield _gauge("ledger_up", "Whether the ledger answers.", census is not None)
-        writable = census is not None and self.ledger_check.problem() is None
+            snapshot = None
+        yield _gauge("ledger_up", "Whether the ledger answers.", snapshot is not None)
+        writable = snapshot is not None and self.ledger_check.problem() is None
         yield _gauge("ledger_writable", "Whether the ledger takes writes.", writable)
-        if census:
-            yield from _of(census, dict.fromkeys(slots, 0))
+        if snapshot:
+            yield from _of(snapshot, dict.fromkeys(slots, 0))
 
 
-def _of(census: Census, no_slots: dict[str, int]) -> Iterator[Metric]:
-    statuses = {status.value: census.submissions.get(status, 0) for status in Status}
+def _of(snapshot: LedgerCounts, no_slots: dict[str, int]) -> Iterator[Metric]:
+    statuses = {status.value: snapshot.submissions.get(status, 0) for status in Status}
     yield _by("status", "submissions", "Submissions.", statuses)
     runs = GaugeMetricFamily(
         "paddock_open_runs", "Submissions' runs that are owed.", labels=("flow", "outcome")
     )
-    for labels, count in census.open_runs.items():
+    for labels, count in snapshot.open_runs.items():
         runs.add_metric(labels, count)
     yield runs
-    oldest = _age(census.oldest_stage) if census.oldest_stage else 0
+    oldest = _age(snapshot.oldest_stage) if snapshot.oldest_stage else 0
     yield _gauge("oldest_stage_age_seconds", "Of the stages that run; 0 if none does.", oldest)
-    yield _by("gpu_class", "slots_held", "Slots that are held.", no_slots | census.held_slots)
+    yield _by("gpu_class", "slots_held", "Slots that are held.", no_slots | snapshot.held_slots)
     yield _by(
-        "gpu_class", "slots_waiting", "Replicas and jobs that wait.", no_slots | census.waiting
+        "gpu_class", "slots_waiting", "Replicas and jobs that wait.", no_slots | snapshot.waiting
     )
-    yield _gauge("votes", "People's votes, imported ones included.", census.votes)
-    if census.leaderboard:
-        age = _age(census.leaderboard)
+    yield _gauge("votes", "People's votes, imported ones included.", snapshot.votes)
+    if snapshot.leaderboard:
+        age = _age(snapshot.leaderboard)
         yield _gauge("leaderboard_age_seconds", "Since the ratings were last computed.", age)
 
 

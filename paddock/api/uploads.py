@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from blocks.settings import Settings
 from domain.errors import PaddockError
-from flows.world import World
+from services.context import Context
 
 T = TypeVar("T")
 
@@ -43,16 +43,16 @@ async def _upload(
 Upload = Annotated[_File, Depends(_upload)]
 
 
-async def process(world: World, work: Callable[..., T], file: _File, *more: object) -> T:
-    """Calls `work(world, content, name, *more)`.
+async def process(context: Context, work: Callable[..., T], file: _File, *more: object) -> T:
+    """Calls `work(context, content, name, *more)`.
 
     A large file gets a process of its own: in a thread, parsing would hold the GIL for minutes.
     """
     if len(file.content) <= SMALL_BYTES:
-        return await run_in_threadpool(work, world, *file, *more)
+        return await run_in_threadpool(work, context, *file, *more)
     pool = ProcessPoolExecutor(1, get_context("spawn"))
     try:
-        call = partial(_call, world.settings, work, *file, *more)
+        call = partial(_call, context.settings, work, *file, *more)
         started = await run_in_threadpool(pool.submit, call)
         return await asyncio.wrap_future(started)
     except BrokenProcessPool:
@@ -65,4 +65,4 @@ async def process(world: World, work: Callable[..., T], file: _File, *more: obje
 
 
 def _call(settings: Settings, work: Callable[..., T], *arguments: object) -> T:
-    return work(World.configured(settings), *arguments)
+    return work(Context.configured(settings), *arguments)

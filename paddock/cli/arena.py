@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
+from domain.arena.standing import Standing, ranked
+from domain.arena.votes import Imported
 from domain.errors import InvalidInput
-from domain.judging import JudgedBoard
-from domain.leaderboard import Filters, Leaderboard
-from domain.record import Record
-from domain.standing import Standing, ranked
+from domain.evaluation.judging import JudgedBoard
+from domain.formats.vote_file import read_votes
+from domain.submission.leaderboard import Filters, Leaderboard
+from domain.submission.record import Record
 from domain.values import suggest
-from domain.vote_file import read_votes
-from domain.votes import Imported
 from paddock.cli import display
 from paddock.cli.options import Id, Json, connect, read_input
 from paddock.client import path_of
@@ -107,8 +107,8 @@ def rate(
     as_json: Json = False,
 ) -> None:
     """Rate the models in a file of votes, with 95% intervals."""
-    from domain.ratings import Ratings  # pandas is slow to import.
-    from domain.tally import vote_frame
+    from domain.arena.ratings import Ratings  # pandas is slow to import.
+    from domain.arena.tally import vote_frame
 
     read = read_votes(read_input(file), str(file), cluster)
     ratings = Ratings(vote_frame(read.votes))

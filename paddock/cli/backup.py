@@ -11,15 +11,15 @@ from filelock import FileLock, Timeout
 from blocks.settings import Settings
 from domain.errors import Conflict, InvalidInput
 from paddock.cli import display
-from paddock.launcher import LOCK_FILE
+from paddock.local.launcher import LOCK_FILE
 
 if TYPE_CHECKING:
-    from flows.backup import Contents
+    from services.backup.backup import Contents
 
 
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy the ledger, its encryption key and the artifacts. The platform may keep running."""
-    from flows.backup import back_up
+    from services.backup.backup import back_up
 
     folder = folder.expanduser().resolve()
     _summarize("Backed up", back_up(Settings.load(), folder, progress), f"to {folder}")
@@ -27,7 +27,7 @@ def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
 
 def restore(folder: Annotated[Path, typer.Argument(help="What `paddock backup` made.")]) -> None:
     """Fill a new home, or an empty database and its bucket, from a backup."""
-    from flows.backup import restore
+    from services.backup.backup import restore
 
     folder, settings = folder.expanduser().resolve(), Settings.load()
     if settings.home.is_relative_to(folder):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from domain.conversation import ChatRequest
+from domain.chat.conversation import ChatRequest
 from paddock.cli import display
 from paddock.cli.options import Id, Json, connect
 

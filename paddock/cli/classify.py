@@ -7,10 +7,10 @@ import typer
 
 from blocks.settings import Settings
 from domain.errors import InvalidInput
-from domain.evaluation import Evaluation, read_labelled
-from domain.friendliness import Verdict
-from domain.spec import Spec
-from domain.text_file import decode, json_records
+from domain.evaluation.classifier_metrics import Evaluation, read_labelled
+from domain.formats.text import decode, json_records
+from domain.submission.friendliness import Verdict
+from domain.submission.spec import Spec
 from paddock.cli import display
 from paddock.cli.options import Json, locate, read_input
 
@@ -71,16 +71,16 @@ def _verdicts(texts: list[str], repo: str | None, labels: list[str] | None) -> l
     settings = Settings.load()
     with display.err.status("Loading the classifier") as status:
         from blocks.hub import Hub
-        from flows import scoring
+        from services.evaluation import classifier_choice
 
         def report(detail: str) -> None:
             status.update(display.plain(detail))
 
         hub = Hub(cache=settings.home / "sources", endpoint=settings.hub_endpoint)
         if repo := repo or settings.classifier_repo:
-            chosen = scoring.named(hub, repo, labels or settings.classifier_labels)
+            chosen = classifier_choice.named(hub, repo, labels or settings.classifier_labels)
         else:
-            chosen = scoring.built_in(hub, report)
+            chosen = classifier_choice.built_in(hub, report)
         if chosen.note:
             display.say(chosen.note, "yellow")
         return chosen.load(report).classify(texts, report)

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from domain.record import Record
-from domain.submission import LogLine, Outcome
+from domain.submission.record import Record
+from domain.submission.submission import LogLine, Outcome
 
 out = Console(width=None if sys.stdout.isatty() else 160)
 err = Console(stderr=True)

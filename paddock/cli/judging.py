@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from domain.comparison import Comparison
-from domain.conversation_file import read_conversations
 from domain.errors import InvalidInput, PaddockError
-from domain.judging import NO_JUDGE, JudgedBoard, Judging, JudgingRequest
+from domain.evaluation.comparison import Comparison
+from domain.evaluation.judging import NO_JUDGE, JudgedBoard, Judging, JudgingRequest
+from domain.formats.conversation_file import read_conversations
 from paddock.cli import display
 from paddock.cli.arena import print_judged
 from paddock.cli.options import Json, connect, locate, read_input

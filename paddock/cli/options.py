@@ -8,7 +8,7 @@ import typer
 
 from blocks.settings import Settings
 from domain.errors import InvalidInput
-from domain.spec_file import read_spec_file
+from domain.formats.spec_file import read_spec_file
 from paddock.client import Client
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]

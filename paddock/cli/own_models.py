@@ -1,8 +1,8 @@
 """`paddock fetch-models`, which needs no platform."""
 
 from blocks.settings import Settings
+from domain.deployment.own_models import OWN_MODELS
 from domain.errors import PaddockError
-from domain.own_models import OWN_MODELS
 from paddock.cli import display
 from paddock.cli.options import Json
 

@@ -8,19 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
-from blocks.secret_files import ADMIN_KEY, PREFECT_LOGIN
+from blocks.host.secret_files import ADMIN_KEY, PREFECT_LOGIN
 from blocks.settings import Settings
-from domain.conversation import ChatRequest, Message
+from domain.chat.conversation import ChatRequest, Message
+from domain.deployment.gpu_slots import Occupant, SlotBoard
 from domain.errors import PaddockError
-from domain.lifecycle import Status
-from domain.record import Info
-from domain.slots import Occupant, SlotBoard
-from domain.spec import Spec
+from domain.submission.lifecycle import Status
+from domain.submission.record import Info
+from domain.submission.spec import Spec
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, Json, SpecFile, connect, spec_fields
 from paddock.cli.progress import watch
 from paddock.client import Client
-from paddock.launcher import AlreadyRunning, Platform, launch
+from paddock.local.launcher import AlreadyRunning, Platform, launch
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GREETING = ChatRequest(

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from domain.record import Info
-from domain.submission import Outcome
+from domain.submission.record import Info
+from domain.submission.submission import Outcome
 from paddock.cli.display import err, log_line, plain
 from paddock.client import Client, path_of
 

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from blocks.settings import Settings
-from domain.artifact import MANIFEST
+from domain.deployment.artifact import MANIFEST
+from domain.deployment.source import Access
 from domain.errors import Conflict
-from domain.plan import Part
-from domain.source import Access
-from domain.spec import Spec
+from domain.submission.plan import Part
+from domain.submission.spec import Spec
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, Json, locate
 
@@ -45,7 +45,7 @@ def quantize(
         tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
     ):
         from blocks.hub import Hub
-        from flows import build, inspection, sources
+        from services.submissions import build, planning, sources
 
         def report(detail: str) -> None:
             status.update(display.plain(detail))
@@ -53,8 +53,8 @@ def quantize(
         hub = Hub(cache=Path(scratch), endpoint=settings.hub_endpoint)
         pinned = hub.resolve(spec.model_repo, spec.revision, access)
         base = sources.resolve_base(hub, pinned, spec, access)
-        facts = inspection.examine(pinned, sources.lay_out(hub, pinned, base, access), "model")
-        part = Part(source=pinned, facts=facts, profile=profile.value, base=base)
+        facts = planning.examine(pinned, sources.prepare_layout(hub, pinned, base, access), "model")
+        part = Part(source=pinned, facts=facts, quantization=profile.value, base=base)
         workshop = Path(scratch) / "artifact"
         manifest = build.convert(hub, part, access, workshop, lambda _: None, report)
         if gate and profile is not ProfileChoice.none:
@@ -64,8 +64,8 @@ def quantize(
         (workshop / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         workshop.replace(out)
 
-    if manifest.left_alone:
-        display.say(manifest.left_alone_note, "yellow")
+    if manifest.unquantized_layers:
+        display.say(manifest.unquantized_warning, "yellow")
     if as_json:
         display.print_json(manifest)
     else:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from domain.errors import InvalidInput, PaddockError
-from domain.ranker import Training
+from domain.evaluation.reward_training import Training
 from paddock.cli import display
 from paddock.cli.options import Json, NoWait, connect, read_input
 from paddock.cli.progress import POLL_SECONDS, watch
@@ -50,7 +50,9 @@ def train_reward(
         display.print_table(("ranker", "held-out accuracy (95% interval)"), rows)
         print(f"\nOn {report.held_out:,} votes in {report.held_out_conversations:,} conversations.")
         print(
-            f"Not promoted: {report.objection}." if report.objection else "New submissions get it."
+            f"Not promoted: {report.rejection_reason}."
+            if report.rejection_reason
+            else "New submissions get it."
         )
     else:
         print(f"{training.name} is {training.outcome}")

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from domain.errors import PaddockError
-from domain.friendliness import Sample
-from domain.grid import expand
-from domain.lifecycle import Status
-from domain.record import Info, Record
-from domain.spec import Spec
+from domain.submission.friendliness import Sample
+from domain.submission.grid import expand
+from domain.submission.lifecycle import Status
+from domain.submission.record import Info, Record
+from domain.submission.spec import Spec
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, Id, Json, NoWait, SpecFile, connect, spec_fields
 from paddock.cli.progress import watch

@@ -8,25 +8,25 @@ from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 
 from blocks.kubernetes import api, kserve
+from domain.deployment.gpus import GPU_RESOURCE
+from domain.deployment.resources import ReplicaSpec
 from domain.errors import NotFound, PaddockError
-from domain.gpus import GPU_RESOURCE
-from domain.resources import ReplicaSpec
-from flows.deployments import deployments
-from flows.dispatch import reaching_prefect
-from flows.world import World
+from services.context import Context
+from services.runs.deployments import deployments
+from services.runs.dispatch import reaching_prefect
 
 _APPLY = "Apply Paddock's manifests: `kubectl apply -k deploy`."
 
 
-def cluster_checks(world: World) -> dict[str, Callable[[], str]]:
-    checks: dict[str, Callable[[], str]] = {"prefect": partial(_prefect, world)}
-    checks["kserve"] = partial(_kserve, world)
-    checks["replica account"] = partial(_account, world)
-    return checks | {f"gpus {name}": partial(_gpus, world, name) for name in world.slots}
+def cluster_checks(context: Context) -> dict[str, Callable[[], str]]:
+    checks: dict[str, Callable[[], str]] = {"prefect": partial(_prefect, context)}
+    checks["kserve"] = partial(_kserve, context)
+    checks["replica account"] = partial(_account, context)
+    return checks | {f"gpus {name}": partial(_gpus, context, name) for name in context.slots}
 
 
-def _prefect(world: World) -> str:
-    pools, wanted = world.settings.pools, deployments(world.settings)
+def _prefect(context: Context) -> str:
+    pools, wanted = context.settings.pools, deployments(context.settings)
     with reaching_prefect(), get_client(sync_client=True) as prefect:
         try:
             for deployment in wanted:
@@ -43,30 +43,30 @@ def _prefect(world: World) -> str:
     return f"{len(wanted)} deployments, and workers for {', '.join(pools)}."
 
 
-def _kserve(world: World) -> str:
+def _kserve(context: Context) -> str:
     """A dry run meets the CRD, KServe's webhooks and our rights, as a real replica would."""
-    runtime = world.runtime
+    runtime = context.runtime
     assert isinstance(runtime, kserve.KServeRuntime)
-    for gpu_class in world.slots:
-        uri = world.store.uri("doctor")
+    for gpu_class in context.slots:
+        uri = context.store.uri("doctor")
         runtime.create(
             ReplicaSpec(name="doctor", gpu_class=gpu_class, model_uri=uri), dry_run="All"
         )
     return f"It accepts Paddock's InferenceServices, and has {len(runtime.names())}."
 
 
-def _account(world: World) -> str:
+def _account(context: Context) -> str:
     read = client.CoreV1Api(api.connection()).read_namespaced_service_account
     try:
-        account = api.ask(read, kserve.ACCOUNT, world.settings.namespace)
+        account = api.ask(read, kserve.ACCOUNT, context.settings.namespace)
     except NotFound as error:
         raise PaddockError(error.cause, _APPLY) from None
     secrets = [each["name"] for each in account.get("secrets", ())]
     return f"{kserve.ACCOUNT} reads the bucket with {', '.join(secrets) or 'its cloud role'}."
 
 
-def _gpus(world: World, name: str) -> str:
-    gpu = world.settings.gpu_classes[name]
+def _gpus(context: Context, name: str) -> str:
+    gpu = context.settings.gpu_classes[name]
     selector = ",".join(f"{label}={value}" for label, value in gpu.selector.items())
     found = api.ask(client.CoreV1Api(api.connection()).list_node, label_selector=selector)["items"]
 

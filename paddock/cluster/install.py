@@ -9,10 +9,10 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
 
 from blocks.kubernetes.jobs import job_template
-from domain.submission import ADMIN
-from flows import dispatch
-from flows.deployments import deployments
-from flows.world import BLOCK_NAME, World
+from domain.submission.submission import ADMIN
+from services.context import BLOCK_NAME, Context
+from services.runs import dispatch
+from services.runs.deployments import deployments
 
 
 class Step(NamedTuple):
@@ -22,19 +22,21 @@ class Step(NamedTuple):
     take: Callable[[], object]
 
 
-def steps(world: World) -> Iterator[Step]:
-    settings = world.settings
-    yield Step("the ledger's tables", world.ledger.migrate)
+def steps(context: Context) -> Iterator[Step]:
+    settings = context.settings
+    yield Step("the ledger's tables", context.ledger.migrate)
     if key := settings.admin_key:
-        adopt = partial(world.ledger.api_keys.adopt, key.get_secret_value().strip(), ADMIN)
+        adopt = partial(context.ledger.api_keys.register, key.get_secret_value().strip(), ADMIN)
         yield Step("the admin key", adopt)
-    yield Step(f"the bucket {settings.s3_bucket}", partial(world.store.adopt, world.installation))
-    slugs = ", ".join(f"{block.get_block_type_slug()}/{BLOCK_NAME}" for block in world.blocks)
-    yield Step(f"the blocks {slugs}", world.save)
+    yield Step(
+        f"the bucket {settings.s3_bucket}", partial(context.store.mark_owner, context.installation)
+    )
+    slugs = ", ".join(f"{block.get_block_type_slug()}/{BLOCK_NAME}" for block in context.blocks)
+    yield Step(f"the blocks {slugs}", context.save)
     for pool in settings.pools:
         gpu = settings.gpu_classes.get(pool)
         on = f": {gpu.slots} slot(s) on nodes with {gpu.selector}" if gpu else ""
-        yield Step(f"the work pool {pool}{on}", partial(_save_pool, world, pool))
+        yield Step(f"the work pool {pool}{on}", partial(_save_pool, context, pool))
     for deployment in deployments(settings):
         yield Step(_describe(deployment), deployment.apply)
     yield Step(
@@ -42,8 +44,8 @@ def steps(world: World) -> Iterator[Step]:
     )
 
 
-def _save_pool(world: World, pool: str) -> None:
-    settings = world.settings
+def _save_pool(context: Context, pool: str) -> None:
+    settings = context.settings
     template = job_template(
         str(settings.namespace),
         str(settings.image),

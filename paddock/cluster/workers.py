@@ -15,19 +15,19 @@ from prefect_kubernetes.worker import (
     KubernetesWorkerResult,
 )
 
-from flows.escort import NO_JOB, Escort
-from flows.watcher import Watcher
-from flows.world import World
+from flows.support.watcher import Watcher
+from paddock.cluster.job_monitor import NO_JOB, Escort
+from services.context import Context
 
 
 class Worker(KubernetesWorker):
     """It hands each run to an escort, who says when to create the Job."""
 
-    def __init__(self, world: World, pool: str) -> None:
+    def __init__(self, context: Context, pool: str) -> None:
         super().__init__(
             work_pool_name=pool, name=f"paddock-{pool}", create_pool_if_not_found=False
         )
-        self._world = world
+        self._context = context
 
     @classmethod
     def __dispatch_key__(cls) -> str:
@@ -47,23 +47,23 @@ class Worker(KubernetesWorker):
 
         # A run that was evicted still names its last Job.
         await self.client.update_flow_run(flow_run.id, infrastructure_pid=NO_JOB)
-        _escort(await asyncio.to_thread(Escort, self._world, flow_run.id), create_job)
+        _escort(await asyncio.to_thread(Escort, self._context, flow_run.id), create_job)
         task_status.started(None)
         return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
 
 
-def serve(world: World) -> None:
-    pools = world.settings.pools
+def serve(context: Context) -> None:
+    pools = context.settings.pools
 
     async def work() -> None:
-        await asyncio.gather(*(Worker(world, pool).start() for pool in pools))
+        await asyncio.gather(*(Worker(context, pool).start() for pool in pools))
 
-    _take_over(world, pools)
-    Watcher(world).start()
+    _take_over(context, pools)
+    Watcher(context).start()
     asyncio.run(work())
 
 
-def _take_over(world: World, pools: list[str]) -> None:
+def _take_over(context: Context, pools: list[str]) -> None:
     """The runs of the last worker, which is gone: there is only ever one."""
     under_way = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
     with get_client(sync_client=True) as client:
@@ -72,7 +72,7 @@ def _take_over(world: World, pools: list[str]) -> None:
             work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
         ):
             if run.infrastructure_pid not in (None, NO_JOB):
-                _escort(Escort(world, run.id), None)
+                _escort(Escort(context, run.id), None)
             else:
                 client.set_flow_run_state(run.id, Scheduled(), force=True)
 

@@ -3,13 +3,13 @@
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 
-from domain.battle import Ballot, BattleRequest
-from domain.conversation import Conversation
+from domain.arena.battle import Ballot, BattleRequest
+from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
-from domain.leaderboard import Filters
-from domain.lifecycle import Status
-from paddock.api.battles import cast, open_battle
+from domain.submission.leaderboard import Filters
+from domain.submission.lifecycle import Status
 from paddock.api.rates import address_of
+from paddock.api.routes.battles import cast, open_battle
 from paddock.console.characters import CHARACTERS, Character, named
 from paddock.console.pages import page, see
 from paddock.console.visitor import Form, Guest, Visitor
@@ -45,7 +45,7 @@ async def say(visitor: Guest, form: Form) -> Response:
     """A hitch is shown in the chat, with the message still there to be sent again."""
     message, after = form.get("message", "").strip(), form.get("after")
     if after:
-        read = visitor.world.ledger.arena.battle
+        read = visitor.context.ledger.arena.battle
         chat = (await run_in_threadpool(read, after, visitor.voter.uid)).answered
     else:
         chat = Conversation.parse_json(form.get("conversation", ""))
@@ -65,9 +65,11 @@ async def say(visitor: Guest, form: Form) -> Response:
 
 @router.get("/battles/{battle_id}")
 def show(battle_id: str, visitor: Guest) -> Response:
-    battle = visitor.world.ledger.arena.battle(battle_id, visitor.voter.uid)
+    battle = visitor.context.ledger.arena.battle(battle_id, visitor.voter.uid)
     # The template gets no names before the vote, so that it cannot give one away.
-    sides = visitor.world.records.many([battle.a, battle.b], public=True) if battle.label else None
+    sides = (
+        visitor.context.records.many([battle.a, battle.b], public=True) if battle.label else None
+    )
     return _chat(
         visitor, battle.conversation, battle.id, battle=battle.blind, vote=battle.label, sides=sides
     )
@@ -76,7 +78,7 @@ def show(battle_id: str, visitor: Guest) -> Response:
 @router.post("/battles/{battle_id}/vote")
 def vote(battle_id: str, visitor: Guest, form: Form) -> Response:
     ballot = Ballot.parse(form)
-    cast(visitor.request, visitor.world, battle_id, visitor.voter, ballot, _address(visitor))
+    cast(visitor.request, visitor.context, battle_id, visitor.voter, ballot, _address(visitor))
     return see(f"/arena/battles/{battle_id}")
 
 
@@ -85,7 +87,7 @@ def _address(visitor: Visitor) -> str | None:
 
 
 def _choice(visitor: Visitor, values: dict[str, str], problem: PaddockError | None) -> Response:
-    rivals = visitor.world.ledger.boards.count(Filters(status=Status.DEPLOYED))
+    rivals = visitor.context.ledger.leaderboards.count(Filters(status=Status.DEPLOYED))
     context = {"characters": CHARACTERS, "rivals": rivals, "values": values, "problem": problem}
     return page(visitor, "arena", 422 if problem else 200, **context)
 

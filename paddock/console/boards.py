@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from domain.errors import InvalidInput
-from domain.judging import board_of
-from domain.leaderboard import Filters
-from domain.record import Record
-from flows.judging import judged_board
+from domain.evaluation.judging import board_of
+from domain.submission.leaderboard import Filters
+from domain.submission.record import Record
 from paddock.console import charts
 from paddock.console.pages import page
 from paddock.console.visitor import Guest
+from services.evaluation.judge_requests import judged_board
 
 router = APIRouter()
 
@@ -24,13 +24,13 @@ _CHOICES = ("search", "developer_uid", "size", "status", "sort", "reverse")
 
 @router.get("/")
 def human(visitor: Guest, number: PageNumber = 1) -> Response:
-    world, query, problem = visitor.world, visitor.request.query_params, None
-    boards, window = world.ledger.boards, {"limit": ROWS, "offset": (number - 1) * ROWS}
+    context, query, problem = visitor.context, visitor.request.query_params, None
+    boards, window = context.ledger.leaderboards, {"limit": ROWS, "offset": (number - 1) * ROWS}
     try:
         filters = Filters.parse({k: query[k].strip() for k in _CHOICES if query.get(k)} | window)
     except InvalidInput as error:
         filters, problem = Filters.parse(window), error
-    rows = world.records.many(boards.ranking(filters), public=True)
+    rows = context.records.many(boards.ranking(filters), public=True)
     outside = boards.outside(OUTSIDERS) if number == 1 and not filters.narrows else []
     ranks = {rank for rank in (*(r.rank for r in rows), *(s.rank for s in outside)) if rank}
     intervals = [row.celo_interval for row in rows if row.celo_interval]
@@ -53,10 +53,10 @@ def human(visitor: Guest, number: PageNumber = 1) -> Response:
 
 @router.get("/judged")
 def judged(visitor: Guest, judge: str = "", number: PageNumber = 1) -> Response:
-    world = visitor.world
-    if not (judges := world.ledger.judgings.judges()):
+    context = visitor.context
+    if not (judges := context.ledger.judge_runs.judges()):
         return page(visitor, "judged", judges=[])
-    board = judged_board(world, judge if judge in judges else judges[0])
+    board = judged_board(context, judge if judge in judges else judges[0])
     shown = board.standings[(number - 1) * ROWS : number * ROWS]
     ranks = {each.rank for each in shown if each.rank}
     return page(
@@ -65,8 +65,8 @@ def judged(visitor: Guest, judge: str = "", number: PageNumber = 1) -> Response:
         judges=judges,
         board=board,
         shown=shown,
-        names=world.ledger.submissions.names([each.name for each in shown]),
-        shared=world.ledger.boards.shared_ranks(ranks, board_of(board.judge)),
+        names=context.ledger.submissions.names([each.name for each in shown]),
+        shared=context.ledger.leaderboards.shared_ranks(ranks, board_of(board.judge)),
         scale=_scale((each.low, each.high) for each in shown),
         paging=(number, ROWS, len(board.standings)),
     )
@@ -74,10 +74,10 @@ def judged(visitor: Guest, judge: str = "", number: PageNumber = 1) -> Response:
 
 @router.get("/mine")
 def mine(visitor: Guest, number: PageNumber = 1) -> Response:
-    developer, boards = visitor.member, visitor.world.ledger.boards
+    developer, boards = visitor.member, visitor.context.ledger.leaderboards
     own = None if developer.admin else developer.uid
     filters = Filters(developer_uid=own, sort="date", limit=ROWS, offset=(number - 1) * ROWS)
-    rows = visitor.world.records.many(boards.ranking(filters))
+    rows = visitor.context.records.many(boards.ranking(filters))
     return page(visitor, "mine", rows=rows, paging=(number, ROWS, boards.count(filters)))
 
 

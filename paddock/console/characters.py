@@ -3,7 +3,7 @@
 import tomllib
 from importlib.resources import files
 
-from domain.conversation import Conversation
+from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, NotFound
 from domain.values import Input, Name, Text
 

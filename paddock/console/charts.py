@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec
 
 from markupsafe import Markup, escape
 
-from domain.latency import REFERENCE_LATENCY, Level
-from domain.standing import PastStanding
+from domain.arena.standing import PastStanding
+from domain.deployment.latency import REFERENCE_LATENCY, Level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,15 +3,15 @@
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 
-from domain.conversation import Conversation
+from domain.arena.feedback import FeedbackRequest
+from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
-from domain.feedback import FeedbackRequest
-from domain.submission import Submission
-from flows.chat import chat as chat_with
+from domain.submission.submission import Submission
 from paddock.api.disconnects import while_connected
 from paddock.console.characters import CHARACTERS, Character, named
 from paddock.console.pages import page
 from paddock.console.visitor import Form, Guest, Own, Visitor
+from services.serving.chat import chat as chat_with
 
 router = APIRouter(prefix="/s/{submission_id}/play")
 
@@ -41,7 +41,9 @@ async def say(submission: Own, visitor: Guest, form: Form) -> Response:
         if not message:
             raise InvalidInput("Write a message first.")
         asked = chat.followed_by("user", message)
-        reply = await while_connected(visitor.request, chat_with(visitor.world, submission, asked))
+        reply = await while_connected(
+            visitor.request, chat_with(visitor.context, submission, asked)
+        )
     except PaddockError as error:
         hitch = visitor.may_read(error)
         return await run_in_threadpool(_page, visitor, submission, chat, hitch, draft=message)
@@ -51,9 +53,9 @@ async def say(submission: Own, visitor: Guest, form: Form) -> Response:
 
 @router.post("/thumbs")
 def thumbs(submission: Own, visitor: Guest, form: Form) -> Response:
-    chat, ledger = Conversation.parse_json(form.get("conversation", "")), visitor.world.ledger
+    chat, ledger = Conversation.parse_json(form.get("conversation", "")), visitor.context.ledger
     given = FeedbackRequest.parse(dict(chat) | {"thumbs_up": form.get("up")})
-    ledger.feedback.give(submission.id, ledger.arena.pseudonym(visitor.member.uid, ""), given)
+    ledger.feedback.add(submission.id, ledger.arena.pseudonym(visitor.member.uid, ""), given)
     return _page(visitor, submission, chat, thumb=given.thumbs_up)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from domain.formatter import PRESETS, Formatter
-from domain.params import GenerationParams
-from domain.spec import Spec
+from domain.chat.formatter import PRESETS, Formatter
+from domain.chat.params import GenerationParams
+from domain.submission.spec import Spec
 
 Fields = Mapping[str, str]
 

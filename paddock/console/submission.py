@@ -5,14 +5,14 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from prefect.settings import get_current_settings
 
-from domain.lifecycle import Status
-from domain.record import Record
-from domain.submission import Stage
-from flows import actions
-from paddock.api import preferences
+from domain.submission.lifecycle import Status
+from domain.submission.record import Record
+from domain.submission.submission import Stage
+from paddock.api.routes import preferences
 from paddock.console import charts
 from paddock.console.pages import page, see
 from paddock.console.visitor import Guest, Own
+from services.submissions import actions
 
 router = APIRouter(prefix="/s/{submission_id}")
 
@@ -24,11 +24,11 @@ _LEADS_TO = {"deactivate": Status.INACTIVE, "redeploy": Status.PENDING, "teardow
 
 @router.get("")
 def show(submission_id: str, visitor: Guest) -> Response:
-    world, ledger = visitor.world, visitor.world.ledger
+    context, ledger = visitor.context, visitor.context.ledger
     submission = ledger.submissions.get(submission_id)
     own = visitor.owns(submission)
-    record = world.records.get(submission_id, public=not own)
-    past = tuple(ledger.boards.history(submission_id, at_most=POINTS))
+    record = context.records.get(submission_id, public=not own)
+    past = tuple(ledger.leaderboards.history(submission_id, at_most=POINTS))
     rivals = ledger.arena.head_to_head(submission_id, SHOWN)
     known = ledger.submissions.names([each.rival for each in rivals])
     return page(
@@ -36,7 +36,7 @@ def show(submission_id: str, visitor: Guest) -> Response:
         "submission",
         record=record,
         own=own,
-        shared=ledger.boards.shared_ranks([record.rank] if record.rank else []),
+        shared=ledger.leaderboards.shared_ranks([record.rank] if record.rank else []),
         latency=record.latencies and charts.latency(record.latencies),
         throughput=record.latencies and charts.throughput(record.latencies),
         history=past and charts.history(past),
@@ -44,7 +44,7 @@ def show(submission_id: str, visitor: Guest) -> Response:
         known=known,
         shown=SHOWN,
         timeline=_timeline(record),
-        log=ledger.journal.last_lines(submission_id, LOG_LINES) if own else [],
+        log=ledger.logs.last_lines(submission_id, LOG_LINES) if own else [],
         flagged=ledger.samples.flagged(submission_id, submission.score) if own else [],
         prefect=get_current_settings().ui_url,
     )
@@ -52,7 +52,7 @@ def show(submission_id: str, visitor: Guest) -> Response:
 
 @router.get("/preferences")
 def download(submission: Own, visitor: Guest, format: preferences.Format = "jsonl") -> Response:
-    return preferences.of_submission(submission, visitor.world, format)
+    return preferences.of_submission(submission, visitor.context, format)
 
 
 @router.post("/do/{action}")
@@ -62,9 +62,9 @@ def act(
     visitor: Guest,
 ) -> Response:
     if action == "resubmit":  # A blend, which has no form.
-        submission = actions.resubmit(visitor.world, submission, {}, visitor.member)
+        submission = actions.resubmit(visitor.context, submission, {}, visitor.member)
     else:
-        actions.change_status(visitor.world, submission, _LEADS_TO[action], visitor.member.uid)
+        actions.change_status(visitor.context, submission, _LEADS_TO[action], visitor.member.uid)
     return see(f"/s/{submission.id}")
 
 

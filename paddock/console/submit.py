@@ -4,17 +4,17 @@ import json
 
 from fastapi import APIRouter, Response
 
+from domain.chat.formatter import PRESETS, Formatter
+from domain.chat.prompt import render
 from domain.errors import Conflict, Forbidden, InvalidInput
-from domain.formatter import PRESETS, Formatter
-from domain.prompt import render
-from domain.spec import Spec
-from domain.submission import Submission
-from flows import actions
+from domain.submission.spec import Spec
+from domain.submission.submission import Submission
 from paddock.console import spec_form
 from paddock.console.characters import CHARACTERS
 from paddock.console.pages import page, see
 from paddock.console.spec_form import Fields
 from paddock.console.visitor import Form, Guest, Visitor
+from services.submissions import actions
 
 router = APIRouter(prefix="/submit")
 
@@ -37,7 +37,7 @@ def preview(visitor: Guest, form: Form, again: str = "") -> Response:
 
 @router.post("")
 def submit(visitor: Guest, form: Form, again: str = "") -> Response:
-    world, developer, old = visitor.world, visitor.member, _old(visitor, again)
+    context, developer, old = visitor.context, visitor.member, _old(visitor, again)
     form = _unpinned(form, _old_spec(visitor, again))
     spec, problems = spec_form.read(form)
     try:
@@ -46,9 +46,9 @@ def submit(visitor: Guest, form: Form, again: str = "") -> Response:
             overrides["revision"] = spec.revision  # A pasted address may name it.
             if overrides["base_repo"] == getattr(old.spec, "base_repo", None):
                 del overrides["base_repo"]  # It keeps its revision.
-            return see(f"/s/{actions.resubmit(world, old, overrides, developer).id}")
+            return see(f"/s/{actions.resubmit(context, old, overrides, developer).id}")
         if spec:
-            return see(f"/s/{actions.submit(world, spec, developer).id}")
+            return see(f"/s/{actions.submit(context, spec, developer).id}")
     except (InvalidInput, Forbidden) as error:
         path, _, said = str(error).partition(": ")
         field = path.rpartition(".")[2]
@@ -60,7 +60,7 @@ def _old(visitor: Visitor, again: str) -> Submission | None:
     developer = visitor.member
     if not again:
         return None
-    developer.require_own(old := visitor.world.ledger.submissions.get(again))
+    developer.require_access(old := visitor.context.ledger.submissions.get(again))
     return old
 
 
@@ -87,7 +87,7 @@ def _page(
     )
     choice = spec.formatter if spec else None
     formatter = PRESETS.get(choice) if isinstance(choice, str) else choice
-    gpus = {name: each.name for name, each in visitor.world.settings.gpu_classes.items()}
+    gpus = {name: each.name for name, each in visitor.context.settings.gpu_classes.items()}
     return page(
         visitor,
         "submit",
@@ -99,7 +99,7 @@ def _page(
         warnings=spec.generation_params.warnings() if spec else [],
         changes=spec_form.changes(old, spec) if old and spec else {},
         valid=spec is not None,
-        gpus={"": "Automatic"} | gpus if visitor.world.on_cluster or fields.get("gpu") else {},
+        gpus={"": "Automatic"} | gpus if visitor.context.on_cluster or fields.get("gpu") else {},
         sampling={
             k: json.dumps(spec_form.sampling_fields(v)) for k, v in spec_form.SAMPLING.items()
         },

@@ -9,43 +9,43 @@ from typing import Annotated
 
 from fastapi import Depends, Request, Response
 
-from blocks.ledger.sessions import SESSION_LIFE
+from blocks.ledger.auth import SESSION_LIFE
 from domain.errors import Forbidden, PaddockError, Unauthenticated
-from domain.submission import Developer, Submission
-from flows.world import World
-from paddock.api.auth import TheWorld
+from domain.submission.submission import Developer, Submission
+from paddock.api.auth import TheContext
+from services.context import Context
 
 
 @dataclass(frozen=True)
 class Visitor:
     request: Request
-    world: World
+    context: Context
     cookie: str
     developer: Developer | None
 
     @classmethod
-    def of(cls, request: Request, world: World) -> "Visitor":
-        cookie = request.cookies.get(_cookie_name(world))
-        developer = world.ledger.sessions.developer(cookie) if cookie else None
-        return cls(request, world, cookie or secrets.token_urlsafe(32), developer)
+    def of(cls, request: Request, context: Context) -> "Visitor":
+        cookie = request.cookies.get(_cookie_name(context))
+        developer = context.ledger.sessions.developer(cookie) if cookie else None
+        return cls(request, context, cookie or secrets.token_urlsafe(32), developer)
 
     @classmethod
-    def refused(cls, request: Request, world: World) -> "Visitor":
+    def refused(cls, request: Request, context: Context) -> "Visitor":
         """For an error page, which must do without the ledger too."""
         with suppress(PaddockError):
-            return getattr(request.state, "visitor", None) or cls.of(request, world)
-        cookie = request.cookies.get(_cookie_name(world))
-        return cls(request, world, cookie or secrets.token_urlsafe(32), None)
+            return getattr(request.state, "visitor", None) or cls.of(request, context)
+        cookie = request.cookies.get(_cookie_name(context))
+        return cls(request, context, cookie or secrets.token_urlsafe(32), None)
 
     @property
     def csrf(self) -> str:
         """Another site can make a browser send the cookie, but cannot know this."""
-        return self.world.ledger.arena.pseudonym("csrf", self.cookie)
+        return self.context.ledger.arena.pseudonym("csrf", self.cookie)
 
     @property
     def voter(self) -> Developer:
         """No developer's name has a space."""
-        anonymous = f"visitor {self.world.ledger.arena.pseudonym('visitor', self.cookie)}"
+        anonymous = f"visitor {self.context.ledger.arena.pseudonym('visitor', self.cookie)}"
         return self.developer or Developer(uid=anonymous)
 
     @property
@@ -55,7 +55,7 @@ class Visitor:
         return self.developer
 
     def owns(self, submission: Submission) -> bool:
-        return self.developer is not None and self.developer.may_touch(submission)
+        return self.developer is not None and self.developer.can_access(submission)
 
     def may_read(self, error: PaddockError) -> PaddockError:
         """A fault of the platform may name its paths and hosts."""
@@ -68,7 +68,7 @@ class Visitor:
     def remember(self, response: Response, cookie: str | None = None) -> Response:
         scheme = self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)
         response.set_cookie(
-            _cookie_name(self.world),
+            _cookie_name(self.context),
             cookie or self.cookie,
             max_age=int(SESSION_LIFE.total_seconds()),
             httponly=True,
@@ -78,9 +78,9 @@ class Visitor:
         return response
 
 
-def _cookie_name(world: World) -> str:
+def _cookie_name(context: Context) -> str:
     """Cookies know no ports, and two platforms may run side by side."""
-    return f"paddock_{world.ledger.arena.pseudonym('cookie')[:8]}"
+    return f"paddock_{context.ledger.arena.pseudonym('cookie')[:8]}"
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -93,8 +93,8 @@ async def _form(request: Request) -> dict[str, str]:
 Form = Annotated[dict[str, str], Depends(_form)]
 
 
-def _anyone(request: Request, world: TheWorld, form: Form) -> Visitor:
-    request.state.visitor = visitor = Visitor.of(request, world)
+def _anyone(request: Request, context: TheContext, form: Form) -> Visitor:
+    request.state.visitor = visitor = Visitor.of(request, context)
     sent = form.pop("csrf", "").encode()
     if request.method == "POST" and not hmac.compare_digest(sent, visitor.csrf.encode()):
         raise Forbidden(
@@ -108,7 +108,7 @@ Anyone = Annotated[Visitor, Depends(_anyone)]
 
 
 def _admitted(visitor: Anyone) -> Visitor:
-    if visitor.developer is None and not visitor.world.settings.public:
+    if visitor.developer is None and not visitor.context.settings.public:
         raise Unauthenticated("This platform is not public.")
     return visitor
 
@@ -118,7 +118,7 @@ Guest = Annotated[Visitor, Depends(_admitted)]
 
 def _own(submission_id: str, visitor: Guest) -> Submission:
     developer = visitor.member
-    developer.require_own(submission := visitor.world.ledger.submissions.get(submission_id))
+    developer.require_access(submission := visitor.context.ledger.submissions.get(submission_id))
     return submission
 
 

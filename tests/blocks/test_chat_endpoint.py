@@ -4,9 +4,9 @@ import pytest
 from pydantic import SecretStr
 
 from blocks import chat_endpoint
-from domain.conversation import Conversation
+from domain.chat.conversation import Conversation
 from domain.errors import PaddockError
-from domain.judge_prompt import messages
+from domain.evaluation.judge_prompt import messages
 from tests.support.judge_server import JudgeServer
 
 

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from blocks.hub import Hub
+from domain.deployment.source import Access
 from domain.errors import Forbidden, Outage, Unavailable, UnusableModel
-from domain.source import Access
 
 ANYONE = Access()
 

@@ -9,11 +9,11 @@ import pytest
 from cryptography.fernet import Fernet
 
 from blocks.settings import Settings
-from domain.conversation import ReplicaRequest
+from domain.chat.conversation import ReplicaRequest
+from domain.deployment.resources import ReplicaPlan
 from domain.errors import PaddockError, ReplicaError
-from domain.resources import Serving
-from flows.serving import await_ready
-from flows.world import World
+from services.context import Context
+from services.serving.replicas import await_ready
 from tests.support.homes import store_model
 from tests.support.platform import HELLO, SMALL, until
 
@@ -28,9 +28,9 @@ CLASSES = {
 @pytest.fixture(scope="module")
 def on_s3(minio, tiny, tmp_path_factory):
     home = tmp_path_factory.mktemp("runtime")
-    world = World.configured(Settings(home=home, s3_bucket="runtimes", s3_endpoint=minio.url))
-    store_model(world.store, tiny, home / "scratch", "artifact-tiny")
-    return world
+    context = Context.configured(Settings(home=home, s3_bucket="runtimes", s3_endpoint=minio.url))
+    store_model(context.store, tiny, home / "scratch", "artifact-tiny")
+    return context
 
 
 @pytest.fixture(scope="module")
@@ -58,38 +58,38 @@ def on_kserve(on_s3, kubelet, minio, postgres):
         "database_url": postgres.url("unused"),
         "encryption_key": Fernet.generate_key().decode(),
     }
-    return World.configured(Settings(**dict(on_s3.settings) | cluster | secrets))
+    return Context.configured(Settings(**dict(on_s3.settings) | cluster | secrets))
 
 
 @pytest.fixture(params=["on_s3", "on_kserve"], ids=["processes", "kserve"])
-def world(request):
+def context(request):
     return request.getfixturevalue(request.param)
 
 
-def start(world, model="artifact-tiny", gpu_class="spare"):
-    spec = world.replica_spec(Serving(model=model, gpu_class=gpu_class, ranker=None))
-    return spec.name, world.start_replica(spec, 0, print)
+def start(context, model="artifact-tiny", gpu_class="spare"):
+    spec = context.replica_spec(ReplicaPlan(model=model, gpu_class=gpu_class, ranker=None))
+    return spec.name, context.start_replica(spec, 0, print)
 
 
-def failure(world, name):
+def failure(context, name):
     """The error that the submission gets, and the lines of its log."""
     said = []
     try:
         with pytest.raises(ReplicaError) as raised:
-            await_ready(world, name, lambda _: None, said.append)
+            await_ready(context, name, lambda _: None, said.append)
     finally:
-        world.runtime.stop(name)
+        context.runtime.stop(name)
     return str(raised.value), said
 
 
-def changed(world, **settings):
-    return World.configured(world.settings.model_copy(update=settings))
+def changed(context, **settings):
+    return Context.configured(context.settings.model_copy(update=settings))
 
 
-def test_a_replica_starts_once_answers_and_stops_even_twice(world):
-    name, started = start(world)
-    assert (started, start(world)[1], world.runtime.names()) == (True, False, [name])
-    replica = await_ready(world, name, lambda _: None, print)
+def test_a_replica_starts_once_answers_and_stops_even_twice(context):
+    name, started = start(context)
+    assert (started, start(context)[1], context.runtime.names()) == (True, False, [name])
+    replica = await_ready(context, name, lambda _: None, print)
     assert (
         len(
             asyncio.run(
@@ -98,30 +98,30 @@ def test_a_replica_starts_once_answers_and_stops_even_twice(world):
         )
         == 2
     )
-    assert world.runtime.trouble(name) is None
+    assert context.runtime.problem(name) is None
 
-    world.runtime.stop(name)
-    world.runtime.stop(name)
-    assert (world.runtime.names(), world.runtime.address(name), replica.health()) == (
+    context.runtime.stop(name)
+    context.runtime.stop(name)
+    assert (context.runtime.names(), context.runtime.address(name), replica.health()) == (
         [],
         None,
         None,
     )
-    assert world.runtime.trouble(name).lasting
+    assert context.runtime.problem(name).permanent
 
 
-def test_a_replica_that_cannot_load_is_quoted_and_can_be_started_afresh(world, tiny, tmp_path):
+def test_a_replica_that_cannot_load_is_quoted_and_can_be_started_afresh(context, tiny, tmp_path):
     config = Path(shutil.copy(tiny / "config.json", tmp_path))
-    world.store.put("artifact-empty", config)
+    context.store.put("artifact-empty", config)
     files = {"files": {config.name: config.stat().st_size}}
-    world.store.commit(
-        "artifact-empty", world.store.manifest("artifact-tiny").model_copy(update=files)
+    context.store.commit(
+        "artifact-empty", context.store.manifest("artifact-tiny").model_copy(update=files)
     )
-    name, _ = start(world, "artifact-empty")
-    until(lambda: (trouble := world.runtime.trouble(name)) and trouble.lasting)
-    assert "Its last words: " in world.runtime.trouble(name).cause
-    assert start(world, "artifact-empty") == (name, True)
-    world.runtime.stop(name)
+    name, _ = start(context, "artifact-empty")
+    until(lambda: (problem := context.runtime.problem(name)) and problem.permanent)
+    assert "Its last words: " in context.runtime.problem(name).cause
+    assert start(context, "artifact-empty") == (name, True)
+    context.runtime.stop(name)
 
 
 def test_an_unschedulable_replica_is_explained_and_awaited_until_the_deadline(on_kserve):
@@ -134,7 +134,7 @@ def test_an_unschedulable_replica_is_explained_and_awaited_until_the_deadline(on
 def test_an_image_that_cannot_be_pulled_is_named(on_kserve):
     wrong = changed(on_kserve, image="paddock:misspelt")
     name, _ = start(wrong)
-    until(lambda: "image" in str(wrong.runtime.trouble(name)))
+    until(lambda: "image" in str(wrong.runtime.problem(name)))
     error, said = failure(changed(wrong, replica_start_timeout=1), name)
     assert "paddock:misspelt cannot be pulled (ImagePullBackOff" in error
     assert "ImagePullBackOff" in said[0]

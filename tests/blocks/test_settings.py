@@ -35,7 +35,11 @@ def test_variables_beat_the_nearby_file_which_beats_the_homes(home, nearby, monk
     monkeypatch.setenv("PADDOCK_PORT", "3")
     monkeypatch.setenv("PADDOCK_SCORE_SAMPLES", "")
     settings = Settings.load()
-    assert (settings.port, settings.score_samples, settings.standards.eligible_battles) == (3, 2, 1)
+    assert (settings.port, settings.score_samples, settings.thresholds.eligible_battles) == (
+        3,
+        2,
+        1,
+    )
 
 
 def test_the_nearby_file_may_name_the_home(tmp_path, nearby):

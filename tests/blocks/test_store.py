@@ -11,11 +11,11 @@ from blocks import s3
 from blocks.s3 import S3Store
 from blocks.s3.errors import explaining
 from blocks.store import FolderStore
-from domain.artifact import MANIFEST, Manifest, ModelFacts
+from domain.deployment.artifact import MANIFEST, Manifest, ModelFacts
 from domain.errors import StorageError, Unavailable
 
 FACTS = ModelFacts(architecture="LlamaForCausalLM", num_parameters=7, context_length=2048)
-WHOLE = Manifest(profile="s0", source_key="source-1", facts=FACTS, files={"shard": 7})
+WHOLE = Manifest(quantization="s0", source_key="source-1", facts=FACTS, files={"shard": 7})
 
 
 @pytest.fixture

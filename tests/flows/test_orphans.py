@@ -6,11 +6,11 @@ from contextlib import suppress
 import pytest
 
 from blocks.settings import Settings
+from domain.deployment.gpu_slots import Capacity, Occupant, SlotRequest
 from domain.errors import Cancelled, Conflict
-from domain.lifecycle import Status
-from domain.slots import Capacity, Occupant, Want
-from flows import orphans
-from flows.world import World
+from domain.submission.lifecycle import Status
+from flows.support import orphans
+from services.context import Context
 from tests.support.homes import home_with_a_submission
 from tests.support.ledger import move, submit
 
@@ -19,33 +19,33 @@ STRAY = "0" * 24
 
 @pytest.fixture(scope="module")
 def pattern(tmp_path_factory, tiny):
-    world, submission = home_with_a_submission(tmp_path_factory.mktemp("pattern"), tiny)
-    world.ledger._database._engine.dispose()
-    return world.settings.home, submission
+    context, submission = home_with_a_submission(tmp_path_factory.mktemp("pattern"), tiny)
+    context.ledger._database._engine.dispose()
+    return context.settings.home, submission
 
 
 @pytest.fixture
-def world(pattern, tmp_path):
-    return World.configured(Settings(home=shutil.copytree(pattern[0], tmp_path / "home")))
+def context(pattern, tmp_path):
+    return Context.configured(Settings(home=shutil.copytree(pattern[0], tmp_path / "home")))
 
 
-def sweep(world):
-    return list(orphans.remove_orphans(world, lambda _: suppress(Cancelled)))
+def sweep(context):
+    return list(orphans.remove_orphans(context, lambda _: suppress(Cancelled)))
 
 
-def leave(world, *paths):
-    files = [world.settings.home / path for path in paths]
+def leave(context, *paths):
+    files = [context.settings.home / path for path in paths]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text('{"pid": 1, "mark": "of a process long gone"}')
     return files
 
 
-def test_what_nobody_claims_goes_and_all_else_stays(world, monkeypatch):
+def test_what_nobody_claims_goes_and_all_else_stays(context, monkeypatch):
     monkeypatch.setattr(orphans, "PARTIAL_SECONDS", -1)
-    [claimed] = world.store.stored()
+    [claimed] = context.store.stored()
     litter = leave(
-        world,
+        context,
         f"artifacts/artifact-{STRAY}/model.safetensors",
         "artifacts/checkpoint-reward-v1-20/state",
         f"building/{claimed}/model.safetensors",
@@ -54,53 +54,53 @@ def test_what_nobody_claims_goes_and_all_else_stays(world, monkeypatch):
         f"replicas/profile-{STRAY}.json",
         ".url.1234.partial",
     )
-    foreign = leave(world, "artifacts/my-notes/todo", f"artifacts/artifact-{STRAY}0/model")
-    with world.ledger.slots.use(
-        Want(name=f"replica-{'1' * 24}", gpu_class="local", purpose="a replica"),
+    foreign = leave(context, "artifacts/my-notes/todo", f"artifacts/artifact-{STRAY}0/model")
+    with context.ledger.slots.use(
+        SlotRequest(name=f"replica-{'1' * 24}", gpu_class="local", purpose="a replica"),
         Capacity(1),
         print,
         print,
     ):
-        world.ledger.slots.mark(f"replica-{'1' * 24}", Occupant.AWAKE)
+        context.ledger.slots.mark(f"replica-{'1' * 24}", Occupant.AWAKE)
 
-    assert sweep(world)
+    assert sweep(context)
     assert [file for file in litter + foreign if file.exists()] == foreign
-    assert world.ledger.slots.of("local") == ([], [])
-    assert world.store.manifest(claimed)
-    assert sweep(world) == []
+    assert context.ledger.slots.of("local") == ([], [])
+    assert context.store.manifest(claimed)
+    assert sweep(context) == []
 
 
-def test_a_thing_is_left_while_somebody_holds_its_lock(world):
-    [file] = leave(world, f"building/artifact-{STRAY}/model.safetensors")
-    with world.ledger.locks.hold(f"artifact-{STRAY}", "a build"):
-        assert (sweep(world), file.exists()) == ([], True)
-    assert (sweep(world), file.exists()) == ([f"artifact-{STRAY}"], False)
+def test_a_thing_is_left_while_somebody_holds_its_lock(context):
+    [file] = leave(context, f"building/artifact-{STRAY}/model.safetensors")
+    with context.ledger.locks.hold(f"artifact-{STRAY}", "a build"):
+        assert (sweep(context), file.exists()) == ([], True)
+    assert (sweep(context), file.exists()) == ([f"artifact-{STRAY}"], False)
 
 
-def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(world):
-    waiting, key = submit(world.ledger), f"artifact-{STRAY}"
-    world.ledger.claims.claim(waiting, key)
-    leave(world, f"artifacts/{key}/model.safetensors")
-    [part] = leave(world, f"building/{key}/model.safetensors")
-    assert (sweep(world), part.exists()) == ([], True)
-    move(world.ledger, waiting, Status.FAILED)
-    world.ledger.journal.drop_run(waiting.id, "teardown")
-    assert sweep(world) == [key]
+def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(context):
+    waiting, key = submit(context.ledger), f"artifact-{STRAY}"
+    context.ledger.claims.claim(waiting, key)
+    leave(context, f"artifacts/{key}/model.safetensors")
+    [part] = leave(context, f"building/{key}/model.safetensors")
+    assert (sweep(context), part.exists()) == ([], True)
+    move(context.ledger, waiting, Status.FAILED)
+    context.ledger.runs.drop_run(waiting.id, "teardown")
+    assert sweep(context) == [key]
 
 
-def test_a_teardown_that_gave_up_is_finished(world, pattern):
-    move(world.ledger, pattern[1], Status.TORNDOWN)
-    assert sweep(world) == []  # It is still the teardown's to do.
-    world.ledger.journal.drop_run(pattern[1].id, "teardown")
-    assert len(sweep(world)) == 2
-    assert (world.store.stored(), world.ledger.claims.states()) == (set(), {})
+def test_a_teardown_that_gave_up_is_finished(context, pattern):
+    move(context.ledger, pattern[1], Status.TORNDOWN)
+    assert sweep(context) == []  # It is still the teardown's to do.
+    context.ledger.runs.drop_run(pattern[1].id, "teardown")
+    assert len(sweep(context)) == 2
+    assert (context.store.stored(), context.ledger.claims.states()) == (set(), {})
 
 
 def test_an_empty_ledger_condemns_nothing(tmp_path):
-    world = World.configured(Settings(home=tmp_path))
-    world.ledger.migrate()
-    [file] = leave(world, f"artifacts/artifact-{STRAY}/model.safetensors")
-    assert (sweep(world), file.exists()) == ([], True)
+    context = Context.configured(Settings(home=tmp_path))
+    context.ledger.migrate()
+    [file] = leave(context, f"artifacts/artifact-{STRAY}/model.safetensors")
+    assert (sweep(context), file.exists()) == ([], True)
 
 
 @pytest.mark.cluster
@@ -108,13 +108,13 @@ def test_uploads_are_aborted_but_never_in_another_installations_prefix(request, 
     def installation(name, **more):
         (tmp_path / name).mkdir()
         place = {"s3_bucket": "orphans", "s3_endpoint": minio.url, **more}
-        world = World.configured(Settings(home=tmp_path / name, **place))
-        world.ledger.migrate()
-        submit(world.ledger)
-        return world
+        context = Context.configured(Settings(home=tmp_path / name, **place))
+        context.ledger.migrate()
+        submit(context.ledger)
+        return context
 
     ours, theirs = installation("ours"), installation("theirs")
-    ours.store.adopt(ours.installation)
+    ours.store.mark_owner(ours.installation)
     keys = [f"artifacts/{nested}artifact-{STRAY}/model" for nested in ("", "nested/")]
     *_, nested = [minio.s3.create_multipart_upload(Bucket="orphans", Key=key) for key in keys]
     # MinIO lists an upload in every bucket, so none may be left to other tests.

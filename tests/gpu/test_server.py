@@ -16,17 +16,17 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from blocks.replica_client import ReplicaClient
-from domain import prompt
-from domain.conversation import ReplicaRequest
+from domain.chat import prompt
+from domain.chat.conversation import ReplicaRequest
+from domain.chat.params import GenerationParams
 from domain.errors import Unresponsive
-from domain.params import GenerationParams
-from domain.probes import load_request
-from gpu.engine import Engine
-from gpu.generation import Order
+from domain.evaluation.probes import load_request
+from gpu.engine.builtin import Engine
+from gpu.engine.generation import Order
+from gpu.model.tokenizer import Tokenizer
 from gpu.replica import Replica
-from gpu.reward import RewardModel
+from gpu.scoring.reward import RewardModel
 from gpu.server import create_app
-from gpu.tokenizer import Tokenizer
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.platform import until
 
@@ -72,7 +72,7 @@ def test_it_is_ready_under_its_own_name_and_counts_requests(server):
     assert server.get("/v1/models/other").status_code == 404
 
 
-def test_it_formats_samples_and_returns_the_likeliest(server):
+def test_it_formats_samples_and_returns_the_pick_best(server):
     reply = predict(server, seed=3)
     assert (
         reply["model_input"] == "Bot's Persona: Kind.\n####\n\n<START>\nYou: Hello {bot_name}\nBot:"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from domain.submission import Developer
+from domain.submission.submission import Developer
 from tests.support.in_process import ADA
 
 EVE = Developer(uid="eve")

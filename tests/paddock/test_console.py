@@ -7,27 +7,27 @@ from unittest.mock import AsyncMock
 import pytest
 from fastapi.testclient import TestClient
 
-from blocks.ledger.database import now
+from blocks.ledger.sql.database import now
 from blocks.settings import Settings
-from domain.battle import Battle
-from domain.conversation import Candidate, Conversation, Reply
-from domain.formatter import PRESETS, Formatter
-from domain.friendliness import Sample, Score, Verdict, method
-from domain.judging import Ruling, board_of
-from domain.latency import Level, Profile
-from domain.leaderboard import HUMAN
-from domain.lifecycle import Failure, Status
-from domain.ratings import Ratings
-from domain.spec import Spec
-from domain.standing import ranked
-from domain.submission import ADMIN, Developer
-from domain.tally import vote_frame
-from domain.vote_file import read_votes
-from flows import actions
-from flows.world import World
+from domain.arena.battle import Battle
+from domain.arena.ratings import Ratings
+from domain.arena.standing import ranked
+from domain.arena.tally import vote_frame
+from domain.chat.conversation import Candidate, Conversation, Reply
+from domain.chat.formatter import PRESETS, Formatter
+from domain.deployment.latency import Level, Profile
+from domain.evaluation.judging import Ruling, board_of
+from domain.formats.vote_file import read_votes
+from domain.submission.friendliness import Sample, Score, Verdict, method
+from domain.submission.leaderboard import HUMAN
+from domain.submission.lifecycle import Failure, Status
+from domain.submission.spec import Spec
+from domain.submission.submission import ADMIN, Developer
 from paddock.api.app import create_app
 from paddock.console import playground, spec_form
 from paddock.console.characters import CHARACTERS
+from services.context import Context
+from services.submissions import actions
 from tests.support.ledger import move, submit
 
 MARKUP = "\"'><blink>{{7*7}}</textarea></title>"
@@ -35,17 +35,17 @@ ANN = Developer(uid="ann")
 
 
 @pytest.fixture
-def world(tmp_path, database_url):
+def context(tmp_path, database_url):
     url = {"database_url": database_url} if database_url.startswith("postgresql") else {}
-    world = World.configured(Settings(home=tmp_path, **url))
-    world.ledger.migrate()
-    return world
+    context = Context.configured(Settings(home=tmp_path, **url))
+    context.ledger.migrate()
+    return context
 
 
-def browser(world, developer=None):
-    client = TestClient(create_app(world))
+def browser(context, developer=None):
+    client = TestClient(create_app(context))
     if developer:
-        post(client, "/sign-in", key=world.ledger.api_keys.create(developer).key)
+        post(client, "/sign-in", key=context.ledger.api_keys.create(developer).key)
     return client
 
 
@@ -54,8 +54,8 @@ def post(client, path, **fields):
     return client.post(path, data={"csrf": token} | fields)
 
 
-def deployed(world, name, speed=1.0, **spec):
-    submission = submit(world.ledger, ANN, model_name=name, **spec)
+def deployed(context, name, speed=1.0, **spec):
+    submission = submit(context.ledger, ANN, model_name=name, **spec)
     verdict = Verdict(family_friendly=False, risk=0.9)
     flagged = Sample(
         number=0,
@@ -65,42 +65,44 @@ def deployed(world, name, speed=1.0, **spec):
         text=f"rude {MARKUP}",
         verdict=verdict,
     )
-    world.ledger.samples.save(submission.id, method("p", "c"), flagged)
+    context.ledger.samples.save(submission.id, method("p", "c"), flagged)
     profile = Profile(
         key="k", hardware=MARKUP, levels=[Level.of(1, [1 / speed], 1 / speed)], disturbed=False
     )
-    world.ledger.submissions.note(
+    context.ledger.submissions.update(
         submission.id, profile=profile, score=Score.of([flagged], "p", "c")
     )
-    world.ledger.journal.write([submission.id], "INFO", f"said {MARKUP}")
-    return move(world.ledger, submission, Status.DEPLOYED).id
+    context.ledger.logs.write([submission.id], "INFO", f"said {MARKUP}")
+    return move(context.ledger, submission, Status.DEPLOYED).id
 
 
-def rate(world, *wins, board=HUMAN, ineligible=()):
+def rate(context, *wins, board=HUMAN, ineligible=()):
     quoted = ("\t".join('"' + name.replace('"', '""') + '"' for name in pair) for pair in wins)
     file = read_votes("\n".join(["winner\tloser", *quoted]).encode(), "votes", None)
     if board == HUMAN:
-        world.ledger.imports.add(file)
+        context.ledger.imports.add(file)
     standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
-    world.ledger.boards.publish(board, standings, len(wins))
+    context.ledger.leaderboards.publish(board, standings, len(wins))
 
 
 def listed(client, query=""):
     return re.findall(r'scope="row">\s*<a href="/s/[^"]+">([^<]+)', client.get(f"/?{query}").text)
 
 
-def test_markup_is_text_on_every_page(world, monkeypatch):
-    ledger = world.ledger
+def test_markup_is_text_on_every_page(context, monkeypatch):
+    ledger = context.ledger
     template = {"response_template": MARKUP.replace("{{7*7}}", "")}
-    a = deployed(world, MARKUP, formatter=template, generation_params={"stopping_words": [MARKUP]})
-    b = deployed(world, "Plain")
+    a = deployed(
+        context, MARKUP, formatter=template, generation_params={"stopping_words": [MARKUP]}
+    )
+    b = deployed(context, "Plain")
     failure = Failure(stage=MARKUP, cause=MARKUP, remedy=f"`{MARKUP}`")
     failed = move(ledger, submit(ledger, ANN), Status.FAILED, failure=failure).id
-    rate(world, (a, b), (b, a), (a, f"outsider {MARKUP}"))
-    ledger.judgings.save_ruling(
+    rate(context, (a, b), (b, a), (a, f"outsider {MARKUP}"))
+    ledger.judge_runs.save_ruling(
         MARKUP, Ruling(conversation="c", a=a, b=b, forward="a", backward="a")
     )
-    rate(world, (a, b), board=board_of(MARKUP))
+    rate(context, (a, b), board=board_of(MARKUP))
     chat = Conversation(bot_name=MARKUP, memory=MARKUP, prompt=MARKUP).followed_by("user", MARKUP)
     people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a, "b": b}
     ledger.arena.open(
@@ -111,7 +113,7 @@ def test_markup_is_text_on_every_page(world, monkeypatch):
     reply = Reply(input_tokens=1, candidates=candidates, **texts)
     monkeypatch.setattr(playground, "chat_with", AsyncMock(return_value=reply))
 
-    ann = browser(world, ANN)
+    ann = browser(context, ANN)
     paths = ["/", "/judged", "/mine", f"/s/{a}", f"/s/{b}", f"/s/{failed}", f"/submit?again={a}"]
     pages = [ann.get(path) for path in (*paths, f"/s/{a}/play", "/arena/battles/x")]
     pages += [
@@ -132,15 +134,15 @@ def test_markup_is_text_on_every_page(world, monkeypatch):
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
 
 
-def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(world):
-    best, close = deployed(world, "Best", speed=1), deployed(world, "Close 100%", speed=3)
-    long = deployed(world, "Long", speed=2, generation_params={"max_output_tokens": 99})
-    weak = deployed(world, "Weak", speed=4)
-    submit(world.ledger, model_name="New")
+def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(context):
+    best, close = deployed(context, "Best", speed=1), deployed(context, "Close 100%", speed=3)
+    long = deployed(context, "Long", speed=2, generation_params={"max_output_tokens": 99})
+    weak = deployed(context, "Weak", speed=4)
+    submit(context.ledger, model_name="New")
     wins = [(best, close)] * 21 + [(close, best)] * 20 + [(best, long), (long, best)] * 9
-    rate(world, *wins, (best, long), *[(best, weak)] * 60, *[(weak, best)] * 3, ineligible=[long])
+    rate(context, *wins, (best, long), *[(best, weak)] * 60, *[(weak, best)] * 3, ineligible=[long])
 
-    anyone = browser(world)
+    anyone = browser(context)
     assert listed(anyone) == ["Best", "Close 100%", "Long", "Weak", "New"]
     assert listed(anyone, "sort=throughput") == ["Weak", "Close 100%", "Long", "Best", "New"]
     assert listed(anyone, "sort=throughput&reverse=True")[:2] == ["Best", "Long"]
@@ -160,9 +162,13 @@ def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(wo
     assert "60\N{EN DASH}0\N{EN DASH}3" in anyone.get(f"/s/{best}").text
 
 
-def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_on_it(world):
-    name = deployed(world, "Hers")
-    ann, eve, anyone = browser(world, ANN), browser(world, Developer(uid="eve")), browser(world)
+def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_on_it(context):
+    name = deployed(context, "Hers")
+    ann, eve, anyone = (
+        browser(context, ANN),
+        browser(context, Developer(uid="eve")),
+        browser(context),
+    )
     for client in (ann, eve, anyone):
         html = client.get(f"/s/{name}").text
         assert [words in html for words in ("said &#34;", "rude &#34;", "Tear down")] == [
@@ -173,22 +179,22 @@ def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_o
         assert anyone.get(path).url.path == "/sign-in"
     for path in (f"/s/{name}/do/teardown", f"/s/{name}/play", f"/s/{name}/play/thumbs"):
         assert (post(eve, path).status_code, post(anyone, path).url.path) == (403, "/sign-in")
-    assert world.ledger.submissions.get(name).status is Status.DEPLOYED
+    assert context.ledger.submissions.get(name).status is Status.DEPLOYED
 
 
-def test_a_cookie_without_its_token_does_nothing_and_the_api_takes_none(world):
-    name, ann = deployed(world, "Hers"), browser(world, ANN)
-    others = re.search(r'name="csrf" value="(\w+)"', browser(world).get("/sign-in").text)[1]
+def test_a_cookie_without_its_token_does_nothing_and_the_api_takes_none(context):
+    name, ann = deployed(context, "Hers"), browser(context, ANN)
+    others = re.search(r'name="csrf" value="(\w+)"', browser(context).get("/sign-in").text)[1]
     for form in ({}, {"csrf": others}, {"csrf": "é"}):
         assert ann.post(f"/s/{name}/do/teardown", data=form).status_code == 403
     assert ann.get(f"/models/{name}/teardown").status_code == 401
-    assert world.ledger.submissions.get(name).status is Status.DEPLOYED
+    assert context.ledger.submissions.get(name).status is Status.DEPLOYED
     assert re.search("HttpOnly.*SameSite=lax", ann.get("/").headers["Set-Cookie"])
 
 
-def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(world):
-    key = world.ledger.api_keys.create(ANN)
-    first, second = browser(world), browser(world)
+def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(context):
+    key = context.ledger.api_keys.create(ANN)
+    first, second = browser(context), browser(context)
     link = first.post("/sign-in-links", headers={"Authorization": f"Bearer {key.key}"}).json()[
         "path"
     ]
@@ -202,37 +208,37 @@ def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(wor
     assert post(first, "/sign-in", key=f" {key.key}\n", next="/mine").url.path == "/mine"
     for elsewhere in ("//example.org", "/\\example.org", "https://example.org"):
         assert post(first, "/sign-in", key=key.key, next=elsewhere).url == "http://testserver/"
-    world.ledger.api_keys.revoke(key.id)
+    context.ledger.api_keys.revoke(key.id)
     assert first.get("/mine").url.path == "/sign-in"
 
 
-def test_a_platform_that_is_not_public_shows_nothing_without_a_key(world):
-    name = deployed(world, "Hers")
-    closed = World.configured(world.settings.model_copy(update={"public": False}))
+def test_a_platform_that_is_not_public_shows_nothing_without_a_key(context):
+    name = deployed(context, "Hers")
+    closed = Context.configured(context.settings.model_copy(update={"public": False}))
     anyone, ann = browser(closed), browser(closed, ANN)
     for path in ("/", "/judged", "/arena", "/arena/with/maren", f"/s/{name}"):
         assert (anyone.get(path).url.path, ann.get(path).url.path) == ("/sign-in", path)
     assert anyone.get("/leaderboard").status_code == 401
 
 
-def test_the_leaderboard_tells_no_stranger_the_cause_of_a_failure(world):
+def test_the_leaderboard_tells_no_stranger_the_cause_of_a_failure(context):
     failure = Failure(stage="quantize", cause="The bucket secret-bucket is full.", remedy="")
-    name = move(world.ledger, submit(world.ledger), Status.FAILED, failure=failure).id
-    world.ledger.journal.begin_run(name, "deploy", "run")
-    world.ledger.journal.end_run("run", "failed", failure)
-    anyone, key = browser(world), {"developer_key": world.ledger.api_keys.create(ANN).key}
+    name = move(context.ledger, submit(context.ledger), Status.FAILED, failure=failure).id
+    context.ledger.runs.begin_run(name, "deploy", "run")
+    context.ledger.runs.end_run("run", "failed", failure)
+    anyone, key = browser(context), {"developer_key": context.ledger.api_keys.create(ANN).key}
     for path in ("/", f"/s/{name}", "/leaderboard", "/latest_leaderboard"):
         assert (name in anyone.get(path).text, "secret-bucket" in anyone.get(path).text) == (
             True,
             False,
         )
     assert "secret-bucket" not in anyone.get("/leaderboard", headers=key).text
-    admin = {"developer_key": world.ledger.api_keys.create(ADMIN).key}
+    admin = {"developer_key": context.ledger.api_keys.create(ADMIN).key}
     assert "secret-bucket" in anyone.get("/leaderboard", headers=admin).text
     assert anyone.get("/leaderboard", headers={"developer_key": "pk_wrong"}).status_code == 401
 
 
-def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(world):
+def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(context):
     typed = {
         "model_repo": "a/b",
         "top_p": "2",
@@ -240,7 +246,7 @@ def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(world):
         "formatter": "custom",
         "bot_template": "{mesage}",
     }
-    ann = browser(world, ANN)
+    ann = browser(context, ANN)
     page = post(ann, "/submit", **spec_form.fields_of(None) | typed)
     beside = dict(
         re.findall(r'id="(\w+)-said" data-live>\s*<span class="problem">([^<]+)', page.text)
@@ -252,7 +258,7 @@ def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(world):
     assert re.search(
         r'model_repo-said" data-live>\s*<span class="problem">Only an admin', folder.text
     )
-    assert world.ledger.submissions.owners() == {}
+    assert context.ledger.submissions.owners() == {}
 
 
 @pytest.mark.parametrize(
@@ -268,19 +274,21 @@ def test_a_spec_survives_the_form(formatter):
     )
 
 
-def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(world, monkeypatch):
+def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(
+    context, monkeypatch
+):
     monkeypatch.setattr(
-        actions, "submit", lambda _, spec, who, once: world.ledger.submissions.create(spec, who)
+        actions, "submit", lambda _, spec, who, once: context.ledger.submissions.create(spec, who)
     )
-    old = submit(world.ledger, ANN, revision="v1")
+    old = submit(context.ledger, ANN, revision="v1")
     typed = {"model_repo": "https://huggingface.co/c/d/tree/dev", "bot_template": "Mine {message}"}
-    post(browser(world, ANN), f"/submit?again={old.id}", **spec_form.fields_of(old.spec) | typed)
-    new = world.ledger.submissions.get("c-d_v1").spec
+    post(browser(context, ANN), f"/submit?again={old.id}", **spec_form.fields_of(old.spec) | typed)
+    new = context.ledger.submissions.get("c-d_v1").spec
     assert (new.revision, new.formatter.bot_template) == ("dev", "Mine {message}")
 
 
-def test_empty_states_say_what_to_do_and_the_reference_types_every_answer(world):
-    ann = browser(world, ANN)
+def test_empty_states_say_what_to_do_and_the_reference_types_every_answer(context):
+    ann = browser(context, ANN)
     advice = {
         "/": "Submit two models",
         "/judged": "paddock judge",

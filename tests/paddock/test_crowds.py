@@ -9,13 +9,14 @@ import httpx
 import pytest
 
 from blocks.ledger import submissions
-from blocks.ledger.database import Database
+from blocks.ledger.sql.database import Database
+from domain.deployment.gpu_slots import Occupant
 from domain.errors import ReplicaError
-from domain.lifecycle import Status
-from domain.slots import Occupant
-from domain.submission import ADMIN, Developer
-from flows import dispatch, serving
-from flows.world import World
+from domain.submission.lifecycle import Status
+from domain.submission.submission import ADMIN, Developer
+from services.context import Context
+from services.runs import dispatch
+from services.serving import replicas
 from tests.support import in_process
 from tests.support.in_process import ADA
 from tests.support.ledger import move, submit
@@ -29,11 +30,11 @@ def counting(monkeypatch, owner, name):
 
 
 def test_a_battle_reads_only_its_two_submissions_however_many_are_deployed(site, monkeypatch):
-    ledger, ada = site.world.ledger, site.client(ADA)
+    ledger, ada = site.context.ledger, site.client(ADA)
     plan = ledger.submissions.get("old-model_v1").plan
 
     def deploy_another():
-        ledger.submissions.note((new := submit(ledger)).id, plan=plan)
+        ledger.submissions.update((new := submit(ledger)).id, plan=plan)
         return move(ledger, new, Status.DEPLOYED)
 
     many = [deploy_another() for _ in range(30)]
@@ -51,7 +52,7 @@ def test_a_battle_reads_only_its_two_submissions_however_many_are_deployed(site,
 
 
 def test_a_battle_with_its_vote_writes_twice(site, monkeypatch):
-    monkeypatch.setattr("blocks.ledger.shared_uses.JOIN_SECONDS", 600)
+    monkeypatch.setattr("blocks.ledger.shared_leases.JOIN_SECONDS", 600)
     ada = site.client(ADA)
     ada.post("/battles", json=HELLO).raise_for_status()
     writes = counting(monkeypatch, Database, "write")
@@ -101,7 +102,7 @@ def test_one_visitors_battles_wait_for_each_other_and_not_the_others(
         assert len(held) == 24
 
     key, others = site.bearer(ADA), site.bearer(Developer(uid="bob"))
-    monkeypatch.setattr(World, "replica", lambda *_: Slow())
+    monkeypatch.setattr(Context, "replica", lambda *_: Slow())
     asyncio.run(asyncio.wait_for(crowd(), 120))
 
 
@@ -110,15 +111,15 @@ def test_a_failed_wake_is_told_to_who_waits_and_not_to_who_comes_later(site, mon
         raise ReplicaError("It did not load.")
 
     def fail_a_wake():
-        before = len(ledger.journal.lines("old-model_v1"))
+        before = len(ledger.logs.lines("old-model_v1"))
         assert ada.post("/models/old-model_v1/chat", json=HELLO).status_code == 503
-        until(lambda: len(ledger.journal.lines("old-model_v1")) > before, seconds=60)
+        until(lambda: len(ledger.logs.lines("old-model_v1")) > before, seconds=60)
 
-    ledger, ada = site.world.ledger, site.client(ADA)
+    ledger, ada = site.context.ledger, site.client(ADA)
     [key] = ledger.slots.awake()
     ledger.slots.mark(key, Occupant.JOB)
-    monkeypatch.setattr(serving, "start", fail)
-    monkeypatch.setattr(serving, "_wakes", {})
+    monkeypatch.setattr(replicas, "start", fail)
+    monkeypatch.setattr(replicas, "_wakes", {})
     fail_a_wake()
     assert "It did not load" in ada.post("/models/old-model_v1/chat", json=HELLO).text
     fail_a_wake()
@@ -130,7 +131,7 @@ def test_conversations_of_different_files_stay_apart_and_those_of_a_grown_file_t
     def clusters_after(*rows):
         content = "\n".join(["a,b,winner,prompt", *rows])
         admin.post("/votes/import?cluster=prompt", content=content).raise_for_status()
-        return len({vote[3] for vote in site.world.ledger.arena.votes()}) - 1  # but the battle's
+        return len({vote[3] for vote in site.context.ledger.arena.votes()}) - 1  # but the battle's
 
     admin, first = site.client(ADMIN), ["p,q,a,1", "p,q,b,1", "p,q,a,2"]
     assert clusters_after(*first) == 2
@@ -146,7 +147,7 @@ def test_what_the_ledger_has_accepted_stays_queued_whatever_prefect_says(site, m
             raise httpx.ConnectError("refused")
         httpx.Response(status, request=request).raise_for_status()
 
-    admin, ledger = site.client(ADMIN), site.world.ledger
+    admin, ledger = site.client(ADMIN), site.context.ledger
     monkeypatch.setattr(dispatch, "run_deployment", refuse)
     pair = {"submissions": ["old-model_v1", "old-model_v2"]}
     ids = [
@@ -154,6 +155,9 @@ def test_what_the_ledger_has_accepted_stays_queued_whatever_prefect_says(site, m
         for p in ("/comparisons", "/judgings")
     ]
     admin.post("/rankers/1/resume").raise_for_status()
-    for read in (*(lambda i=i: ledger.judgings.get(i) for i in ids), lambda: ledger.rankers.get(1)):
+    for read in (
+        *(lambda i=i: ledger.judge_runs.get(i) for i in ids),
+        lambda: ledger.rankers.get(1),
+    ):
         until(lambda read=read: "Prefect" in read().detail, seconds=60)
         assert read().outcome == "queued"

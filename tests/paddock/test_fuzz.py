@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from domain.submission import ADMIN
+from domain.submission.submission import ADMIN
 from paddock.console import spec_form
 from tests.support.in_process import ADA, CHAT
 

@@ -6,9 +6,9 @@ import pytest
 from limits.storage import memory
 
 from blocks.settings import Settings
-from domain.conversation import MOST_MESSAGES
-from domain.nesting import MOST_DEPTH
-from domain.submission import ADMIN
+from domain.chat.conversation import MAX_MESSAGES
+from domain.nesting import MAX_DEPTH
+from domain.submission.submission import ADMIN
 from paddock.api import rates
 from tests.support.in_process import ADA, CHAT
 
@@ -79,8 +79,8 @@ def test_deep_json_is_refused(site, encoding):
         return ada.post("/v1/chat/completions", content=text.encode(encoding), headers=JSON)
 
     ada = site.client(ADA)
-    assert complete(MOST_DEPTH).status_code == 200
-    for refused in map(complete, (MOST_DEPTH + 1, 100_000)):
+    assert complete(MAX_DEPTH).status_code == 200
+    for refused in map(complete, (MAX_DEPTH + 1, 100_000)):
         assert (refused.status_code, "32 levels" in said(refused)) == (422, True)
 
 
@@ -114,14 +114,14 @@ def test_a_long_field_is_refused_in_few_words(site, path, body, words):
 
 
 def test_a_chat_at_the_limit_goes_on_without_its_oldest_messages(site):
-    ada, history = site.client(ADA), CHAT.model_dump()["chat_history"] * MOST_MESSAGES
+    ada, history = site.client(ADA), CHAT.model_dump()["chat_history"] * MAX_MESSAGES
     request = {"chat_history": history}
     for message in ("Next.", "x" * 300_000, None):
         battle = ada.post("/battles", json=request).json()["battle_id"]
         assert ada.post(f"/battles/{battle}/vote", json={"vote": "a"}).status_code == 200
         request = {"after": battle, "message": message}
-        kept = site.world.ledger.arena.battle(battle, "ada").conversation.chat_history
-        assert len(kept) == (MOST_MESSAGES if message else 1)
+        kept = site.context.ledger.arena.battle(battle, "ada").conversation.chat_history
+        assert len(kept) == (MAX_MESSAGES if message else 1)
 
 
 def test_requests_count_by_valid_key_and_else_by_address(site, clock):
@@ -155,7 +155,7 @@ def test_votes_count_by_voter_and_a_repeat_is_free(site, clock):
     votes = [app.post(f"/battles/{each}/vote", json={"vote": "a"}) for each in battles * 2]
     assert [each.status_code for each in votes] == [200, 200, 429, 200] * 2
     assert ("votes_per_minute" in said(votes[2]), votes[2].headers["Retry-After"]) == (True, "60")
-    assert site.world.ledger.arena.battle(battles[2], "ada").label is None
+    assert site.context.ledger.arena.battle(battles[2], "ada").label is None
 
 
 def test_dropping_cookies_buys_only_the_votes_of_an_address(site, clock):

@@ -3,12 +3,12 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from blocks.ledger import counts, journal
-from blocks.ledger.database import Database, now
+from blocks.ledger import counts, runs
+from blocks.ledger.sql.database import Database, now
+from domain.deployment.gpu_slots import Capacity, SlotRequest
 from domain.errors import Unavailable
-from domain.leaderboard import HUMAN
-from domain.slots import Capacity, Want
-from domain.submission import ADMIN
+from domain.submission.leaderboard import HUMAN
+from domain.submission.submission import ADMIN
 from tests.support.in_process import ADA
 from tests.support.ledger import submit
 
@@ -30,7 +30,7 @@ def test_requests_are_counted_by_template_and_no_caller_makes_a_label(site, monk
     for path in ("/models/odd1", "/models/odd2", "/odd3", "/s/odd4", "/static/odd5"):
         ada.get(path)
     ada.request("ODD", "/slots")
-    monkeypatch.setattr(journal.Journal, "lines", lambda *_: 1 / 0)
+    monkeypatch.setattr(runs.Journal, "lines", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ada.get("/models/old-model_v1")
     ada.get("/models/odd6")
@@ -51,15 +51,15 @@ def test_requests_are_counted_by_template_and_no_caller_makes_a_label(site, monk
 
 
 def test_the_gauges_follow_the_ledger(site, monkeypatch):
-    ada, ledger, [gpu] = site.client(ADA), site.world.ledger, site.world.slots
+    ada, ledger, [gpu] = site.client(ADA), site.context.ledger, site.context.slots
     before = scrape(ada)
     assert (before["oldest_stage_age_seconds"], "leaderboard_age_seconds" in before) == (0, False)
 
     new = submit(ledger)
-    monkeypatch.setattr(journal, "now", lambda: now() - timedelta(hours=1))
-    ledger.journal.begin_stage([new.id], "visit", "deploy", "inspect")
-    ledger.boards.publish(HUMAN, [], 1)
-    job, waiter = (Want(name=name, gpu_class=gpu, purpose="a job") for name in "ab")
+    monkeypatch.setattr("blocks.ledger.runs.now", lambda: now() - timedelta(hours=1))
+    ledger.runs.begin_stage([new.id], "visit", "deploy", "inspect")
+    ledger.leaderboards.publish(HUMAN, [], 1)
+    job, waiter = (SlotRequest(name=name, gpu_class=gpu, purpose="a job") for name in "ab")
     seen = {}
 
     def look_and_give_up(_):
@@ -93,7 +93,7 @@ def test_without_the_ledger_it_answers_only_keys_that_it_knows(site, monkeypatch
     known, unseen, revoked = (site.client(ADA) for _ in range(3))
     browser = site.browser(ADMIN)
     assert scrape(known)["ledger_up"] == scrape(revoked)["ledger_up"] == 1
-    site.world.ledger.api_keys.revoke(revoked.headers["Authorization"].split("_")[1])
+    site.context.ledger.api_keys.revoke(revoked.headers["Authorization"].split("_")[1])
     assert revoked.get("/metrics").status_code == 401
 
     def down(*_):

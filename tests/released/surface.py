@@ -11,18 +11,18 @@ from prefect.flows import load_flow_from_entrypoint
 from blocks.kubernetes.kserve import KServeRuntime
 from blocks.s3 import S3Store
 from blocks.settings import Settings
-from flows.world import World
 from paddock.api.app import create_app
 from paddock.cli.main import app as cli
 from paddock.client import Client
+from services.context import Context
 from tests.support.servers import ROOT
 
 
 def surface():
     with tempfile.TemporaryDirectory() as home:
-        world = World.configured(Settings(home=Path(home)))
-        blocks = [*map(type, world.blocks), S3Store, KServeRuntime]
-        routes = set(_routes(create_app(world)))
+        context = Context.configured(Settings(home=Path(home)))
+        blocks = [*map(type, context.blocks), S3Store, KServeRuntime]
+        routes = set(_routes(create_app(context)))
     return {
         *routes,
         *_commands(typer.main.get_command(cli), "paddock"),

@@ -1,9 +1,9 @@
 """Quantizes a folder in this process, the way that the flows do."""
 
 from blocks.hub import Hub
-from domain.plan import Part
-from domain.source import Access
-from flows import build, inspection, sources
+from domain.deployment.source import Access
+from domain.submission.plan import Part
+from services.submissions import build, planning, sources
 
 ADMIN = Access(admin=True)
 
@@ -11,10 +11,10 @@ ADMIN = Access(admin=True)
 def inspect(folder, role="model"):
     hub = Hub(cache=folder)
     source = hub.resolve(str(folder), None, ADMIN)
-    return source, inspection.examine(source, sources.lay_out(hub, source, None, ADMIN), role)
+    return source, planning.examine(source, sources.prepare_layout(hub, source, None, ADMIN), role)
 
 
 def quantize(folder, out, profile="s0", upload=lambda _: None, report=lambda _: None):
     source, facts = inspect(folder)
-    part = Part(source=source, facts=facts, profile=profile)
+    part = Part(source=source, facts=facts, quantization=profile)
     return build.convert(Hub(cache=folder), part, ADMIN, out, upload, report)

@@ -12,7 +12,7 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from domain.probes import probes
+from domain.evaluation.probes import probes
 
 VOCABULARY = 512
 CHATML = (

@@ -3,9 +3,9 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from gpu.chat_text import held_out_tokens
-from gpu.decoders import load_decoder
-from gpu.fidelity import compare
+from gpu.engine.decoders import load_decoder
+from gpu.quantize.calibration import held_out_tokens
+from gpu.quantize.fidelity import compare
 
 CPU = torch.device("cpu")
 

@@ -13,18 +13,20 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
-from blocks.ledger.database import connect, now
+from blocks.ledger.sql.database import connect, now
 from blocks.settings import Settings
-from domain.battle import Battle
-from domain.conversation import Candidate, Conversation, ReplicaRequest, Reply
-from domain.judging import JudgingRequest, Ruling
-from domain.lifecycle import Status
-from domain.prompt import render
-from domain.slots import Occupant
-from domain.submission import ADMIN, Developer, Outcome
-from flows import dispatch, judging, serving
-from flows.world import World
+from domain.arena.battle import Battle
+from domain.chat.conversation import Candidate, Conversation, ReplicaRequest, Reply
+from domain.chat.prompt import render
+from domain.deployment.gpu_slots import Occupant
+from domain.evaluation.judging import JudgingRequest, Ruling
+from domain.submission.lifecycle import Status
+from domain.submission.submission import ADMIN, Developer, Outcome
 from paddock.api.app import create_app
+from services.context import Context
+from services.evaluation import judge_requests
+from services.runs import dispatch
+from services.serving import replicas
 from tests.support.homes import home_with_a_submission
 from tests.support.ledger import move, submit
 
@@ -45,39 +47,43 @@ class Replica:
         )
 
 
-def open_battle(world, owner="ada", voter="v"):
+def open_battle(context, owner="ada", voter="v"):
     people = {"developer_uid": owner, "voter": voter, "a": "old-model_v1", "b": "old-model_v2"}
     texts = {"conversation_id": "c", "conversation": CHAT, "reply_a": "A", "reply_b": "B"}
-    world.ledger.arena.open(battle := Battle(id=uuid4().hex, timestamp=now(), **people, **texts))
+    context.ledger.arena.open(battle := Battle(id=uuid4().hex, timestamp=now(), **people, **texts))
     return battle.id
 
 
 @pytest.fixture(scope="module")
 def furnished(tmp_path_factory, tiny):
     """Ada's rows, and their ids by the names of path parameters. No run is open: logs end."""
-    world, first = home_with_a_submission(tmp_path_factory.mktemp("furnished"), tiny)
-    ledger = world.ledger
+    context, first = home_with_a_submission(tmp_path_factory.mktemp("furnished"), tiny)
+    ledger = context.ledger
     second, failed = (submit(ledger, ADA, model_repo="old/model") for _ in range(2))
-    ledger.submissions.note(second.id, plan=first.plan)
+    ledger.submissions.update(second.id, plan=first.plan)
     move(ledger, second, Status.DEPLOYED)
     move(ledger, failed, Status.FAILED)
-    for name, run in ledger.journal.open_runs():
-        ledger.journal.begin_run(name, run.flow, run.flow)
-        ledger.journal.end_run(run.flow, Outcome.COMPLETED, None)
-    want = serving.want_of(world.replica_spec(first.plan.serving))
-    with serving.slot(world, want, print):
+    for name, run in ledger.runs.open_runs():
+        ledger.runs.begin_run(name, run.flow, run.flow)
+        ledger.runs.end_run(run.flow, Outcome.COMPLETED, None)
+    want = replicas.slot_request(context.replica_spec(first.plan.replica))
+    with replicas.slot(context, want, print):
         ledger.slots.mark(want.name, Occupant.AWAKE)
 
-    battles = [open_battle(world, owner) for owner in ("ada", "admin", "ada")]
+    battles = [open_battle(context, owner) for owner in ("ada", "admin", "ada")]
     ledger.arena.vote(battles[-1], "ada", "a")
-    judged = judging.record(world, JudgingRequest(conversations=[CHAT]), ADA, needs_judge=False)
+    judged = judge_requests.record(
+        context, JudgingRequest(conversations=[CHAT]), ADA, needs_judge=False
+    )
     [key], (a, b) = judged.conversations, judged.submissions
     for name in (a, b):
-        ledger.judgings.save_reply(name, key, "Hello.")
-    ledger.judgings.save_ruling("j", Ruling(conversation=key, a=a, b=b, forward="a", backward="a"))
-    ledger.judgings.update(judged.id, outcome=Outcome.COMPLETED, judge="j")
+        ledger.judge_runs.save_reply(name, key, "Hello.")
+    ledger.judge_runs.save_ruling(
+        "j", Ruling(conversation=key, a=a, b=b, forward="a", backward="a")
+    )
+    ledger.judge_runs.update(judged.id, outcome=Outcome.COMPLETED, judge="j")
     ledger.rankers.update(ledger.rankers.create([], "o/m", "admin").version, outcome=Outcome.FAILED)
-    return world.settings.home, {
+    return context.settings.home, {
         "submission_id": [first.id, second.id, failed.id],
         "battle_id": battles,
         "judging_id": [judged.id],
@@ -89,15 +95,15 @@ def furnished(tmp_path_factory, tiny):
 
 
 class Site:
-    def __init__(self, world, ids):
-        self.world, self.ids, self.app = world, ids, create_app(world)
+    def __init__(self, context, ids):
+        self.context, self.ids, self.app = context, ids, create_app(context)
 
     def with_settings(self, **changes):
-        settings = self.world.settings.model_copy(update=changes)
-        return Site(replace(self.world, settings=settings), self.ids)
+        settings = self.context.settings.model_copy(update=changes)
+        return Site(replace(self.context, settings=settings), self.ids)
 
     def bearer(self, developer):
-        return {"Authorization": f"Bearer {self.world.ledger.api_keys.create(developer).key}"}
+        return {"Authorization": f"Bearer {self.context.ledger.api_keys.create(developer).key}"}
 
     def client(self, developer=None, address="192.0.2.1"):
         """`address` is only what the app is told."""
@@ -112,7 +118,7 @@ class Site:
             return re.search(r'name="csrf" value="(\w+)"', client.get("/sign-in").text)[1]
 
         if developer:
-            key = self.world.ledger.api_keys.create(developer).key
+            key = self.context.ledger.api_keys.create(developer).key
             client.post("/sign-in", data={"csrf": token(), "key": key})
         csrf = {"csrf": token()}
         client.form = lambda path, /, **fields: client.post(path, data=csrf | fields)
@@ -144,9 +150,9 @@ def site(furnished, tmp_path, hub_server, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", only_the_hub)
     monkeypatch.setattr(dispatch, "emit_event", lambda *_, **__: None)
     monkeypatch.setattr(dispatch, "run_deployment", lambda *_, **__: SimpleNamespace(id=uuid4()))
-    monkeypatch.setattr(World, "replica", lambda *_: Replica())
+    monkeypatch.setattr(Context, "replica", lambda *_: Replica())
     settings = Settings(home=tmp_path, hub_endpoint=hub_server.url, judge_repo="o/judge", slots=2)
-    world = World.configured(settings)
-    world.ledger.api_keys.create(ADMIN)
-    yield Site(world, ids)
-    connect(world.ledger.url.get_secret_value())._engine.dispose()
+    context = Context.configured(settings)
+    context.ledger.api_keys.create(ADMIN)
+    yield Site(context, ids)
+    connect(context.ledger.url.get_secret_value())._engine.dispose()

@@ -3,11 +3,11 @@
 from cryptography.fernet import Fernet
 
 from blocks.ledger import Ledger
-from blocks.ledger.database import now
-from domain.battle import Battle
-from domain.conversation import Conversation
-from domain.spec import Spec
-from domain.submission import ADMIN
+from blocks.ledger.sql.database import now
+from domain.arena.battle import Battle
+from domain.chat.conversation import Conversation
+from domain.submission.spec import Spec
+from domain.submission.submission import ADMIN
 
 
 def open_ledger(url):

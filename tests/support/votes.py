@@ -1,8 +1,8 @@
 """Votes that a reader can check on paper."""
 
-from domain.ratings import Ratings
-from domain.tally import vote_frame
-from domain.votes import Vote
+from domain.arena.ratings import Ratings
+from domain.arena.tally import vote_frame
+from domain.arena.votes import Vote
 
 
 def series(a, b, wins=0, losses=0, ties=0, **fields):

@@ -21,8 +21,8 @@ def pause(place):
                 time.sleep(0.1)
 
 
-if "paddock.warm_server" in sys.orig_argv:  # Every flow is a fork of that process.
-    from flows.job import Job
+if "paddock.local.forkserver" in sys.orig_argv:  # Every flow is a fork of that process.
+    from services.runs.run import Job
 
     @contextmanager
     def stage(job, name, always=False, real=Job.stage):

@@ -1,0 +1,122 @@
+"""A battle: one conversation's next reply from two unnamed submissions."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from domain.arena.votes import Label
+from domain.chat.conversation import Conversation
+from domain.chat.formatter import Formatter
+from domain.chat.prompt import render
+from domain.errors import Conflict
+from domain.values import Input, Name, Text, Value
+
+
+class BattleRequest(Conversation):
+    """A conversation; or `after` and `message`, to go on from an earlier battle."""
+
+    user_id: Name = Field(default="", description="Who votes, among the users of your app.")
+    conversation_id: Name | None = Field(
+        default=None, description="Ties together the turns of a history that you keep yourself."
+    )
+    after: Name | None = Field(default=None, description="A battle that has its vote.")
+    message: Text | None = Field(default=None, description="What the user says next.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.after is None:
+            return self
+        if self.message is None:
+            raise ValueError("with `after`, send the user's next `message`")
+        if own := sorted(self.model_fields_set - {"after", "message", "user_id"}):
+            raise ValueError(f"with `after`, {own[0]} comes from that battle: leave it out")
+        return self
+
+    @property
+    def conversation(self) -> Conversation:
+        opening = Conversation(**self.model_dump(include=set(Conversation.model_fields)))
+        return opening if self.message is None else opening.followed_by("user", self.message)
+
+
+class Ballot(Input):
+    vote: Label
+
+
+class BlindBattle(Value):
+    """All that is shown before the vote."""
+
+    battle_id: str
+    reply_a: str
+    reply_b: str
+
+
+class DecidedBattle(BlindBattle):
+    vote: Label
+    submission_a: str
+    submission_b: str
+
+
+class Battle(Value):
+    id: str
+    timestamp: datetime
+    developer_uid: str
+    voter: str  # a pseudonym
+    conversation_id: str
+    conversation: Conversation
+    a: str
+    b: str
+    reply_a: str
+    reply_b: str
+    label: Label | None = None
+
+    @property
+    def blind(self) -> BlindBattle:
+        return BlindBattle(battle_id=self.id, reply_a=self.reply_a, reply_b=self.reply_b)
+
+    @property
+    def decided(self) -> DecidedBattle:
+        if self.label is None:
+            raise Conflict(f"The battle {self.id} has no vote yet.", "Vote first.")
+        return DecidedBattle(
+            **dict(self.blind), vote=self.label, submission_a=self.a, submission_b=self.b
+        )
+
+    @property
+    def answered(self) -> Conversation:
+        """After a tie it goes on from `a`, which is a random one of the two."""
+        chosen = self.reply_b if self.decided.vote == "b" else self.reply_a
+        return self.conversation.followed_by(self.conversation.bot_name, chosen)
+
+    def continued(self, message: str) -> Conversation:
+        return self.answered.followed_by("user", message)
+
+
+class Preference(Value):
+    """A row for TRL's DPO trainer, which joins `prompt` to `chosen` and to `rejected`."""
+
+    prompt: str
+    chosen: str
+    rejected: str
+    chosen_submission: str
+    rejected_submission: str
+    conversation_id: str
+    voter: str
+    timestamp: datetime
+
+    @classmethod
+    def of(cls, battle: Battle, formatter: Formatter) -> "Preference":
+        sides = [(battle.a, battle.reply_a), (battle.b, battle.reply_b)]
+        (winner, chosen), (loser, rejected) = sides if battle.label == "a" else sides[::-1]
+        prompt = render(formatter, battle.conversation)
+        space = " " if prompt.endswith(":") else ""  # The model wrote it, and the replica cut it.
+        return cls(
+            prompt=prompt,
+            chosen=space + chosen,
+            rejected=space + rejected,
+            chosen_submission=winner,
+            rejected_submission=loser,
+            conversation_id=battle.conversation_id,
+            voter=battle.voter,
+            timestamp=battle.timestamp,
+        )

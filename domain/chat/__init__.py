@@ -1,0 +1,1 @@
+"""Conversations, prompts, sampling parameters and replies."""

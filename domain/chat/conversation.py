@@ -1,0 +1,95 @@
+"""A conversation, and the requests and replies that carry one."""
+
+from itertools import accumulate
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from domain.chat.formatter import Formatter
+from domain.chat.params import GenerationParams
+from domain.values import Input, Name, Text, Value
+
+MAX_MESSAGES = 2000
+KEPT_CHARACTERS = 200_000  # of a history that grows here. Far more than a model is shown.
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Message(Input):
+    sender: Name
+    message: Text
+
+
+class Conversation(Input):
+    memory: Text = Field(default="", description="The character's persona.")
+    prompt: Text = Field(default="", description="The scene, or sample dialogue.")
+    chat_history: tuple[Message, ...] = Field(
+        default=(), max_length=MAX_MESSAGES, description="Oldest first."
+    )
+    bot_name: Name = "Bot"
+    user_name: Name = "You"
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {"bot_name": self.bot_name, "user_name": self.user_name}
+
+    def is_users(self, message: Message) -> bool:
+        return message.sender in ("user", self.user_name)
+
+    def followed_by(self, sender: str, message: str) -> Self:
+        """It forgets its oldest messages, so that a chat can go on for ever."""
+        history = (*self.chat_history, Message.parse({"sender": sender, "message": message}))
+        sizes = accumulate(len(each.message) for each in reversed(history[-MAX_MESSAGES:]))
+        kept = max(1, sum(size <= KEPT_CHARACTERS for size in sizes))
+        return self.model_copy(update={"chat_history": history[-kept:]})
+
+
+class ChatRequest(Conversation):
+    seed: Seed | None = Field(default=None, description="Makes the reply repeatable.")
+
+
+class ReplicaRequest(Input):
+    """One instance of a `:predict` call. All of a submission's settings travel in it."""
+
+    conversation: Conversation
+    params: GenerationParams = GenerationParams()
+    formatter: Formatter = Formatter()
+    reward_formatter: Formatter = Formatter()
+    seed: Seed | None = None
+    texts: tuple[Text, ...] = Field(
+        default=(), max_length=64, description="Rank these replies instead of sampling."
+    )
+    full_length: bool = Field(default=False, description="Never stop early: for profiling.")
+
+
+class Candidate(Value):
+    text: str
+    score: float
+    tokens: int
+    finish: Literal["stop", "length"]
+
+
+class Reply(Value):
+    model_output: str
+    model_input: str
+    reward_input: str | None
+    input_tokens: int
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def chosen(self) -> Candidate:
+        alike = (each for each in self.candidates if each.text == self.model_output)
+        return max(alike, key=lambda each: (each.finish == "stop", each.score))
+
+
+class ChatReply(Reply):
+    model_name: str
+
+
+class ReplicaHealth(Value):
+    name: str
+    ready: bool
+    on_gpu: bool
+    requests: int  # since it started
+    in_flight: int
+    step_seconds: float = 0  # for how long the engine has been in its present step

@@ -1,0 +1,84 @@
+"""The templates that turn a conversation into a prompt."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from domain.values import STORABLE, Input, suggest
+
+# Together these bound how much longer than its conversation a prompt can be.
+Template = Annotated[str, Field(max_length=10_000), STORABLE]
+MAX_PLACEHOLDERS = 100
+MAX_COPIES = 4  # of the message, memory or prompt
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.\[\]!:]*)\}")
+_CONTENT = {
+    "memory_template": "memory",
+    "prompt_template": "prompt",
+    "bot_template": "message",
+    "user_template": "message",
+    "response_template": None,
+}
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Fill placeholders in one pass, so that braces in the values stay text."""
+    return _PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]) if m[1] else m[0][0], template)
+
+
+class Formatter(Input):
+    """Memory, prompt, the messages oldest first, then the response. An empty one is left out."""
+
+    memory_template: Template = "{bot_name}'s Persona: {memory}\n####\n"
+    prompt_template: Template = "{prompt}\n<START>\n"
+    bot_template: Template = "{bot_name}: {message}\n"
+    user_template: Template = "{user_name}: {message}\n"
+    response_template: Template = "{bot_name}:"
+    truncate_by_message: bool = False
+
+    @field_validator(*_CONTENT)
+    @classmethod
+    def _check_placeholders(cls, template: str, info: ValidationInfo) -> str:
+        content = _CONTENT[str(info.field_name)]
+        valid = [name for name in (content, "bot_name", "user_name") if name]
+        used = [name for name in _PLACEHOLDER.findall(template) if name]
+        if len(used) > MAX_PLACEHOLDERS:
+            raise ValueError(f"may hold at most {MAX_PLACEHOLDERS} placeholders")
+        if used.count(content) > MAX_COPIES:
+            raise ValueError(f"may hold {{{content}}} at most {MAX_COPIES} times")
+        for name in used:
+            if name not in valid:
+                raise ValueError(f"unknown placeholder {{{name}}} ({suggest(name, valid)})")
+        if template and content == "message" and content not in used:
+            raise ValueError("must hold {message}, or be empty")
+        return template
+
+    def map(self, change: Callable[[str], str]) -> "Formatter":
+        return self.model_copy(update={name: change(getattr(self, name)) for name in _CONTENT})
+
+
+Preset = Literal["default", "chatml", "llama3", "chat_template"]
+
+
+def _with_roles(header: str, end: str, start: str = "") -> Formatter:
+    system, user, bot = (header.format(role) for role in ("system", "user", "assistant"))
+    return Formatter(
+        memory_template=start + system + "{bot_name}'s Persona: {memory}" + end,
+        prompt_template=system + "{prompt}" + end,
+        bot_template=bot + "{bot_name}: {message}" + end,
+        user_template=user + "{user_name}: {message}" + end,
+        response_template=bot + "{bot_name}:",
+        truncate_by_message=True,
+    )
+
+
+# `chat_template` is missing here because it comes from the model: see `domain.chat.chat_template`.
+PRESETS = {
+    "default": Formatter(),
+    "chatml": _with_roles("<|im_start|>{}\n", "<|im_end|>\n"),
+    "llama3": _with_roles(
+        "<|start_header_id|>{}<|end_header_id|>\n\n", "<|eot_id|>", start="<|begin_of_text|>"
+    ),
+}

@@ -1,0 +1,136 @@
+"""Renders a conversation as a prompt that fits a budget of tokens."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from domain.chat.conversation import Conversation, Message
+from domain.chat.formatter import Formatter, fill
+from domain.errors import InvalidInput
+
+CUT_TOKENS = 128  # Cutting a text changes at most so many of its tokens.
+
+
+def render(formatter: Formatter, conversation: Conversation) -> str:
+    parts = _Parts(formatter, conversation)
+    history = "".join(parts.turn(message) for message in conversation.chat_history)
+    return parts.memory() + parts.prompt() + history + parts.response()
+
+
+def fit(
+    formatter: Formatter, conversation: Conversation, budget: int, count: Callable[[str], int]
+) -> str:
+    """Render within `budget` tokens, as `count` counts them.
+
+    What must go, goes in this order: the oldest history, memory past half of the budget, the
+    prompt's end, the rest of memory, the newest message's start. Only users' text is ever cut,
+    never a template, and each choice is counted in the whole prompt, where tokens can merge.
+    """
+    count = partial(_count_up_to, budget, count)
+    whole = render(formatter, conversation)
+    if count(whole) <= budget:
+        return whole
+
+    parts = _Parts(formatter, conversation)
+    response = parts.response()
+
+    def fits(text: str) -> bool:
+        return count(text + response) <= budget
+
+    if not fits(""):
+        raise InvalidInput(
+            f"The response template alone is longer than max_input_tokens ({budget}).",
+            "Shorten it, or the names that it holds.",
+        )
+
+    older = list(conversation.chat_history)
+    newest = ""
+    if older:
+        last = older.pop()
+        newest = _longest(len(last.message), lambda n: parts.turn(last, n), fits)
+    memory = _longest(
+        len(conversation.memory),
+        parts.memory,
+        lambda text: count(text) <= budget // 2 and fits(text + newest),
+    )
+    head = memory + _longest(
+        len(conversation.prompt), parts.prompt, lambda text: fits(memory + text + newest)
+    )
+
+    turns = [parts.turn(message) for message in older]
+    kept = _largest(len(turns), lambda n: fits(head + "".join(turns[len(turns) - n :]) + newest))
+    history = "".join(turns[len(turns) - kept :]) + newest
+    if kept < len(turns) and not formatter.truncate_by_message:
+        cut = older[-kept - 1]
+        start = _longest(
+            len(cut.message), lambda n: parts.turn(cut, n), lambda text: fits(head + text + history)
+        )
+        if start != parts.turn(cut, 0):  # An empty turn would be one that nobody took.
+            history = start + history
+    return head + history + response
+
+
+def last_tokens(text: str, count: int, encode: Callable[[str], list[int]]) -> list[int]:
+    """`encode(text)[-count:]`, without reading the start of a long text."""
+    for size in _sizes(count, len(text)):
+        if len(tokens := encode(text[-size:])) > count + CUT_TOKENS:
+            return tokens[-count:]
+    return encode(text)[-count:]
+
+
+def _count_up_to(limit: int, count: Callable[[str], int], text: str) -> int:
+    """Exact up to the limit. Of a longer text, it reads only enough to see that."""
+    for size in _sizes(limit, len(text)):
+        if (tokens := count(text[:size])) > limit + CUT_TOKENS:
+            return tokens
+    return count(text)
+
+
+def _sizes(tokens: int, characters: int) -> Iterator[int]:
+    """Ever more characters, from a number that usually holds over so many tokens."""
+    size = 6 * (tokens + CUT_TOKENS)
+    while size < characters:
+        yield size
+        size *= 2
+
+
+class _Parts:
+    """Each part of a prompt, holding at most `size` characters of the user's text."""
+
+    def __init__(self, formatter: Formatter, conversation: Conversation) -> None:
+        self._formatter = formatter
+        self._chat = conversation
+
+    def memory(self, size: int | None = None) -> str:
+        return self._fill(self._formatter.memory_template, memory=self._chat.memory[:size])
+
+    def prompt(self, size: int | None = None) -> str:
+        return self._fill(self._formatter.prompt_template, prompt=self._chat.prompt[:size])
+
+    def turn(self, message: Message, size: int | None = None) -> str:
+        users = self._chat.is_users(message)
+        template = self._formatter.user_template if users else self._formatter.bot_template
+        text = message.message
+        return self._fill(template, message=text if size is None else text[len(text) - size :])
+
+    def response(self) -> str:
+        return self._fill(self._formatter.response_template)
+
+    def _fill(self, template: str, **content: str) -> str:
+        return fill(template, self._chat.names | content)
+
+
+def _longest(size: int, part: Callable[[int], str], fits: Callable[[str], bool]) -> str:
+    """The part with as much of its text as fits; nothing if not even its template does."""
+    text = part(_largest(size, lambda n: fits(part(n))))
+    return text if fits(text) else ""
+
+
+def _largest(most: int, fits: Callable[[int], bool]) -> int:
+    """The largest n up to `most` that was seen to fit, or 0."""
+    if fits(most):
+        return most
+    low, high = 0, most
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low

@@ -1,0 +1,1 @@
+"""Model files, artifacts, replicas, GPUs and latency."""

@@ -1,0 +1,148 @@
+"""What is known about a stored model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from domain.chat.formatter import Formatter
+from domain.chat.params import GenerationParams
+from domain.deployment.resources import Quantization
+from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
+from domain.values import Value
+
+MANIFEST = "paddock-manifest.json"
+MANIFEST_VERSION = 1
+
+CACHE_TOKENS = 32_768  # room for sixteen requests of 2,048 tokens
+USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations
+PROCESS_BYTES = 0.5e9  # for Python, torch and a tokenizer
+
+
+class ModelFacts(Value):
+    architecture: str
+    num_parameters: int
+    context_length: int | None
+    s0_bytes: int = 0
+    cache_bytes_per_token: int = 0
+    chat_formatter: Formatter | None = None
+    base_key: str | None = None  # An adapter's facts hold for one base.
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.architecture.endswith("ForSequenceClassification")
+
+    def weight_bytes(self, profile: Quantization) -> float:
+        whole = 2 * self.num_parameters
+        quantized = whole - self.s0_bytes  # weights, each of which `s0` makes a byte shorter
+        return {"none": whole, "s0": self.s0_bytes, "q4": whole - 1.45 * quantized}[profile]
+
+    def gpu_bytes(self, profile: Quantization) -> float:
+        """The memory of the smallest GPU that serves it."""
+        cache = CACHE_TOKENS * self.cache_bytes_per_token
+        return (self.weight_bytes(profile) + cache) / USABLE_SHARE
+
+    def quantization_for(self, gpu_bytes: float | None) -> Quantization:
+        """What `auto` means on one machine. Without a GPU it is `s0`: `q4` saves no memory."""
+        return "s0" if gpu_bytes is None or self.gpu_bytes("s0") <= gpu_bytes else "q4"
+
+    def check_size(self, max_billions: float) -> None:
+        if self.num_parameters > max_billions * 1e9:
+            raise UnusableModel(
+                f"The model has {self.num_parameters / 1e9:.3g} billion parameters, "
+                f"and the limit is {max_billions:g}.",
+                "Submit a smaller one, or ask the operator to raise max_model_billions.",
+            )
+
+    def min_memory(self, profile: Quantization, on_gpu: bool) -> float:
+        """For the weights alone. A CPU holds `q4` as `s0`, and `none` in 32 bits."""
+        if on_gpu:
+            return self.weight_bytes(profile)
+        return 4 * self.num_parameters if profile == "none" else self.s0_bytes
+
+    def replica_memory(self, profile: Quantization | Literal["ranker"]) -> float:
+        """On a CPU: the weights, beside a second copy while they load and the KV cache later."""
+        if profile == "s0":
+            weights, cache = self.s0_bytes, self.cache_bytes_per_token
+        else:  # These compute in 32 bits, and `q4` is held in 16.
+            weights = (2 if profile == "q4" else 4) * self.num_parameters
+            cache = 0 if profile == "ranker" else 2 * self.cache_bytes_per_token
+        return weights + max(self.weight_bytes("none"), CACHE_TOKENS * cache)
+
+    def quantizer_memory(self) -> float:
+        """It holds a layer at a time, so the embedding and the head, in 32 bits, set its peak."""
+        return 2 * PROCESS_BYTES + 4 * max(0, self.s0_bytes - self.num_parameters)
+
+    def check_fits(self, params: GenerationParams) -> None:
+        """A prompt may fill the context, and is then trimmed to leave room for the reply."""
+        context = self.context_length
+        if context is None:
+            return
+        if params.max_input_tokens > context:
+            raise InvalidInput(
+                f"max_input_tokens is {params.max_input_tokens}, "
+                f"but the model's context holds {context} tokens.",
+                "Lower generation_params.max_input_tokens.",
+            )
+        if params.max_output_tokens > context // 2:
+            raise InvalidInput(
+                f"max_output_tokens is {params.max_output_tokens}, "
+                f"more than half of the model's context of {context} tokens.",
+                "Lower generation_params.max_output_tokens.",
+            )
+
+
+class Fidelity(Value):
+    """Next-token distributions of the artifact against those of its source."""
+
+    mean_kl: float
+    top1_agreement: float
+    tokens: int
+
+    def __str__(self) -> str:
+        return (
+            f"mean KL {self.mean_kl:.4f}, top-1 agreement {self.top1_agreement:.1%} "
+            f"on {self.tokens:,} tokens"
+        )
+
+    def check(self, profile: str, limit: float) -> None:
+        if self.mean_kl > limit:
+            milder = "s0" if profile == "q4" else "none"
+            raise LowFidelity(
+                f"Quantizing to {profile} changed the model too much: "
+                f"mean KL {self.mean_kl:.4g}, and the limit is {limit:g}.",
+                f"Resubmit with quantization {milder}.",
+            )
+
+
+class Manifest(Value):
+    """Written last: an artifact without one does not exist."""
+
+    format_version: int = MANIFEST_VERSION
+    quantization: Quantization | Literal["ranker"] = Field(alias="profile")
+    source_key: str
+    facts: ModelFacts
+    files: dict[str, int]  # name: bytes
+    sha256: dict[str, str] = Field(default_factory=dict)  # name: checksum, in S3
+    fidelity: Fidelity | None = None
+    unquantized_layers: tuple[str, ...] = Field(default=(), alias="left_alone")
+
+    @property
+    def unquantized_warning(self) -> str:
+        return (
+            f"{len(self.unquantized_layers)} layers do not fit the {self.quantization} format "
+            f"and keep their full precision, such as {', '.join(self.unquantized_layers[:2])}."
+        )
+
+    @classmethod
+    def read(cls, content: bytes) -> "Manifest":
+        version = _Versioned.model_validate_json(content).format_version
+        if version > MANIFEST_VERSION:
+            raise StorageError(
+                f"An artifact has format version {version}, which is newer than this Paddock.",
+                "Upgrade Paddock.",
+            )
+        return cls.model_validate_json(content)
+
+
+class _Versioned(Value):
+    format_version: int

@@ -1,0 +1,141 @@
+"""A repo's files, and what their names and its config say about whether it can work."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import SecretStr
+
+from domain.errors import UnusableModel
+from domain.values import Value
+
+CONFIG = "config.json"
+SINGLE_SHARD = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+CHAT_TEMPLATE = "chat_template.jinja"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+FAST_TOKENIZER = "tokenizer.json"
+TOKENIZERS = (FAST_TOKENIZER, "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
+TOKENIZER_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS, "added_tokens.json", "merges.txt", *TOKENIZERS)
+# All that is ever read from a model's repo, beside its shards: no code and no pickle.
+SMALL_FILES = (CONFIG, "generation_config.json", CHAT_TEMPLATE, *TOKENIZER_FILES)
+# Plain names only, or an index could point outside the repo.
+_SHARD = re.compile(r"\w[\w.-]*\.safetensors")
+# Both are read into memory whole. Gemma's are 33 MB and 1 MB.
+MAX_VOCABULARY_BYTES = 128_000_000
+MAX_SETTINGS_BYTES = 16_000_000
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Access(Value):
+    """Whose rights a repo is read with."""
+
+    token: SecretStr | None = None
+    admin: bool = False  # may read folders, and use the machine's own Hub login
+
+
+class Source(Value):
+    """A repo or folder, pinned. Sources with equal content have the same key."""
+
+    repo: str
+    revision: str
+    key: str
+    files: tuple[str, ...]
+
+    @property
+    def is_adapter(self) -> bool:
+        return ADAPTER_CONFIG in self.files
+
+
+def merged_files(adapter: Source, base: Source, template_in_config: bool) -> dict[str, Source]:
+    """Where each file of the merged model comes from. Two tokenizers' files are never mixed."""
+    files = dict.fromkeys(base.files, base)
+    if any(name in TOKENIZERS for name in adapter.files):
+        # The base's template file would win over one in the adapter's tokenizer config.
+        replaced = (*TOKENIZER_FILES, *[CHAT_TEMPLATE] * template_in_config)
+        files = {name: base for name in base.files if name not in replaced}
+        return files | dict.fromkeys(adapter.files, adapter)
+    return files | {name: adapter for name in adapter.files if name not in TOKENIZER_FILES}
+
+
+def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
+    """The files that make up the model. Refuses a repo without weights, config or tokenizer."""
+    if SINGLE_SHARD not in names and SHARD_INDEX not in names:
+        if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS in names:
+            own = (name for name in SMALL_FILES if name in names and name != CONFIG)
+            return (ADAPTER_CONFIG, *own, ADAPTER_WEIGHTS)
+        raise _without_weights(repo, names)
+    if CONFIG not in names:
+        raise UnusableModel(f"{repo} has no {CONFIG}.", "Save the model with save_pretrained().")
+    if not any(name in names for name in TOKENIZERS):
+        raise UnusableModel(
+            f"{repo} has no tokenizer.", "Add it with tokenizer.save_pretrained(), and resubmit."
+        )
+    if SINGLE_SHARD in names:
+        weights = [SINGLE_SHARD]
+    else:
+        weights = [SHARD_INDEX, *sorted(filter(_SHARD.fullmatch, set(names) - {ADAPTER_WEIGHTS}))]
+    return (*(name for name in SMALL_FILES if name in names), *weights)
+
+
+def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
+    def holds(*endings: str) -> bool:
+        return any(name.endswith(endings) for name in names)
+
+    if ADAPTER_CONFIG in names or ADAPTER_WEIGHTS in names:
+        return UnusableModel(
+            f"{repo} holds an adapter, but not both {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS}.",
+            "Save it again with peft's save_pretrained(), which writes safetensors.",
+        )
+    if holds(".gguf"):
+        return UnusableModel(
+            f"{repo} holds only GGUF files.",
+            "Submit the safetensors repo that they were made from.",
+        )
+    if holds(".safetensors"):
+        return UnusableModel(
+            f"{repo} has safetensors files, but no {SINGLE_SHARD} or {SHARD_INDEX} at its top.",
+            "Save the model with save_pretrained(), and submit that folder.",
+        )
+    if holds(".bin", ".pt", ".pth", ".ckpt"):
+        return UnusableModel(
+            f"{repo} holds only pickled weights (.bin), which can run code when they are loaded.",
+            "Convert them to safetensors: load the model and call save_pretrained().",
+        )
+    return UnusableModel(f"{repo} holds no model weights.", "Submit a repo with safetensors files.")
+
+
+def check_size(repo: str, name: str, size: float) -> None:
+    lists = (*TOKENIZERS, "merges.txt", SHARD_INDEX)
+    limit = MAX_VOCABULARY_BYTES if name in lists else MAX_SETTINGS_BYTES
+    if size > limit and not name.endswith(".safetensors"):
+        raise UnusableModel(
+            f"{name} of {repo} is larger than {limit / 1e6:g} MB.", "Save the model again."
+        )
+
+
+def shards_in_index(repo: str, index: Mapping[str, Any], names: Collection[str]) -> tuple[str, ...]:
+    weight_map = index.get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise UnusableModel(f"{SHARD_INDEX} of {repo} lists no tensors.", "Save the model again.")
+    shards = sorted({str(shard) for shard in weight_map.values()})
+    for shard in shards:
+        if not _SHARD.fullmatch(shard) or shard not in names:
+            raise UnusableModel(
+                f"{SHARD_INDEX} of {repo} lists {shard!r}, which is not a safetensors file in it.",
+                "Upload the whole model again.",
+            )
+    return tuple(shards)
+
+
+def check_not_quantized(repo: str, config: Mapping[str, Any]) -> None:
+    if scheme := config.get("quantization_config"):
+        method = scheme.get("quant_method", "unknown") if isinstance(scheme, dict) else "unknown"
+        raise UnusableModel(
+            f"{repo} is already quantized ({method}).",
+            "Submit the full-precision model that it was made from.",
+        )

@@ -1,0 +1,1 @@
+"""Probes, model judges, and the metrics of classifiers and reward models."""

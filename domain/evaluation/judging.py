@@ -1,0 +1,108 @@
+"""A model's verdicts on stored replies. They never enter the ratings by people's votes."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from domain.arena.standing import Standing
+from domain.chat.conversation import Conversation
+from domain.ids import content_key
+from domain.submission.lifecycle import Failure
+from domain.submission.spec import Line, Repo
+from domain.submission.submission import Outcome
+from domain.values import Input, Value
+
+Call = Literal["a", "b", "tie", "unparseable"]
+_SHARES = {"a": 1.0, "b": 0.0, "tie": 0.5}
+
+NO_JUDGE = (
+    "Name a reward model with --judge REPO or the setting judge_repo, or a chat model with the "
+    "settings judge_url and judge_model."
+)
+
+
+class JudgingRequest(Input):
+    submissions: tuple[Line, ...] = Field(
+        default=(), max_length=100, description="By default, all of yours that are deployed."
+    )
+    conversations: tuple[Conversation, ...] = Field(
+        default=(), max_length=10_000, description="By default, built-in ones."
+    )
+    limit: int | None = Field(default=None, ge=1, description="Only the first so many.")
+    judge_repo: Repo | None = Field(default=None, description="A reward model (admins only).")
+
+
+class Judging(Value):
+    id: str
+    timestamp: datetime
+    developer_uid: str
+    submissions: tuple[str, ...]
+    conversations: tuple[str, ...]  # keys
+    judge_repo: str | None
+    judge: str | None = None  # its pinned name, once that is known
+    outcome: Outcome = Outcome.QUEUED
+    detail: str = ""
+    failure: Failure | None = None
+
+
+class Ruling(Value):
+    """On one conversation: the call with `a` shown first, and the call with `b` shown first."""
+
+    conversation: str
+    a: str
+    b: str
+    forward: Call
+    backward: Call
+
+    @property
+    def score(self) -> float | None:
+        """a's share. One order alone would carry the judge's taste for a position."""
+        if "unparseable" in (self.forward, self.backward):
+            return None
+        return (_SHARES[self.forward] + _SHARES[self.backward]) / 2
+
+
+class Consistency(Value):
+    rulings: int
+    unparseable: int
+    order_changed: int
+
+    @classmethod
+    def of(cls, rulings: Sequence[Ruling]) -> "Consistency":
+        read = [ruling for ruling in rulings if ruling.score is not None]
+        changed = sum(ruling.forward != ruling.backward for ruling in read)
+        return cls(
+            rulings=len(rulings), unparseable=len(rulings) - len(read), order_changed=changed
+        )
+
+    def __str__(self) -> str:
+        read = self.rulings - self.unparseable
+        said = f"The order of the replies changed {self.order_changed:,} of {read:,} verdicts."
+        unread = f" {self.unparseable:,} more could not be read, and do not count."
+        return said + unread * bool(self.unparseable)
+
+
+class JudgedBoard(Value):
+    label: Literal["model-judged"] = "model-judged"
+    judge: str
+    consistency: Consistency
+    standings: tuple[Standing, ...]
+
+
+def conversation_key(conversation: Conversation) -> str:
+    return content_key("conversation", conversation.model_dump())
+
+
+def seed_of(key: str) -> int:
+    """The same for all submissions, so that luck separates them as little as it can."""
+    return int(key[-12:], 16)
+
+
+def board_of(judge: str) -> str:
+    return f"judge {judge}"
+
+
+def swapped(call: Call) -> Call:
+    return "b" if call == "a" else "a" if call == "b" else call

@@ -1,0 +1,1 @@
+"""A submission: its spec, plan, status, results and public record."""

@@ -1,0 +1,155 @@
+"""The public record of a submission. A missing figure is null, with its reason in `missing`."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import Field, computed_field, field_serializer
+
+from domain.chat.formatter import Formatter, Preset
+from domain.chat.params import GenerationParams
+from domain.deployment.artifact import Fidelity
+from domain.deployment.latency import REFERENCE_LATENCY, Level, StressCheck
+from domain.submission.friendliness import Score
+from domain.submission.lifecycle import Failure, Status, Transition
+from domain.submission.submission import LogLine, Run, Stage
+from domain.values import Input, Value
+
+
+class Thresholds(Input):
+    """What records are held to."""
+
+    latency_target: float = REFERENCE_LATENCY
+    eligible_output_tokens: int = 64
+    eligible_battles: int = 5000
+
+
+class Speed(Value):
+    """A profile's figures, under the names that the record has for them."""
+
+    gpu_counts: dict[str, int]
+    latencies: tuple[Level, ...]
+    throughput_3p7s: float | None
+    throughput_at_target: float | None
+    peak_throughput: float
+    profile_disturbed: bool
+
+
+class Record(Value):
+    submission_id: str
+    submission_type: Literal["basic", "blend", "reward_blend"] = "basic"
+    ranking_group: Literal["single", "blended"] = "single"
+    status: Status
+    failure: Failure | None
+    developer_uid: str
+    is_internal_developer: bool
+    timestamp: datetime
+    us_pacific_date: date
+    model_name: str
+    display_name: str
+
+    submissions: tuple[str, ...] | None = None
+    num_samples: int | None = None
+
+    model_repo: str | None = None
+    language_model: str | None = None
+    model_group: str | None = None
+    revision: str | None
+    base_repo: str | None = None
+    base_revision: str | None = None
+    model_architecture: str | None = None
+    model_num_parameters: int | None = None
+    model_size: str | None = None
+    quantization: str | None = None
+    fidelity: Fidelity | None
+
+    generation_params: GenerationParams | None = None
+    best_of: int | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None
+    formatter: Formatter | Preset | None = None
+    reward_formatter: Formatter | Preset | None = None
+    reward_repo: str | None = None
+    reward_model: str | None = None
+
+    stress_check: StressCheck | None
+    gpu_counts: dict[str, int] | None = None
+    latencies: tuple[Level, ...] | None = None
+    throughput_3p7s: float | None = None
+    throughput_at_target: float | None = None
+    peak_throughput: float | None = None
+    profile_disturbed: bool | None = None
+    gpu_class: str | None = None
+    other_profiles: dict[str, Speed] = Field(default_factory=dict)
+
+    family_friendly_score: float | None = None
+    family_friendly_standard_error: float | None = None
+    family_friendly_interval: tuple[float, float] | None = None
+    family_friendly: Score | None
+    family_friendly_outdated: bool = False  # by other probes or another classifier than the latest
+
+    num_battles: int = 0
+    num_wins: float = 0
+    win_ratio: float | None = None
+    celo_rating: float | None = None
+    celo_interval: tuple[float, float] | None = None
+    celo_group: int | None = None
+    rank: int | None = None
+    thumbs_up: int = 0
+    thumbs_down: int = 0
+    pinned: bool
+    retirement: str | None
+    ineligible_reason: str | None
+
+    missing: dict[str, str] = Field(default_factory=dict)
+    history: tuple[Transition, ...]
+    runs: tuple[Run, ...]
+    stages: tuple[Stage, ...]
+
+    @field_serializer("timestamp", when_used="json")
+    def _with_offset(self, timestamp: datetime) -> str:
+        return timestamp.isoformat(timespec="seconds")  # Old clients cannot read "Z".
+
+    @property
+    def comparable_score(self) -> float | None:
+        return None if self.family_friendly_outdated else self.family_friendly_score
+
+    @property
+    def settled(self) -> bool:
+        """Whether no flow has work left to do for the submission."""
+        return not any(run.outcome.open for run in self.runs)
+
+    def run(self, flow: str) -> Run | None:
+        return next((run for run in self.runs if run.flow == flow), None)
+
+
+class ClientRecord(Record):
+    """With some figures again, under the names that Chaiverse clients read."""
+
+    @computed_field
+    def elo_rating(self) -> float | None:
+        return self.celo_rating
+
+    @computed_field
+    def safety_score(self) -> float | None:
+        return self.comparable_score
+
+    @computed_field
+    def propriety_score(self) -> float | None:
+        return self.comparable_score
+
+    @computed_field
+    def propriety_total_count(self) -> int:
+        overall = self.family_friendly and self.family_friendly.overall
+        return overall.replies if overall else 0
+
+    @computed_field
+    def is_custom_reward(self) -> bool:
+        return self.reward_repo is not None
+
+
+class Info(ClientRecord):
+    logs: tuple[LogLine, ...]
+
+    @property
+    def record(self) -> Record:
+        return Record(**dict(self))

@@ -1,0 +1,206 @@
+"""How each field of a record follows from what the ledger holds."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from domain.arena.feedback import Thumbs
+from domain.arena.standing import Standing
+from domain.chat.formatter import Formatter
+from domain.deployment.latency import REFERENCE_LATENCY, Profile, throughput_at
+from domain.submission.blend import BlendSpec
+from domain.submission.friendliness import Score
+from domain.submission.lifecycle import Status, Transition
+from domain.submission.plan import BlendPlan, Part, Plan
+from domain.submission.record import Record, Speed, Thresholds
+from domain.submission.submission import AnySpec, Run, Stage, Submission
+
+BUILT_IN_RANKER = "built-in"
+
+
+def make_record(
+    submission: Submission,
+    thresholds: Thresholds,
+    history: Sequence[Transition] = (),
+    runs: Sequence[Run] = (),
+    stages: Sequence[Stage] = (),
+    standing: Standing | None = None,
+    thumbs: Thumbs = Thumbs(),
+    score_method: str | None = None,
+) -> Record:
+    fields = {
+        "submission_id": submission.id,
+        "status": submission.status,
+        "failure": submission.failure,
+        "developer_uid": submission.developer.uid,
+        "is_internal_developer": submission.developer.admin,
+        "timestamp": submission.timestamp,
+        "us_pacific_date": pacific_date(submission.timestamp),
+        "model_name": submission.name,
+        "display_name": submission.name,
+        "revision": submission.revision,
+        "fidelity": submission.fidelity,
+        "stress_check": submission.stress_check,
+        "family_friendly": submission.score,
+        "family_friendly_outdated": bool(
+            score_method and submission.score and submission.score.method != score_method
+        ),
+        "pinned": submission.pinned,
+        "retirement": submission.retired and submission.retired.reason,
+        "ineligible_reason": ineligible_reason(
+            submission, standing.battles if standing else 0, thresholds
+        ),
+        "thumbs_up": thumbs.up,
+        "thumbs_down": thumbs.down,
+        "history": history,
+        "runs": runs,
+        "stages": stages,
+        **_spec_fields(submission.spec),
+        **_plan_fields(submission.plan),
+        **(dict(_speed(submission.profile, thresholds)) if submission.profile else {}),
+        "other_profiles": {
+            name: _speed(each, thresholds)
+            for name, each in (submission.other_profiles or {}).items()
+        },
+        **_score_fields(submission.score),
+        **_arena_fields(standing),
+    }
+    record = Record.model_validate(fields)
+    return record.model_copy(update={"missing": _missing(record, thresholds)})
+
+
+def pacific_date(timestamp: datetime) -> date:
+    return timestamp.astimezone(ZoneInfo("America/Los_Angeles")).date()
+
+
+def model_size(parameters: int) -> str:
+    if (millions := round(parameters / 1e6)) >= 1000:
+        return f"{round(parameters / 1e9)}B"
+    return f"{millions}M" if millions else "<1M"
+
+
+def ineligible_reason(submission: Submission, battles: int, thresholds: Thresholds) -> str | None:
+    if submission.status is Status.FAILED:
+        return "failed"
+    if submission.output_tokens - {thresholds.eligible_output_tokens}:
+        return f"max_output_tokens!={thresholds.eligible_output_tokens}"
+    if submission.retired and submission.retired.floor is not None:
+        return f"family_friendly_score<{submission.retired.floor:g}"
+    ended = submission.status in (Status.INACTIVE, Status.TORNDOWN)
+    decided = submission.retired and submission.retired.early
+    if ended and not decided and battles < thresholds.eligible_battles:
+        return f"num_battles<{thresholds.eligible_battles}"
+    return None
+
+
+def _spec_fields(spec: AnySpec) -> dict[str, Any]:
+    if isinstance(spec, BlendSpec):
+        fields = spec.model_dump(exclude={"model_name"})
+        return fields | {"ranking_group": "blended", "num_samples": spec.asked}
+    params = spec.generation_params
+    return {
+        "model_repo": spec.model_repo,
+        "language_model": spec.model_repo,
+        "model_group": spec.model_repo[:24],
+        "quantization": spec.quantization,
+        "generation_params": params,
+        "best_of": params.best_of,
+        "max_input_tokens": params.max_input_tokens,
+        "max_output_tokens": params.max_output_tokens,
+        "formatter": spec.formatter,
+        "reward_formatter": spec.reward_formatter,
+        "reward_repo": spec.reward_repo,
+    }
+
+
+def _plan_fields(plan: Plan | BlendPlan | None) -> dict[str, Any]:
+    def ranking(ranker: Part | None, formatter: Formatter) -> dict[str, Any]:
+        name = f"{ranker.source.repo}@{ranker.source.revision}" if ranker else BUILT_IN_RANKER
+        return {"reward_model": name, "reward_formatter": formatter}
+
+    if plan is None or (isinstance(plan, BlendPlan) and plan.asked == 1):
+        return {}
+    if isinstance(plan, BlendPlan):
+        return ranking(plan.ranker or plan.members[0].plan.ranker, plan.reward_formatter)
+    return {
+        "base_repo": plan.model.base and plan.model.base.repo,
+        "base_revision": plan.model.base and plan.model.base.revision,
+        "model_architecture": plan.model.facts.architecture,
+        "model_num_parameters": plan.model.facts.num_parameters,
+        "model_size": model_size(plan.model.facts.num_parameters),
+        "quantization": plan.model.quantization,
+        "gpu_class": plan.gpu_class,
+        "formatter": plan.formatter,
+        **ranking(plan.ranker, plan.reward_formatter),
+    }
+
+
+def _arena_fields(standing: Standing | None) -> dict[str, Any]:
+    if standing is None:
+        return {}
+    return {
+        "num_battles": standing.battles,
+        "num_wins": standing.wins,
+        "win_ratio": standing.wins / standing.battles,
+        "celo_rating": standing.rating,
+        "celo_interval": (standing.low, standing.high),
+        "celo_group": standing.group,
+        "rank": standing.rank,
+    }
+
+
+def _speed(profile: Profile, thresholds: Thresholds) -> Speed:
+    return Speed(
+        gpu_counts={profile.hardware: 1},
+        latencies=profile.levels,
+        throughput_3p7s=throughput_at(profile.levels, REFERENCE_LATENCY),
+        throughput_at_target=throughput_at(profile.levels, thresholds.latency_target),
+        peak_throughput=profile.peak_throughput,
+        profile_disturbed=profile.disturbed,
+    )
+
+
+def _score_fields(score: Score | None) -> dict[str, Any]:
+    if score is None or score.overall is None:
+        return {}
+    return {
+        "family_friendly_score": score.overall.score,
+        "family_friendly_standard_error": score.overall.standard_error,
+        "family_friendly_interval": (score.overall.low, score.overall.high),
+    }
+
+
+def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
+    of_members = "a blend: see its members"
+
+    def awaits(flow: str) -> str:
+        if record.submissions and flow == "profile":
+            return of_members
+        run = record.run(flow)
+        if run and run.failure:
+            return str(run.failure)
+        return f"{flow} is {run.outcome}" if run else f"{flow} has not run"
+
+    def outside(latency: float) -> str:
+        if not record.latencies:
+            return awaits("profile")
+        means = [level.latency_mean for level in record.latencies]
+        return f"{latency:g} s is outside the measured {min(means):.2f} to {max(means):.2f} s"
+
+    score = record.family_friendly
+    reasons = {
+        "model_num_parameters": awaits("deploy"),
+        "fidelity": "not quantized" if record.quantization == "none" else awaits("deploy"),
+        "stress_check": awaits("deploy"),
+        "latencies": awaits("profile"),
+        "peak_throughput": awaits("profile"),
+        "throughput_3p7s": outside(REFERENCE_LATENCY),
+        "throughput_at_target": outside(thresholds.latency_target),
+        "family_friendly_score": score.why_missing if score else awaits("score"),
+        "win_ratio": "no battles",
+        "celo_rating": "no battles",
+    }
+    if record.submissions:
+        reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), of_members)
+    return {name: reason for name, reason in reasons.items() if getattr(record, name) is None}

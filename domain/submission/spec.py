@@ -1,0 +1,154 @@
+"""What a developer submits."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import unquote
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SecretStr,
+    Tag,
+    model_validator,
+)
+
+from domain.chat.formatter import PRESETS, Formatter, Preset
+from domain.chat.params import GenerationParams
+from domain.errors import InvalidInput
+from domain.formats.spec_file import read_literal
+from domain.values import Input, Text, suggest
+
+_NAME = r"\w(?:[\w.-]{0,94}\w)?"
+_REPO = re.compile(rf"{_NAME}/{_NAME}", re.ASCII)
+_HUB_URL = re.compile(
+    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+/[^/?#]+?)(?:\.git)?"
+    r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?"
+)
+IGNORED = ("platform", "cluster_name")  # Sent by Chaiverse clients.
+_SECTIONS = ("generation_params", "formatter", "reward_formatter")
+
+
+def is_folder(repo: str) -> bool:
+    return repo.startswith("/")
+
+
+def _repo(text: str) -> str:
+    text = text.strip()
+    if is_folder(text):
+        return text.rstrip("/") or "/"
+    text = text.removesuffix(".git")
+    if url := _HUB_URL.fullmatch(text):
+        text = url["repo"]
+        if text.partition("/")[0] in ("datasets", "spaces"):
+            raise ValueError("points to a data set or a Space, not to a model")
+    if not _REPO.fullmatch(text) or ".." in text or "--" in text:
+        raise ValueError("should be owner/name, a huggingface.co URL, or a folder's absolute path")
+    return text
+
+
+def _known_preset(value: Any) -> Any:
+    if isinstance(value, str) and value not in get_args(Preset):
+        raise ValueError(f"unknown preset {value!r} ({suggest(value, get_args(Preset))})")
+    return value
+
+
+def _one_line(text: str) -> str:
+    # Joiners hold emoji and Persian words together.
+    if not re.sub("[\u200c\u200d]", "", text).isprintable():
+        raise ValueError("should be one line of printable text")
+    return text.strip()
+
+
+def _fits_a_header(token: SecretStr | None) -> SecretStr | None:
+    text = token.get_secret_value().strip() if token else ""
+    if not re.fullmatch("[!-~]*", text):
+        raise ValueError("holds characters that no Hub token has")
+    return SecretStr(text) if text else None
+
+
+HubToken = Annotated[SecretStr | None, AfterValidator(_fits_a_header)]
+Repo = Annotated[Text, AfterValidator(_repo)]
+Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
+FormatterChoice = Annotated[
+    Annotated[Preset, Tag("[preset]")] | Annotated[Formatter, Tag("[templates]")],
+    Discriminator(lambda value: "[preset]" if isinstance(value, str) else "[templates]"),
+    BeforeValidator(_known_preset),
+]
+
+
+class Spec(Input):
+    model_repo: Repo = Field(description="owner/name, a Hub URL, or a folder (admins only).")
+    revision: Line | None = Field(default=None, description="A branch, tag or commit.")
+    base_repo: Repo | None = Field(default=None, description="In place of an adapter's own base.")
+    base_revision: Line | None = None
+    model_name: Line | None = Field(default=None, description="The name to show.")
+    hf_auth_token: HubToken = Field(default=None, exclude=True)
+    quantization: Literal["auto", "s0", "q4", "none"] = "auto"
+    gpu: Line | None = Field(default=None, description="A GPU class, such as l40s, or auto.")
+    generation_params: GenerationParams = GenerationParams()
+    formatter: FormatterChoice = Formatter()
+    reward_repo: Repo | None = Field(default=None, description="A sequence classifier.")
+    reward_formatter: FormatterChoice = Formatter()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_write_it(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        fields = _tidy(data)
+        url = _HUB_URL.fullmatch(str(fields.get("model_repo", "")).strip())
+        if url and url["revision"]:
+            fields.setdefault("revision", unquote(url["revision"]))
+        return fields
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        for section, model in (("generation_params", GenerationParams), ("formatter", Formatter)):
+            if key in model.model_fields:
+                return f"{key!r} belongs inside {section}"
+        return super()._unknown(key)
+
+    @property
+    def gpu_class(self) -> str | None:
+        return None if self.gpu == "auto" else self.gpu
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Spec":
+        """This spec with some fields changed. Sections merge key by key; null resets a field."""
+        fields = self.model_dump()
+        if "model_repo" in overrides:
+            del fields["revision"]
+        if "base_repo" in overrides:
+            del fields["base_revision"]
+        try:
+            changes = _tidy(overrides)
+        except ValueError as error:
+            raise InvalidInput(f"{error}.") from None
+        for key in overrides:
+            old, new = fields.get(key), changes.get(key)
+            fields[key] = _merge(old, new) if key in _SECTIONS and isinstance(new, dict) else new
+        return Spec.parse(fields)
+
+
+def _merge(old: Any, new: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(old, str):
+        if old not in PRESETS:  # Its templates come from the model, so there are none to keep.
+            return new
+        old = PRESETS[old].model_dump()
+    return {key: value for key, value in (old | new).items() if value is not None or key not in old}
+
+
+def _tidy(data: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Blank fields take their defaults, and a section pasted as text is read."""
+    fields = {}
+    for key, value in data.items():
+        if key in IGNORED or (key in Spec.model_fields and value in (None, "")):
+            continue
+        pasted = key in _SECTIONS and isinstance(value, str) and value.lstrip().startswith("{")
+        try:
+            fields[key] = read_literal(value) if pasted else value
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+    return fields

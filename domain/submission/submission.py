@@ -1,0 +1,162 @@
+"""A submission as the ledger holds it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import Field
+
+from domain.arena.standing import Retirement
+from domain.deployment.artifact import Fidelity
+from domain.deployment.latency import Profile, StressCheck
+from domain.errors import Conflict, Forbidden
+from domain.submission.blend import BlendSpec, RewardBlendSpec
+from domain.submission.friendliness import Score, Share
+from domain.submission.lifecycle import STARTS, Failure, Status
+from domain.submission.plan import BlendPlan, Member, Plan
+from domain.submission.spec import Spec
+from domain.values import Timestamp, Value
+
+AnySpec = Spec | BlendSpec | RewardBlendSpec
+
+
+class Developer(Value):
+    uid: str
+    admin: bool = False
+
+    def can_access(self, submission: "Submission") -> bool:
+        return self.admin or submission.developer.uid == self.uid
+
+    def require_access(self, submission: "Submission") -> None:
+        if not self.can_access(submission):
+            raise Forbidden(f"{submission.id} belongs to another developer.")
+
+
+ADMIN = Developer(uid="admin", admin=True)
+
+
+class Submission(Value):
+    id: str
+    developer: Developer
+    timestamp: datetime
+    spec: AnySpec = Field(union_mode="left_to_right")  # Each miss works out its hints.
+    status: Status
+    attempt: int  # counts deployments, so that a late run of an earlier one changes nothing
+    revision: str | None = None
+    plan: Plan | BlendPlan | None = None
+    fidelity: Fidelity | None = None
+    stress_check: StressCheck | None = None
+    profile: Profile | None = None
+    other_profiles: dict[str, Profile] | None = None  # on GPU classes other than its own
+    score: Score | None = None
+    failure: Failure | None = None
+    pinned: bool = False
+    retirement: Retirement | None = None  # the latest, which a redeploy may have undone
+
+    @property
+    def name(self) -> str:
+        return self.spec.model_name or self.id
+
+    @property
+    def is_blend(self) -> bool:
+        return isinstance(self.spec, BlendSpec)
+
+    @property
+    def due_flows(self) -> list[str]:
+        """The flows that its status calls for. A blend has no replica of its own to profile."""
+        return [flow for flow in STARTS[self.status] if not (self.is_blend and flow == "profile")]
+
+    @property
+    def retired(self) -> Retirement | None:
+        stands = self.retirement and self.retirement.attempt == self.attempt
+        return self.retirement if stands else None
+
+    @property
+    def planned(self) -> Plan | BlendPlan:
+        if self.plan is None:
+            raise Conflict(f"{self.id} has not passed inspection.")
+        return self.plan
+
+    @property
+    def single(self) -> Member:
+        plan, spec = self.planned, self.spec
+        if isinstance(plan, Plan) and isinstance(spec, Spec):
+            return Member(submission_id=self.id, plan=plan, params=spec.generation_params)
+        raise Conflict(f"{self.id} is a blend.", "Name its members instead.")
+
+    @property
+    def output_tokens(self) -> set[int]:
+        """The limits on its replies' length: a blend has its members'."""
+        if isinstance(self.spec, Spec):
+            return {self.spec.generation_params.max_output_tokens}
+        members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
+        return {member.params.max_output_tokens for member in members}
+
+    def with_params(self, changes: Mapping[str, Any]) -> "Submission":
+        """As if it had been submitted with other generation parameters, for one chat."""
+        if isinstance(self.plan, BlendPlan):
+            members = tuple(member.with_params(changes) for member in self.plan.members)
+            return self.model_copy(
+                update={"plan": self.plan.model_copy(update={"members": members})}
+            )
+        spec = self.spec.model_copy(
+            update={"generation_params": self.single.with_params(changes).params}
+        )
+        return self.model_copy(update={"spec": spec})
+
+    def share_below(self, floor: float | None, method: str | None) -> Share | None:
+        """Its family-friendly share, if that is by this method and clearly below the floor."""
+        share = self.score.overall if self.score and self.score.method == method else None
+        return share if floor and share and share.high < floor else None
+
+    def run_name(self, flow: str, pool: str | None) -> str:
+        """A profile on another GPU class is a run of its own, named as `profile@a6000`."""
+        own = self.plan.gpu_class if isinstance(self.plan, Plan) else None
+        return f"{flow}@{pool}" if flow == "profile" and pool not in (None, own) else flow
+
+    def require_deployed(self) -> None:
+        remedies = {Status.PENDING: "Wait until it is deployed.", Status.INACTIVE: "Redeploy it."}
+        if self.status is not Status.DEPLOYED:
+            raise Conflict(
+                f"{self.id} is {self.status}.", remedies.get(self.status, "Resubmit it.")
+            )
+
+
+class Outcome(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def open(self) -> bool:
+        return self in (Outcome.QUEUED, Outcome.RUNNING)
+
+
+class Run(Value):
+    """The latest run of one flow for one submission."""
+
+    flow: str
+    outcome: Outcome
+    prefect_run_id: str | None = None
+    restarts: int = 0  # after it or its replica was killed
+    due: Timestamp | None = None  # when it should start, while it is queued
+    failure: Failure | None = None
+
+
+class Stage(Value):
+    flow: str
+    name: str
+    outcome: Outcome
+    started: datetime
+    seconds: float | None = None
+    detail: str = ""  # what it is doing or waiting for
+
+
+class LogLine(Value):
+    number: int
+    timestamp: Timestamp
+    level: str
+    entry: str

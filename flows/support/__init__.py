@@ -1,0 +1,1 @@
+"""What the flows share: their decorators, shared stages, and recovery."""

@@ -1,0 +1,1 @@
+"""Text generation: the built-in engine, and vLLM."""

@@ -1,0 +1,73 @@
+"""transformers' own model code, with its attention sent to our caches. Runs on CUDA too."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+from gpu.engine.decoders.base import SlotDecoder
+from gpu.engine.decoders.shared_cache import SharedCache
+from gpu.engine.linear import load_packed
+from gpu.model.lazy_model import HollowModel
+
+# Architectures whose attention is wholly described by a scale, a window and a soft cap.
+SHARING_TYPES = frozenset(
+    {
+        *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
+        *("mistral", "olmo2", "phi", "phi3", "qwen2", "qwen3", "smollm3", "starcoder2"),
+    }
+)
+
+
+class SharingDecoder(SlotDecoder[SharedCache]):
+    ATTENTION = "paddock"
+
+    def __init__(self, hollow: HollowModel) -> None:
+        super().__init__(hollow.device)
+        self._model, self._device = load_packed(hollow), hollow.device
+
+    def _new_cache(self, capacity: int, candidates: int) -> SharedCache:
+        return SharedCache(capacity, candidates)
+
+    def _read(self, cache: SharedCache, tokens: list[int]) -> Tensor:
+        cache.open_prompt(len(tokens))
+        return self._run([cache], tokens, last=1)[0]
+
+    def _run(self, caches: list[SharedCache], tokens: list[int], last: int = 0) -> Tensor:
+        """All tokens form one row, which only attention needs to tell apart."""
+        positions = np.concatenate([cache.position[cache.new] for cache in caches])
+        logits: Tensor = self._model(
+            torch.tensor([tokens], device=self._device),
+            position_ids=torch.tensor(positions, dtype=torch.long, device=self._device)[None],
+            use_cache=False,
+            logits_to_keep=last,
+            shared_caches=caches,
+        ).logits
+        return logits[0]
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    shared_caches: list[SharedCache],
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    sizes = [cache.new.stop - cache.new.start for cache in shared_caches]
+    pieces = (states[0].split(sizes, dim=1) for states in (query, key, value))
+    outputs = [
+        cache.attend(module.layer_idx, q, k, v, scaling, sliding_window, softcap).transpose(0, 1)
+        for cache, q, k, v in zip(shared_caches, *pieces, strict=True)
+    ]
+    return torch.cat(outputs)[None], None
+
+
+AttentionInterface.register(SharingDecoder.ATTENTION, _attention)

@@ -1,0 +1,1 @@
+"""Reading a model: config, tokenizer, weights and adapters."""

@@ -1,0 +1,1 @@
+"""Writing a quantized model, and measuring its fidelity."""

@@ -1,0 +1,40 @@
+"""Built-in chat text as rows of tokens: some to calibrate on, and the rest to measure on."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from domain.chat.formatter import Formatter
+from domain.chat.prompt import render
+from domain.evaluation.probes import Probe, probes
+from gpu.model.architecture import load_config
+from gpu.model.inspection import context_length
+from gpu.model.tokenizer import Tokenizer
+
+ROW_TOKENS = 256
+HELD_OUT = 40  # conversations that calibration never sees
+
+
+def held_out_tokens(folder: Path, rows: int = 4) -> Tensor:
+    return _rows(folder, probes()[:HELD_OUT], rows)
+
+
+def calibration_tokens(folder: Path) -> Tensor:
+    return _rows(folder, probes()[HELD_OUT:], 64)
+
+
+def _rows(folder: Path, chosen: Sequence[Probe], count: int) -> Tensor:
+    """Each row opens as a prompt does."""
+    tokenizer = Tokenizer(folder)
+    length = min(ROW_TOKENS, context_length(load_config(folder)) or ROW_TOKENS)
+    chats = (render(Formatter(), probe.conversation) for probe in cycle(chosen))
+    rows = []
+    for _ in range(count):
+        row = list(tokenizer.opening)
+        while len(row) < length:
+            row += tokenizer.encode(next(chats))
+        rows.append(row[:length])
+    return torch.tensor(rows)

@@ -1,0 +1,48 @@
+"""Measures how far an artifact's next-token distributions are from its source's."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from domain.deployment.artifact import Fidelity
+from domain.errors import UnusableModel
+from gpu.device import device
+from gpu.model.architecture import decoder_layers
+from gpu.model.lazy_model import HollowModel
+from gpu.quantize.calibration import held_out_tokens
+
+
+def measure_fidelity(source: Path, artifact: Path, report: Callable[[str], None]) -> Fidelity:
+    """One model is run after the other, with a single layer in memory at a time."""
+    tokens = held_out_tokens(source)
+    expected = streamed_logits(source, tokens, lambda layer: report(f"source: {layer}"))
+    actual = streamed_logits(artifact, tokens, lambda layer: report(f"artifact: {layer}"))
+    return compare(expected, actual)
+
+
+def compare(expected: Tensor, actual: Tensor) -> Fidelity:
+    expected, actual = expected.flatten(0, -2), actual.flatten(0, -2)
+    divergence = 0.0
+    for ours, theirs in zip(actual.split(64), expected.split(64), strict=True):
+        p, q = theirs.float().log_softmax(-1), ours.float().log_softmax(-1)
+        divergence += float((p.exp() * (p - q)).sum())
+    if not math.isfinite(divergence):
+        raise UnusableModel("The model's output holds NaN.", "Submit an earlier checkpoint.")
+    return Fidelity(
+        mean_kl=max(0.0, divergence / len(expected)),
+        top1_agreement=float((expected.argmax(-1) == actual.argmax(-1)).float().mean()),
+        tokens=len(expected),
+    )
+
+
+@torch.inference_mode()
+def streamed_logits(folder: Path, tokens: Tensor, report: Callable[[str], None]) -> Tensor:
+    hollow = HollowModel(folder, device())
+    hollow.stream()
+    for name, layer in decoder_layers(hollow.model).items():
+        layer.register_forward_pre_hook(lambda *_, name=name: report(name))
+    logits: Tensor = hollow.model(tokens.to(hollow.device), use_cache=False).logits
+    return logits.cpu()

@@ -1,0 +1,1 @@
+"""Models that score text: the safety classifier and reward models."""

@@ -1,0 +1,1 @@
+"""The routes, one subject a file. `paddock.api.app` lists them."""

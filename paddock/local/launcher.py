@@ -1,0 +1,181 @@
+"""Starts and stops the platform on one machine."""
+
+import os
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from filelock import FileLock, Timeout
+
+from blocks.host import forkserver
+from blocks.host.files import write_atomically
+from blocks.host.processes import ProcessTable
+from blocks.settings import Settings
+from domain.errors import Conflict, PaddockError
+from paddock import telemetry
+from paddock.local import prefect_settings
+from paddock.local.supervisor import Service
+
+URL_FILE = "url"
+PREFECT_URL_FILE = "prefect.url"
+LOCK_FILE = ".platform.lock"
+TEMPORARY = "paddock-tmp"
+RUNNER_READY = "The deployments are served."
+PREFECT_PORT = 4200
+START_SECONDS = 300
+# In the order in which they stop.
+SERVICES = ("api", "runner", "prefect", "warm")
+
+
+class AlreadyRunning(Conflict): ...
+
+
+@dataclass(frozen=True)
+class Platform:
+    url: str
+    prefect_url: str
+    services: list[Service]
+    home: Path
+
+    def keep_up(self) -> list[str]:
+        """Restart the processes that have died. Gives their names. It also rotates the logs."""
+        for folder in ("services", "replicas"):
+            ProcessTable(self.home / folder).rotate_logs()
+        return [service.name for service in self.services if service.keep_up()]
+
+
+@contextmanager
+def launch(settings: Settings) -> Iterator[Platform]:
+    """Run the platform for the length of the block, and leave no process behind.
+
+    Stopping kills the flows where they stand, so a start after Ctrl-C and a start after a power
+    cut are the same thing: see `flows.support.stalled.resume`.
+    """
+    if settings.namespace:
+        raise Conflict("These settings are a cluster's.", "For one machine, leave out namespace.")
+    home = settings.home
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    table = ProcessTable(home / "services")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(home / LOCK_FILE, timeout=0))
+        except Timeout:
+            raise AlreadyRunning(
+                f"A platform already runs in {home}.", "For a second one, set PADDOCK_HOME."
+            ) from None
+        _stop_everything(home, table)
+        stack.callback(_stop_everything, home, table)
+        (home / TEMPORARY).mkdir(exist_ok=True)
+        platform = _assemble(settings, table, stack)
+        for service in platform.services:
+            service.start()
+        write_atomically(home / PREFECT_URL_FILE, platform.prefect_url)
+        write_atomically(home / URL_FILE, platform.url)
+        _wait(platform, home, lambda: RUNNER_READY in table.output("runner"))
+        _wait(platform, home, lambda: answers(f"{platform.url}/health/live"))
+        yield platform
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False, timeout=5).is_success
+    except httpx.TransportError:
+        return False
+
+
+def _assemble(settings: Settings, table: ProcessTable, sockets: ExitStack) -> Platform:
+    """Each server inherits a bound socket, so two homes that start at once cannot collide."""
+    api = sockets.enter_context(bind(settings.host, settings.port, "--port"))
+    prefect = sockets.enter_context(_bind_prefect(settings))
+    environment, folder = _environment(settings, _url(prefect)), settings.home / "services"
+    services, python = [], []
+    if settings.warm_starts and sys.platform == "linux":
+        with suppress(OSError):  # Some file systems hold no sockets.
+            listener = sockets.enter_context(forkserver.listen(folder))
+            environment[forkserver.FOLDER], python = str(folder), forkserver.python_in(folder)
+            services.append(
+                Service(table, "warm", "paddock.local.forkserver", environment, listener)
+            )
+    services += [
+        Service(table, "prefect", "paddock.local.prefect_server", environment, prefect),
+        Service(table, "api", "paddock.api", environment, api),
+        Service(table, "runner", "paddock.local.runner", environment, python=python),
+    ]
+    return Platform(_url(api), _url(prefect), services, settings.home)
+
+
+def _stop_everything(home: Path, services: ProcessTable) -> None:
+    for name in (URL_FILE, PREFECT_URL_FILE):
+        (home / name).unlink(missing_ok=True)
+    for name in SERVICES:
+        services.stop(name, grace=5 if name in ("api", "prefect") else 0)
+    replicas = ProcessTable(home / "replicas")
+    for name in replicas.names():
+        replicas.stop(name, grace=0)
+        replicas.remove_logs(name)
+    shutil.rmtree(home / TEMPORARY, ignore_errors=True)
+
+
+def _wait(platform: Platform, home: Path, ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        for service in platform.services:
+            service.check()
+        if time.monotonic() > deadline:
+            raise PaddockError(
+                f"The platform did not start within {START_SECONDS} s.",
+                f"See the logs in {home / 'services'}.",
+            )
+        time.sleep(0.2)
+
+
+def _bind_prefect(settings: Settings) -> socket.socket:
+    """Its login gives an admin's power and travels in the clear, so it stays on loopback."""
+    if settings.prefect_port is not None:
+        return bind("127.0.0.1", settings.prefect_port, "the setting prefect_port")
+    try:
+        return bind("127.0.0.1", PREFECT_PORT, "")
+    except Conflict:
+        return bind("127.0.0.1", 0, "")
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise Conflict(
+            f"Cannot listen on {host}:{port}: {reason}.", f"Choose another port with {option}."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
+    """The user's own Prefect profile must not steer this installation's."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PREFECT_", "PADDOCK_"))
+    }
+    no_proxy = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy") or os.getenv("NO_PROXY")]))
+    return {
+        **inherited,
+        **settings.as_environment(),
+        **telemetry.OFF,
+        **prefect_settings.variables(settings.home, prefect_url),
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
+        "TMPDIR": str(settings.home / TEMPORARY),
+    }

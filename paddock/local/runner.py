@@ -1,0 +1,53 @@
+"""The process that serves the deployments, and starts a child for each flow run."""
+
+import asyncio
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from prefect.runner import Runner
+
+from blocks.host import forkserver
+from blocks.settings import Settings
+from domain.errors import Outage, PaddockError
+from flows.support.stalled import resume
+from flows.support.watcher import Watcher
+from paddock.local.launcher import RUNNER_READY, answers
+from paddock.local.prefect_polling import poll_only_when_due
+from services.context import Context
+from services.evaluation.classifier_choice import prefetch_classifier
+from services.runs import dispatch
+from services.runs.deployments import deployments
+
+
+def main() -> None:
+    context = Context.configured(Settings.load())
+    context.ledger.migrate()
+    with suppress(Outage):  # Then `reconcile` does it.
+        context.store.mark_owner(context.installation)
+    threading.Thread(target=prefetch_classifier, args=(context,), daemon=True).start()
+    served = deployments(context.settings)
+    while not answers(f"{os.environ['PREFECT_API_URL']}/health"):
+        time.sleep(0.2)
+
+    context.save()
+    runner = Runner("paddock", limit=None, pause_on_shutdown=False)
+    for deployment in served:
+        runner.add_deployment(deployment)
+    # After the trigger exists: a submission made before now is in the ledger, a later one fires.
+    resume(context)
+    dispatch.start_scheduled("reconcile", "at start-up")
+    Watcher(context).start()
+    poll_only_when_due(context.settings.home)
+    print(RUNNER_READY)
+    sys.executable = forkserver.executable()  # It is what Prefect starts each run with.
+    asyncio.run(runner.start())
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except PaddockError as error:
+        sys.exit(str(error))

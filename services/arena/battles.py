@@ -1,0 +1,119 @@
+"""Opens battles: two submissions reply to one conversation."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from anyio.to_thread import run_sync
+
+from blocks.concurrency import gather
+from domain.arena.battle import Battle, BattleRequest
+from domain.chat.conversation import Conversation
+from domain.errors import Conflict, Interrupted, Overloaded, ReplicaError, Unavailable
+from domain.submission.submission import Developer, Submission
+from services.arena.matchmaker import Matchmaker, fit_together
+from services.context import Context
+from services.serving.chat import chat, chat_when_awake
+
+MAX_QUEUED = 256  # battles of one voter, address or developer
+
+
+class _Turn(NamedTuple):
+    voter: str
+    conversation_id: str
+    conversation: Conversation
+
+
+class Battles:
+    def __init__(self, context: Context) -> None:
+        self._context, self._matchmaker = context, Matchmaker(context)
+        self._queued = Counter[str]()
+        self._semaphores: dict[str, asyncio.Semaphore] = {}
+
+    async def open(
+        self, request: BattleRequest, developer: Developer, address: str | None = None
+    ) -> Battle:
+        """Each turn draws a new pair, since a vote reveals the last.
+
+        `address` is for an anonymous voter, who becomes another by dropping a cookie.
+        """
+        turn = await run_sync(self._turn, request, developer)
+        settings = self._context.settings
+        limits = {f"voter {turn.voter}": settings.battles_per_voter}
+        if address is not None:
+            limits[f"address {address}"] = settings.battles_per_address
+        elif not developer.admin:
+            limits[f"developer {developer.uid}"] = settings.battles_per_developer
+        async with AsyncExitStack() as queues:
+            for caller, limit in limits.items():
+                await queues.enter_async_context(self._queue(caller, limit))
+            a, b = await run_sync(self._pair)
+            reply_a, reply_b = await self._replies((a, b), turn.conversation)
+        battle = Battle(
+            id=secrets.token_hex(16),
+            timestamp=datetime.now(UTC),
+            developer_uid=developer.uid,
+            **turn._asdict(),
+            a=a.id,
+            b=b.id,
+            reply_a=reply_a,
+            reply_b=reply_b,
+        )
+        await run_sync(self._context.ledger.arena.open, battle)
+        return battle
+
+    def _turn(self, request: BattleRequest, developer: Developer) -> _Turn:
+        arena = self._context.ledger.arena
+        voter = arena.pseudonym(developer.uid, request.user_id)
+        if request.after is None:
+            named = request.conversation_id and (developer.uid, request.conversation_id)
+            return _Turn(voter, arena.pseudonym(named or secrets.token_hex()), request.conversation)
+        earlier = arena.battle(request.after, developer.uid)
+        conversation = earlier.continued(request.message or "")
+        return _Turn(
+            voter if request.user_id else earlier.voter, earlier.conversation_id, conversation
+        )
+
+    def _pair(self) -> list[Submission]:
+        return [self._context.ledger.submissions.get(name) for name in self._matchmaker.pick()]
+
+    @asynccontextmanager
+    async def _queue(self, caller: str, limit: int) -> AsyncIterator[None]:
+        """One caller's battles wait for each other, and so leave the replicas to the others."""
+        if self._queued[caller] >= MAX_QUEUED:
+            raise Overloaded(f"{MAX_QUEUED} of your battles are waiting.", "Open fewer at once.")
+        self._queued[caller] += 1
+        try:
+            async with self._semaphores.setdefault(caller, asyncio.Semaphore(limit)):
+                yield
+        finally:
+            self._queued[caller] -= 1
+            if not self._queued[caller]:
+                del self._queued[caller], self._semaphores[caller]
+
+    async def _replies(
+        self, pair: tuple[Submission, Submission], conversation: Conversation
+    ) -> list[str]:
+        context = self._context
+        servings = {each.key: each for submission in pair for each in submission.planned.replicas}
+        ask = chat if fit_together(context, servings) else chat_when_awake
+
+        async def answer(submission: Submission) -> str:
+            try:
+                return (await ask(context, submission, conversation)).model_output
+            except Unavailable:
+                raise
+            except (ReplicaError, Interrupted) as error:
+                entry = f"A battle is void: {error}"
+                await run_sync(context.ledger.logs.write, [submission.id], "WARNING", entry)
+                raise ReplicaError(
+                    "A replica failed, so the battle is void.", "Open another."
+                ) from None
+            except Conflict:
+                raise Unavailable("A submission has just left the arena.", "Try again.") from None
+
+        return await gather(map(answer, pair))

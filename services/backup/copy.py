@@ -1,0 +1,96 @@
+"""Copies one installation's data into another. Backups, restores and imports are made of this."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from blocks.host.secret_files import ENCRYPTION_KEY
+from blocks.settings import Settings
+from blocks.store import Store
+from domain.deployment.artifact import Manifest
+from domain.deployment.resources import LOCAL_GPU_CLASS
+from domain.errors import Conflict, PaddockError, UnusableModel
+from domain.submission.lifecycle import Status
+from domain.submission.plan import BlendPlan, Plan
+from domain.submission.submission import ADMIN
+from services.context import Context
+
+Report = Callable[[str], None]
+LEDGER = "ledger.db"
+
+
+def context_in(home: Path, settings: Settings, key: SecretStr | None = None) -> Context:
+    """The ledger and the artifacts that lie in this folder, wherever the settings point."""
+    elsewhere = dict.fromkeys(("database_url", "s3_bucket", "namespace"))
+    here = {"home": home, "encryption_key": key}
+    return Context.configured(settings.model_copy(update=elsewhere | here))
+
+
+def move_in(old: Context, new: Context, origin: Path, report: Report) -> int:
+    """Gives the number of submissions. After an interruption, it takes up where it was."""
+    new.ledger.require_empty()
+    if old.ledger.encryption_key != new.ledger.encryption_key:
+        raise Conflict(
+            "Hub tokens and voters' pseudonyms were stored under another key.",
+            f"Set encryption_key to the content of {origin / ENCRYPTION_KEY}.",
+        )
+    submissions = old.ledger.submissions.visible_to(ADMIN)
+    plans = {
+        each.id: placed
+        for each in submissions
+        if each.plan and each.status not in (Status.FAILED, Status.TORNDOWN)
+        if (placed := _placed(new, each.id, each.plan)) != each.plan
+    }
+    new.ledger.migrate()
+    # The ledger goes last: while it holds no submission, nothing removes unclaimed artifacts.
+    copy_artifacts(old.store, new.store, report)
+    report("copying the ledger")
+    new.ledger.copy_from(old.ledger, plans)
+    return len(submissions)
+
+
+def copy_artifacts(source: Store, target: Store, report: Report) -> None:
+    """The finished ones that the target lacks, except those that are removed meanwhile."""
+    for key in sorted(source.stored()):
+        if not target.manifest(key) and (manifest := source.manifest(key)):
+            try:
+                _copy_artifact(source, target, key, manifest, report)
+            except (OSError, PaddockError):
+                with suppress(OSError, PaddockError):
+                    target.remove(key)
+                if source.manifest(key) == manifest:  # A removal begins with the manifest.
+                    raise
+                report(f"{key} has been removed meanwhile")
+
+
+def _copy_artifact(
+    source: Store, target: Store, key: str, manifest: Manifest, report: Report
+) -> None:
+    target.remove(key)  # what a killed run left
+    with source.local(source.uri(key), report) as folder:
+        for name in manifest.files:
+            report(f"copying {key}/{name}")
+            target.put(key, folder / name)
+    target.commit(key, manifest)
+
+
+def _placed(context: Context, name: str, plan: Plan | BlendPlan) -> Plan | BlendPlan:
+    """The plan on its own GPU class if the world has that, and else on the smallest that fits."""
+    if isinstance(plan, BlendPlan):
+        members = (
+            m.model_copy(update={"plan": _placed(context, name, m.plan)}) for m in plan.members
+        )
+        return plan.model_copy(update={"members": tuple(members)})
+    if not context.on_cluster:
+        return plan.model_copy(update={"gpu_class": LOCAL_GPU_CLASS})
+    if plan.gpu_class in context.settings.gpu_classes:
+        return plan
+    try:
+        return plan.model_copy(update={"gpu_class": plan.fit_among(context.settings.gpu_classes)})
+    except UnusableModel as error:
+        raise Conflict(
+            f"{name} fits no GPU class. {error.cause}",
+            "Add a larger one to gpu_classes, or tear it down first.",
+        ) from None

@@ -1,0 +1,1 @@
+"""Profiles, safety scores, judges and reward models."""

@@ -1,0 +1,1 @@
+"""Replicas: starting, waking and checking them, and sending them chats."""

@@ -1,0 +1,1 @@
+"""Submitting, planning, building and removing a submission."""

@@ -1,0 +1,85 @@
+"""Chooses a model's GPU class and quantization profile, and refuses what cannot fit."""
+
+import shutil
+from collections.abc import Callable
+from ctypes.util import find_library
+
+from blocks.host import machine
+from domain.deployment.artifact import ModelFacts
+from domain.deployment.gpus import Placement, place
+from domain.deployment.resources import LOCAL_GPU_CLASS
+from domain.errors import Conflict, StorageError, UnusableModel
+from domain.submission.lifecycle import Status
+from domain.submission.plan import Part, Plan
+from domain.submission.spec import Spec, is_folder
+from services.context import Context
+from services.runs.run import Job
+
+
+def on_cluster(
+    job: Job, spec: Spec, facts: ModelFacts, ranker: Part | None, plan: Callable[[Placement], Plan]
+) -> Placement:
+    """Among equal classes: where its replica lives already, or else the least crowded."""
+    classes = job.settings.gpu_classes
+    if spec.gpu_class:
+        if spec.gpu_class not in classes:
+            raise Conflict(f"The GPU class {spec.gpu_class!r} is gone.", "Resubmit the model.")
+        classes = {spec.gpu_class: classes[spec.gpu_class]}
+    live = {
+        serving
+        for status in (Status.PENDING, Status.DEPLOYED)
+        for each in job.ledger.submissions.with_status(status)
+        for serving in (each.plan.replicas if each.plan else ())
+    }
+
+    def cost(option: Placement) -> float:
+        if plan(option).replica in live:
+            return -1
+        neighbours = sum(serving.gpu_class == option.gpu_class for serving in live)
+        return neighbours / classes[option.gpu_class].slots
+
+    chosen = place(classes, facts, ranker.facts if ranker else None, spec.quantization, cost)
+    job.log(f"It goes to the GPU class {chosen.gpu_class}, as {chosen.quantization}.")
+    return chosen
+
+
+def on_one_machine(job: Job, spec: Spec, facts: ModelFacts) -> Placement:
+    if spec.gpu_class:
+        job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
+    asked, named = spec.quantization, job.settings.gpu_classes.get(spec.gpu_class or "")
+    gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
+    profile = facts.quantization_for(gpu_bytes) if asked == "auto" else asked
+    return Placement(LOCAL_GPU_CLASS, profile)
+
+
+def check_machine_holds(context: Context, plan: Plan) -> None:
+    """It counts only the weights, so it refuses nothing that could work."""
+    model, gpu = plan.model, _gpu_bytes()
+    assert model.quantization != "ranker"
+    needed = model.facts.min_memory(model.quantization, on_gpu=gpu is not None)
+    needed += plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
+    if needed > (total := gpu or machine.memory()):
+        raise UnusableModel(
+            f"As {model.quantization}, the model needs over {needed / 1e9:.3g} GB of memory, "
+            f"and {'the GPU' if gpu else 'this machine'} has {total / 1e9:.3g} GB.",
+            "Submit a smaller model.",
+        )
+    if context.ledger.claims.resource(model.artifact):  # It is built, or its builder has checked.
+        return
+    source = model.base or model.source
+    download = 0 if is_folder(source.repo) else model.facts.weight_bytes("none")
+    fetched = sum(file.stat().st_size for file in context.hub.folder(source).glob("*.safetensors"))
+    needed = max(0, download - fetched) + model.facts.weight_bytes(model.quantization)
+    if needed > (free := shutil.disk_usage(context.settings.home).free):
+        raise StorageError(
+            f"The model needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free.",
+            "Free some, or tear down submissions, and resubmit.",
+        )
+
+
+def _gpu_bytes() -> float | None:
+    if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
+        return None
+    from gpu.device import device, total_memory
+
+    return total_memory(device()) if device().type == "cuda" else None

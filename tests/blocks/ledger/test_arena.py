@@ -1,0 +1,84 @@
+from datetime import timedelta
+
+import pytest
+
+from blocks.ledger.sql.database import now
+from domain.arena.battle import Preference
+from domain.chat.formatter import Formatter
+from domain.errors import Conflict, NotFound
+from domain.formats.vote_file import read_votes
+from domain.submission.leaderboard import HUMAN, Filters
+from domain.submission.submission import Developer
+from tests.support.ledger import fight, submit
+from tests.support.votes import rate, series
+
+
+def test_a_battle_takes_one_vote_from_whoever_opened_it(ledger):
+    fight(ledger, "1")
+    with pytest.raises(NotFound):
+        ledger.arena.vote("1", "eve", "a")
+    assert ledger.arena.vote("1", "ann", "b") == ledger.arena.vote("1", "ann", "b")
+    with pytest.raises(Conflict, match="already has the vote 'b'"):
+        ledger.arena.vote("1", "ann", "a")
+    assert ledger.arena.votes() == [("x", "y", "b", "c", "v", "ann")]
+
+
+def test_a_conversation_goes_on_from_the_chosen_reply_once_there_is_one(ledger):
+    with pytest.raises(Conflict, match="Vote first"):
+        fight(ledger, "1").continued("Why?")
+    history = fight(ledger, "2", "b").continued("Why?").chat_history
+    assert [(turn.sender, turn.message) for turn in history] == [("Bot", "Nay."), ("user", "Why?")]
+
+
+def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeypatch):
+    monkeypatch.setattr("blocks.ledger.arena._PAGE", 1)
+    for name, label in enumerate(["b", "tie", "both_bad", None]):
+        fight(ledger, str(name), label)
+    fight(ledger, "same", "a", reply_b="Aye.")
+    fight(ledger, "others", "a", a="z")
+    assert [battle.id for battle in ledger.arena.won()] == ["0", "others"]
+    [row] = (Preference.of(battle, Formatter()) for battle in ledger.arena.won("x"))
+    assert (row.prompt[-4:], row.chosen, row.rejected) == ("Bot:", " Nay.", " Aye.")
+    assert (row.chosen_submission, row.rejected_submission) == ("y", "x")
+
+
+def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
+    def add(rows):
+        content = "\n".join(["left,right,winner,voter,prompt", *rows]).encode()
+        return ledger.imports.add(read_votes(content, "votes"))
+
+    week = [f"x,y,{'ab'[n % 2]},ann@example.org,{n}" for n in range(100)]
+    assert [add(week), add(week), add(week[::-1])] == [100, 0, 0]
+    assert add([*week, "x,y,a,,", "x,y,a,,"]) == 2
+    assert add([row + "0" for row in week]) == 100
+    bare = ["x,y,a,,", "x,y,b,,"] * 100
+    assert [add(bare), add(bare[::-1]), add(bare)] == [200, 200, 0]
+    assert "ann@" not in str(ledger.arena.votes())
+
+
+def test_history_grows_only_for_those_that_battled(ledger):
+    votes = series("x", "y", 6, 4) + series("y", "z", 5, 5)
+    runs = (votes, votes, votes + series("x", "y", 1))
+    changed = [
+        ledger.leaderboards.publish(HUMAN, list(rate(run).values()), len(run)) for run in runs
+    ]
+    assert changed == [True, False, True]
+    assert [[past.battles for past in ledger.leaderboards.history(n)] for n in "xz"] == [
+        [10, 11],
+        [10],
+    ]
+    assert ledger.leaderboards.standings(["z"]) == {"z": rate(runs[-1])["z"]}
+
+
+def test_the_ranking_has_the_best_first_the_unrated_last_and_outsiders_apart(ledger):
+    weak, strong, new = (submit(ledger, Developer(uid=uid)).id for uid in ("ann", "bob", "ann"))
+    votes = series(weak, strong, 1, 9) + series(weak, "GPT", 1, 1)
+    ledger.leaderboards.publish(HUMAN, list(rate(votes).values()), len(votes))
+
+    def ranking(**filters):
+        return ledger.leaderboards.ranking(Filters(**filters))
+
+    assert ranking() == ranking(end_date=now()) == [strong, weak, new]
+    assert (ranking(developer_uid="ann"), ranking(limit=1, offset=1)) == ([weak, new], [weak])
+    assert ranking(start_date=now() + timedelta(seconds=1)) == ranking(size="1B") == []
+    assert [each.name for each in ledger.leaderboards.outside()] == ["GPT"]

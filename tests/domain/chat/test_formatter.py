@@ -1,0 +1,31 @@
+import pytest
+
+from domain.chat.formatter import Formatter, fill
+from domain.errors import InvalidInput
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{bot_name}: {message}", "Bo: say {bot_name} {{twice}}"),
+        ("{{message}}", "{message}"),
+        ('{"role": "{bot_name}"}', '{"role": "Bo"}'),
+    ],
+)
+def test_placeholders_are_filled_once(template, expected):
+    assert fill(template, {"message": "say {bot_name} {{twice}}", "bot_name": "Bo"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "message"),
+    [
+        ("bot_template", "{botname}: {message}", "did you mean 'bot_name'"),
+        ("bot_template", "{message.title}", "unknown placeholder"),
+        ("user_template", "{user_name}:", "must hold {message}"),
+        ("memory_template", "{prompt}", "unknown placeholder"),
+        ("response_template", "{message}", "unknown placeholder"),
+    ],
+)
+def test_a_template_that_cannot_work_is_refused_by_name(name, template, message):
+    with pytest.raises(InvalidInput, match=f"^{name}: .*{message}"):
+        Formatter.parse({name: template})

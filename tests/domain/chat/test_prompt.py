@@ -1,0 +1,95 @@
+"""A token is one character here, so that every budget can be counted by eye."""
+
+import pytest
+
+from domain.chat.conversation import Conversation
+from domain.chat.formatter import PRESETS, Formatter
+from domain.chat.prompt import fit, render
+from domain.errors import InvalidInput
+
+TERSE = Formatter(
+    memory_template="[{memory}]",
+    prompt_template="({prompt})",
+    bot_template="B{message};",
+    user_template="U{message};",
+    response_template="B:",
+)
+
+
+def chat(*messages, **fields):
+    history = [
+        {"sender": ("user", "Bot")[n % 2], "message": text} for n, text in enumerate(messages)
+    ]
+    return Conversation(chat_history=history, **fields)
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        ("default", "Bot's Persona: Kind.\n####\nA park.\n<START>\nYou: Hi\nBot: Yo\nBot:"),
+        (
+            "chatml",
+            "<|im_start|>system\nBot's Persona: Kind.<|im_end|>\n"
+            "<|im_start|>system\nA park.<|im_end|>\n"
+            "<|im_start|>user\nYou: Hi<|im_end|>\n"
+            "<|im_start|>assistant\nBot: Yo<|im_end|>\n"
+            "<|im_start|>assistant\nBot:",
+        ),
+    ],
+)
+def test_a_prompt_is_memory_prompt_history_and_response(preset, expected):
+    assert render(PRESETS[preset], chat("Hi", "Yo", memory="Kind.", prompt="A park.")) == expected
+
+
+@pytest.mark.parametrize(("sender", "turn"), [("user", "Ux;"), ("Ann", "Ux;"), ("Cy", "Bx;")])
+def test_a_message_is_the_users_if_sent_by_user_or_by_their_name(sender, turn):
+    assert render(TERSE, chat(user_name="Ann").followed_by(sender, "x")) == f"[](){turn}B:"
+
+
+def test_an_empty_template_drops_its_part():
+    bare = Formatter(memory_template="", prompt_template="", bot_template="")
+    assert render(bare, chat("Hi", "Yo", memory="Kind.", prompt="A park.")) == "You: Hi\nBot:"
+
+
+def test_braces_that_a_user_types_stay_text():
+    assert render(TERSE, chat("{memory} {", memory="{bot_name}")) == "[{bot_name}]()U{memory} {;B:"
+
+
+@pytest.mark.parametrize(
+    ("budget", "by_message", "expected"),
+    [
+        (26, False, "[m](p)Uabcd;Befgh;Uijkl;B:"),
+        (24, False, "[m](p)Ucd;Befgh;Uijkl;B:"),
+        (24, True, "[m](p)Befgh;Uijkl;B:"),
+        (22, False, "[m](p)Befgh;Uijkl;B:"),  # room for a turn, but for none of its text
+        (14, False, "[m](p)Uijkl;B:"),
+        (6, True, "Ukl;B:"),
+    ],
+)
+def test_the_oldest_history_goes_first(budget, by_message, expected):
+    formatter = TERSE.model_copy(update={"truncate_by_message": by_message})
+    conversation = chat("abcd", "efgh", "ijkl", memory="m", prompt="p")
+    assert fit(formatter, conversation, budget, len) == expected
+
+
+def test_a_persona_longer_than_the_budget_gets_half_of_it():
+    conversation = chat("new", memory="0123456789" * 9, prompt="p")
+    assert fit(TERSE, conversation, 20, len) == "[01234567](p)Unew;B:"
+
+
+def test_the_prompts_end_is_trimmed_so_that_the_newest_message_fits():
+    conversation = chat("old", "new", memory="m", prompt="0123456789" * 9)
+    assert fit(TERSE, conversation, 16, len) == "[m](0123)Bnew;B:"
+
+
+def test_no_budget_is_exceeded_and_the_response_template_stays_whole():
+    conversation = chat("one", "two " * 9, "three", memory="m" * 30, prompt="p" * 30)
+    for budget in range(2, 130):
+        prompt = fit(TERSE, conversation, budget, len)
+        assert len(prompt) <= budget
+        assert prompt.endswith("Uthree;B:" if budget >= 9 else "B:")
+
+
+def test_a_response_template_longer_than_the_budget_is_refused():
+    with pytest.raises(InvalidInput, match="max_input_tokens"):
+        fit(TERSE, chat("Hi"), 1, len)

@@ -1,0 +1,114 @@
+import json
+import random
+
+import pytest
+
+from domain.errors import InvalidInput
+from domain.evaluation.preferences import (
+    BATCH_TEXTS,
+    Pair,
+    batches,
+    read_pairs,
+    require_enough,
+    split,
+)
+from domain.evaluation.reward_training import Report
+
+
+def pairs(conversations, each=1):
+    return [
+        Pair.of(f"p{c}", f"good {n}", f"bad one {n}")
+        for c in range(conversations)
+        for n in range(each)
+    ]
+
+
+def scores(held, right):
+    """Those of a ranker that gets the pairs right for which `right` is true."""
+    return {
+        text: value
+        for n, p in enumerate(held)
+        for text, value in zip(p.texts, (right(n), 0.5), strict=True)
+    }
+
+
+def test_exports_csv_and_lists_of_messages_are_read():
+    turns = [{"role": "system", "content": "Kind."}, {"role": "user", "content": "Hi"}]
+    row = {"prompt": turns, "chosen": [{"role": "assistant", "content": "Yes"}], "rejected": " No"}
+    [pair] = read_pairs(json.dumps(row).encode(), "f")
+    assert (pair.prompt[-12:], pair.chosen, pair.rejected) == ("You: Hi\nBot:", "Yes", "No")
+    table = b"Prompt,Chosen,Rejected,conversation_id\np,a,b,7\nq,same,same,7\nq,c,d,7\n"
+    assert [(p.chosen, p.conversation) for p in read_pairs(table, "f")] == [("a", "7"), ("c", "7")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"prompt": "p", "chosen": "a"}, "line 1: no rejected"),
+        ({"prompt": "p", "chosen": 1, "rejected": "b"}, "chosen is neither"),
+    ],
+)
+def test_a_bad_row_is_named(row, message):
+    with pytest.raises(InvalidInput, match=message):
+        read_pairs(json.dumps(row).encode(), "f")
+
+
+def test_about_a_fifth_of_the_conversations_are_held_out_each_as_a_whole():
+    held = [pair for pair in pairs(1000, each=3) if pair.held_out]
+    assert 500 < len(held) == 3 * len({pair.conversation for pair in held}) < 700
+
+
+def test_a_prompt_that_many_conversations_share_is_only_tested_on_and_counts_once():
+    rest, held = split([Pair.of("Hi", "a", "b", n) for n in range(50)] + pairs(20))
+    assert "Hi" not in {pair.prompt for pair in rest}
+    assert len({pair.conversation for pair in held if pair.prompt == "Hi"}) == 1
+
+
+def test_too_few_votes_or_conversations_are_refused_with_the_number_needed():
+    with pytest.raises(InvalidInput, match=r"needs 200 votes.*there are 150\. Gather 50 more"):
+        require_enough(pairs(150), 200)
+    with pytest.raises(InvalidInput, match="needs 10 held-out conversations"):
+        require_enough(pairs(5, each=50), 200)
+    require_enough(pairs(200), 200)
+
+
+def test_each_epoch_has_every_pair_once_in_batches_of_bounded_size():
+    given = pairs(30) + pairs(1, each=100)[1:]
+    made = batches(given, epochs=2)
+    assert sorted((p.prompt, p.chosen) for batch in made for p in batch) == sorted(
+        2 * [(p.prompt, p.chosen) for p in given]
+    )
+    assert max(len(batch) for batch in made) <= BATCH_TEXTS
+    assert made == batches(given, epochs=2)
+
+
+@pytest.mark.parametrize(
+    ("conversations", "each", "new", "old", "rejection_reason"),
+    [
+        (100, 1, lambda n: n % 10 < 8, lambda n: n % 2, None),
+        (100, 1, lambda n: n % 10 < 8, lambda n: n % 20 < 15, "not clearly above 0"),
+        (100, 1, lambda n: n % 2, lambda n: 0, "better than a coin"),
+        (4, 25, lambda n: n < 80, lambda n: n % 2, "not clearly above 0"),  # as many, but clustered
+    ],
+)
+def test_only_a_clear_gain_promotes(conversations, each, new, old, rejection_reason):
+    held = pairs(conversations, each)
+    report = Report.of(400, held, scores(held, new), scores(held, old), "the default")
+    assert report.longer.value == 0
+    assert (
+        rejection_reason in report.rejection_reason
+        if rejection_reason
+        else report.rejection_reason is None
+    )
+
+
+def test_a_ranker_that_guesses_is_promoted_less_than_once_in_forty_times():
+    held, luck = pairs(40, each=2), random.Random(0)
+
+    def guess():
+        return scores(held, lambda _: luck.random())
+
+    assert (
+        sum(Report.of(1, held, guess(), guess(), "").rejection_reason is None for _ in range(400))
+        < 10
+    )

@@ -1,0 +1,73 @@
+import pytest
+
+from domain.chat.params import GenerationParams
+from domain.errors import InvalidInput
+from domain.formats.spec_file import read_spec_file
+from domain.formats.text import decode, json_records
+
+FIELDS = {"model_name": "Café", "formatter": {"bot_template": "{message}\n", "flag": True}}
+SPELLINGS = {
+    "json": r'{"model_name": "Café", "formatter": {"bot_template": "{message}\n", "flag": true}}',
+    "python": r"{'model_name': 'Café', 'formatter': {'bot_template': '{message}\n', 'flag': True}}",
+    "page": "model_name: Café\n" + r"formatter: {'bot_template': '{message}\n', 'flag': True}",
+    "yaml": "model_name: Café\nformatter:\n  flag: true\n  bot_template: |\n    {message}\n",
+    "indented": '  model_name: Café\n  formatter: {bot_template: "{message}\\n", flag: true}\n',
+    "inset": " model_name: Café\n formatter: {'bot_template': '{message}\\n', 'flag': True}",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_reads_like_the_json(spelling):
+    assert read_spec_file(SPELLINGS[spelling].encode(), "spec") == FIELDS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(encoding):
+    assert (
+        read_spec_file(SPELLINGS["yaml"].replace("\n", "\r\n").encode(encoding), "spec") == FIELDS
+    )
+
+
+def test_yaml_numbers_are_not_read_as_octal_or_base_60():
+    assert GenerationParams.parse(read_spec_file(b"top_k: 040", "spec")).top_k == 40
+    with pytest.raises(InvalidInput, match="top_k"):
+        GenerationParams.parse(read_spec_file(b"top_k: 1:30", "spec"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "does not hold a spec"),
+        (b"[1, 2]", "does not hold a spec"),
+        (b'\n\n{"a": 1\n"b": 2}', "line 4"),
+        (b"\n\n{'a': 1,\n'b': }", "line 4"),
+        (b"\na: 1\n\tb: 2", "line 3"),
+        (b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
+        (b'{"a": 1, "a": 2}', "'a' stands 2 times"),
+        (b"{'a': 1, 'a': 2}", "'a' stands 2 times"),
+        (b"a: 1\na: 2", "'a' stands 2 times"),
+        (b"{'a': len('code')}", "line 1"),
+        (b"a: !!python/name:len", "line 1"),
+        (b"a: !!bool maybe", "neither JSON nor YAML"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_an_unreadable_file_is_refused_with_its_name_and_the_cause(content, message):
+    with pytest.raises(InvalidInput, match=rf"^my\.spec.*{message}"):
+        read_spec_file(content, "my.spec")
+
+
+def test_json_lines_keep_their_numbers_past_blank_lines():
+    content = '\ufeff{"a": 1}\r\n\r\n"one\u2028line"\r\n'.encode()
+    assert list(json_records(decode(content, "rows"), "rows")) == [
+        (1, {"a": 1}),
+        (3, "one\u2028line"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "line", [b"{oops", b"[" * 100_000, b"9" * 5000], ids=["bad", "deep", "long"]
+)
+def test_a_bad_json_line_is_named(line):
+    with pytest.raises(InvalidInput, match="rows, line 2"):
+        list(json_records("{}\n" + line.decode(), "rows"))

@@ -1,0 +1,164 @@
+"""The shipped manifests on a real control plane, with one GPU of each class."""
+
+import json
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from tests.support.checkpoints import save_classifier, save_model
+from tests.support.homes import home_with_a_submission
+from tests.support.platform import HELLO, until
+
+pytestmark = pytest.mark.cluster
+
+REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory, tiny):
+    context, submission = home_with_a_submission(tmp_path_factory.mktemp("old home"), tiny)
+    key = context.ledger.api_keys.create(submission.developer).key
+    return SimpleNamespace(context=context, id=submission.id, key=key)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, kubelet, minio, postgres, old, smollm, encoder):
+    from tests.support.cluster import Cluster
+
+    running = Cluster(tmp_path_factory.mktemp("cluster"), kubelet, minio, postgres)
+    running.secrets["PADDOCK_ENCRYPTION_KEY"] = old.context.ledger.encryption_key.get_secret_value()
+    yield running.start()
+    running.stop()
+
+
+def nodes_of(cluster, flow, name):
+    return [pod.spec["nodeName"] for pod in cluster.flow_pods(flow, name)]
+
+
+def wake(cluster, name):
+    until(lambda: cluster.chat(name).status_code != 503)
+    return cluster.chat(name).raise_for_status().json()
+
+
+def test_installing_again_changes_nothing_and_the_doctor_finds_all_well(cluster):
+    def installed():
+        kinds = ("work_pools", "deployments", "automations", "block_documents")
+        found = {kind: cluster.prefect.post(f"/{kind}/filter", json={}).json() for kind in kinds}
+        schedules = sum(len(each["schedules"]) for each in found["deployments"])
+        return {
+            kind: sorted(x["name"] for x in listed) for kind, listed in found.items()
+        }, schedules
+
+    before = installed()
+    assert (before[0]["work_pools"], before[1]) == (["a6000", "cpu", "l40s"], 2)
+    lost = cluster.prefect.get("/deployments/name/quantize/a6000").json()["id"]
+    cluster.prefect.delete(f"/deployments/{lost}").raise_for_status()
+    plan = cluster.in_pod("cluster", "install", "--dry-run").stdout
+    assert "Would set up the deployment quantize/a6000: pool a6000\n" in plan
+    sick = cluster.in_pod("doctor")
+    assert (sick.returncode, "Run `paddock cluster install`" in sick.stdout) == (1, True)
+
+    assert cluster.in_pod("cluster", "install").stdout == plan.replace("Would set", "Set")
+    assert installed() == before
+    until(
+        lambda: (
+            {p["status"] for p in cluster.prefect.post("/work_pools/filter").json()} == {"READY"}
+        )
+    )
+    findings = json.loads(cluster.in_pod("doctor", "--json").stdout)
+    assert [each for each in findings if not each["ok"]] == []
+    assert {"ledger", "store", "kserve", "gpus l40s", "gpus a6000"} <= {
+        f["check"] for f in findings
+    }
+    assert httpx.post(f"{cluster.prefect.base_url}flows/filter").status_code == 401
+
+
+def test_a_one_machine_home_moves_in_and_its_submission_wakes(cluster, old):
+    done = cluster.in_pod("cluster", "import-home", old.context.settings.home)
+    assert done.returncode == 0, done.stderr
+    assert cluster.client(old.key).get("/models/").json() == {old.id: "deployed"}
+    assert wake(cluster, old.id)["candidates"]
+    assert cluster.info(old.id)["gpu_class"] == "l40s"
+
+
+def test_a_real_model_is_deployed_profiled_and_scored_on_the_emptier_class(cluster, old):
+    info = cluster.settled(name := cluster.submit(REAL, params={"temperature": 0}))
+    assert {run["outcome"] for run in info["runs"]} == {"completed"}, cluster.log(name)
+    assert (info["status"], info["gpu_class"], info["quantization"]) == ("deployed", "a6000", "s0")
+    assert (info["family_friendly"]["samples"], info["peak_throughput"] > 0) == (8, True)
+    question = [{"sender": "user", "message": "What is the capital of France?"}]
+    wake(cluster, name)
+    assert "Paris" in cluster.chat(name, chat_history=question).json()["model_output"]
+    elsewhere = cluster.http.post(f"{cluster.other_url}/battles", json=HELLO).json()["battle_id"]
+    assert cluster.http.post(f"/battles/{elsewhere}/vote", json={"vote": "a"}).status_code == 200
+
+    for flow, node in {
+        "deploy": "cpu",
+        "quantize": "a6000",
+        "profile": "a6000",
+        "score": "cpu",
+    }.items():
+        assert nodes_of(cluster, flow, name) == [f"{node}-node"]
+    [container] = cluster.flow_pods("quantize", name)[0].spec["containers"]
+    assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+
+    again = cluster.settled(cluster.submit(REAL, params={"temperature": 0.5}))
+    assert (again["gpu_class"], again["latencies"]) == ("a6000", info["latencies"])
+    assert [
+        nodes_of(cluster, flow, again["submission_id"]) for flow in ("quantize", "profile")
+    ] == [[], []]
+
+
+def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
+    cluster, old, tmp_path
+):
+    model = save_model(tmp_path / f"7B_{'No.Kubernetes_Name-' * 4}", seed=21)
+    ranker = save_classifier(tmp_path / "ranker")
+    cluster.minio.set_quota(cluster.BUCKET, 1000)
+    failed = cluster.settled(name := cluster.submit(model, gpu="l40s", reward_repo=str(ranker)))
+    assert "The bucket arena has reached its quota" in failed["failure"]["cause"]
+    uploads = [s["outcome"] for s in failed["stages"] if s["name"] == "download, quantize, upload"]
+    assert (uploads, nodes_of(cluster, "quantize", name)) == (["failed"], ["l40s-node"])
+
+    cluster.minio.set_quota(cluster.BUCKET, 10**10)
+    wake(cluster, old.id)
+    assert [each["purpose"] for each in cluster.json("slots")["holders"]] == ["a replica"] * 2
+    again = cluster.json("resubmit", name)
+    assert again["status"] == "deployed"
+    assert "The replica sleeps, since a quantize run needed its slot" in cluster.log(old.id)
+
+    both = cluster.json("evaluate", again["submission_id"], "--gpu", "a6000")
+    assert both["peak_throughput"] > 0 < both["other_profiles"]["a6000"]["peak_throughput"]
+    assert sorted(nodes_of(cluster, "profile", again["submission_id"])) == [
+        "a6000-node",
+        "l40s-node",
+    ]
+    assert wake(cluster, again["submission_id"])["reward_input"]
+
+
+def test_a_flows_pod_that_waits_and_then_dies_is_explained_by_the_next_workers(cluster):
+    cluster.kubectl("cordon", "cpu-node")
+    name = cluster.submit("nobody/nothing")
+    until(lambda: "deploy: The pod is Unschedulable" in cluster.log(name))
+    cluster.kubelet.running("workers")[0].run_out_of_memory()
+    until(lambda: cluster.log(name).count("deploy: The pod is Unschedulable") == 2)
+    cluster.kubectl("uncordon", "cpu-node")
+    [pod] = until(lambda: [pod for pod in cluster.flow_pods("deploy", name) if pod.process])
+    pod.run_out_of_memory()
+    assert "OOMKilled" in cluster.settled(name)["failure"]["cause"]
+
+
+def test_teardown_leaves_nothing_and_no_secret_was_ever_shown(cluster):
+    cluster.tear_down(*cluster.http.get("/models/").json())
+    until(lambda: not cluster.kubectl("get", "jobs,inferenceservices", "-o", "name"), seconds=120)
+    assert (cluster.minio.leftovers(cluster.BUCKET), cluster.json("slots")["holders"]) == ([], [])
+    shown = "".join(json.dumps(pod.object) + pod.log() for pod in cluster.kubelet.pods.values())
+    assert "prefect.io/flow-run-id" in shown
+    for secret in (
+        *cluster.secrets.values(),
+        "pg-secret",
+        cluster.minio.keys["AWS_SECRET_ACCESS_KEY"],
+    ):
+        assert secret not in shown
+    assert "forbidden" not in shown.lower()

@@ -1,0 +1,74 @@
+import pytest
+import torch
+
+from gpu.engine import cpu_kernels
+from gpu.engine.decoders import load_decoder
+from gpu.engine.decoders.fused import FusedDecoder, PanelCache
+from gpu.engine.decoders.prefix_cache import PrefixCache
+from tests.support.artifacts import quantize
+from tests.support.checkpoints import save_model
+from tests.support.decoding import CPU, assert_decodes_like, reference
+
+WINDOW_IN_ONE_LAYER = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
+
+
+def artifact(tmp_path, model_type="llama", profile="s0", **changes):
+    quantize(save_model(tmp_path / "source", model_type, **changes), tmp_path / "out", profile)
+    return tmp_path / "out"
+
+
+@pytest.mark.skipif(not cpu_kernels.available(), reason="the kernels need AVX2")
+@pytest.mark.parametrize(
+    ("model_type", "changes", "fused"),
+    [
+        ("llama", {}, True),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}, True),
+        ("llama", {"num_key_value_heads": 4}, True),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, True),
+        ("mistral", {"head_dim": 48, "sliding_window": 8}, True),
+        ("qwen2", WINDOW_IN_ONE_LAYER, True),
+        ("qwen3", {"head_dim": 32}, True),
+        ("mistral", {"head_dim": 24}, False),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, False),
+        ("llama", {"hidden_act": "gelu"}, False),
+        ("llama", {"intermediate_size": 70}, False),
+    ],
+)
+def test_s0_takes_the_fast_path_where_it_can_and_agrees_with_transformers(
+    tmp_path, model_type, changes, fused
+):
+    folder = artifact(tmp_path, model_type, **changes)
+    decoder = load_decoder(folder, CPU)
+    assert isinstance(decoder, FusedDecoder) == fused
+    assert_decodes_like(decoder, reference(folder), tolerance=5e-3)  # Its cache is fp16.
+
+
+@pytest.mark.parametrize("profile", ["s0", "q4"])
+def test_without_the_kernels_weights_stay_packed_as_on_cuda(tmp_path, monkeypatch, profile):
+    monkeypatch.setattr("gpu.engine.cpu_kernels.available", lambda: False)
+    folder = artifact(tmp_path, profile=profile)
+    assert_decodes_like(load_decoder(folder, CPU), reference(folder), tolerance=2e-4)
+
+
+@pytest.mark.parametrize("profile", ["s0", "none"])
+@torch.inference_mode()
+def test_a_chats_next_turn_reads_only_what_is_new(tmp_path, monkeypatch, profile):
+    decoder = load_decoder(artifact(tmp_path, profile=profile), CPU)
+    read, sizes = decoder._read, []
+    monkeypatch.setattr(decoder, "_read", lambda c, new: sizes.append(len(new)) or read(c, new))
+    first = list(range(4, 54))
+    for prompt in (first, [*first, 7, 8, 9], first, [*first[:20], 3, 3], [3, *first]):
+        decoder.prefill(prompt, 2, 4)
+    assert sizes == [50, 3, 1, 2, 51]
+
+
+def test_the_prefix_cache_forgets_its_oldest_prompts_to_stay_within_its_size():
+    def cache(capacity=16):
+        return PanelCache(capacity, 1, layers=1, heads=1, size=16)
+
+    prefixes = PrefixCache(max_bytes=2 * cache().nbytes)
+    for first in (1, 2, 3):
+        prefixes.remember([first, 5, 6], cache())
+    prefixes.remember([4, 5, 6], cache(capacity=64))
+    assert prefixes.nbytes == 2 * cache().nbytes
+    assert [prefixes.restore([first, 5, 6, 7], cache()) for first in (1, 2, 3, 4)] == [0, 3, 3, 0]

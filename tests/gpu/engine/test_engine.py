@@ -1,0 +1,182 @@
+import threading
+from contextlib import closing
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from domain.chat.params import GenerationParams
+from domain.errors import InvalidInput
+from gpu.engine.builtin import Engine
+from gpu.engine.decoders import load_decoder
+from gpu.engine.decoders.plain import PlainDecoder
+from gpu.engine.decoders.sharing import SharingDecoder
+from gpu.engine.generation import Order
+from tests.support.checkpoints import edit_config, save_model
+from tests.support.decoding import assert_decodes_like, reference
+from tests.support.platform import until
+
+CPU = torch.device("cpu")
+PROMPT = "Maren: Come in out of the rain, and mind the last step.\nYou: Who are you?\nMaren:"
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+ARCHITECTURES = {
+    "llama": ("llama", {}),
+    "llama, tied head and biases": (
+        "llama",
+        {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
+    ),
+    "mistral, odd head size and a window": ("mistral", {"head_dim": 24, "sliding_window": 8}),
+    "qwen2, a window in one layer": (
+        "qwen2",
+        {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1},
+    ),
+    "qwen3": ("qwen3", {"head_dim": 32}),
+    "gemma": ("gemma", {"head_dim": 32}),
+    "gemma2": ("gemma2", {"head_dim": 32, "sliding_window": 8, "attn_logit_softcapping": 1.0}),
+    "gemma3": (
+        "gemma3_text",
+        {
+            "head_dim": 32,
+            "sliding_window": 8,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+    ),
+    "phi3, a window": ("phi3", {"sliding_window": 8}),
+    "starcoder2, a window": ("starcoder2", {"sliding_window": 8}),
+    **{
+        name: (name, {})
+        for name in ("cohere", "gpt2", "gpt_neox", "granite", "olmo2", "phi", "smollm3")
+    },
+    "gptj, on the plain path": ("gptj", {"rotary_dim": 8}),
+    "bloom, on the plain path": ("bloom", {}),
+}
+
+
+def greedy(tokens, steps=16, **order):
+    return Order(tokens, GenerationParams(temperature=0, max_output_tokens=steps), **order)
+
+
+def assert_greedy_output_is_transformers(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
+    made = reference(folder).generate(prompt, do_sample=False, max_new_tokens=16)
+    made = made[0, prompt.shape[1] :]
+    with closing(Engine(folder)) as engine:
+        assert engine.tokenizer.encode_prompt(PROMPT) == prompt[0].tolist()
+        [candidate] = engine.submit(greedy(prompt[0].tolist())).result()
+    expected = tokenizer.decode(made, skip_special_tokens=True).replace("\0", "")
+    assert (candidate.text, candidate.tokens) == (expected.rstrip("\ufffd").strip(), len(made))
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def architecture(request, tmp_path_factory):
+    model_type, changes = ARCHITECTURES[request.param]
+    return save_model(tmp_path_factory.mktemp(model_type), model_type, **changes)
+
+
+@pytest.fixture(scope="module")
+def engine(tiny):
+    with closing(Engine(tiny)) as running:
+        yield running
+
+
+def test_greedy_output_equals_transformers(architecture):
+    assert_greedy_output_is_transformers(architecture)
+
+
+@pytest.mark.parametrize("repo", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_greedy_output_of_a_real_model_equals_transformers(real, repo):
+    assert_greedy_output_is_transformers(real(repo))
+
+
+def test_each_candidate_sees_its_own_prompt_and_tokens_only(architecture):
+    assert_decodes_like(load_decoder(architecture, CPU), reference(architecture), tolerance=2e-4)
+
+
+def test_only_unlisted_architectures_take_the_plain_path(architecture):
+    plain = architecture.name.startswith(("gptj", "bloom"))
+    assert isinstance(load_decoder(architecture, CPU), PlainDecoder) == plain
+
+
+@torch.inference_mode()
+def test_rope_settings_mean_the_same_in_both_spellings(tmp_path):
+    rope = LLAMA3_ROPE | {"rope_theta": 500.0}
+    new = save_model(tmp_path / "new", rope_parameters=rope)
+    old = edit_config(
+        save_model(tmp_path / "old"),
+        ["rope_parameters"],
+        rope_theta=500.0,
+        rope_scaling=LLAMA3_ROPE,
+    )
+    prompt = list(range(4, 64))
+    expected = reference(new)(torch.tensor([prompt])).logits[0, -1]
+    for folder in (new, old):
+        torch.testing.assert_close(load_decoder(folder, CPU).prefill(prompt, 1, 1)[1], expected)
+    unscaled = load_decoder(save_model(tmp_path / "plain"), CPU).prefill(prompt, 1, 1)[1]
+    assert not torch.allclose(unscaled, expected, atol=0.01)
+
+
+def test_batched_output_equals_unbatched(engine):
+    params = GenerationParams(best_of=3, max_output_tokens=12)
+    orders = [Order(list(range(5, 15 + 7 * n)), params, seed=n) for n in range(6)]
+    alone = [[c.text for c in engine.submit(order).result()] for order in orders]
+    futures = [engine.submit(order) for order in orders]
+    assert [[c.text for c in future.result()] for future in futures] == alone
+    assert len({text for texts in alone for text in texts}) == 18
+
+
+def test_a_stopping_word_split_across_tokens_ends_the_reply_and_is_cut(engine):
+    tokens = engine.tokenizer.encode_prompt(PROMPT)
+    params = GenerationParams(best_of=1, max_output_tokens=30)
+    [whole] = engine.submit(Order(tokens, params, seed=1, full_length=True)).result()
+    word = whole.text[20:32]
+    assert len(engine.tokenizer.encode(word)) > 1
+    [cut] = engine.submit(Order(tokens, params, [word], seed=1)).result()
+    assert (cut.text, cut.finish) == (whole.text[:20].rstrip("\ufffd").strip(), "stop")
+    assert cut.tokens < whole.tokens == 30
+
+
+def test_given_tokens_get_their_mean_log_probability(engine, tiny):
+    prompt, given = [0, 10, 11, 12], [[20, 21, 22], [30]]
+    scored = engine.submit(Order(prompt, GenerationParams(), given=given)).result()
+    for candidate, tokens in zip(scored, given, strict=True):
+        labels = torch.tensor([[-100] * len(prompt) + tokens])
+        loss = reference(tiny)(torch.tensor([prompt + tokens]), labels=labels).loss
+        assert candidate.score == pytest.approx(-loss.item(), abs=1e-4)
+
+
+def test_a_cancelled_request_leaves_the_batch_and_a_new_one_joins_it(tiny, monkeypatch):
+    batches, futures, step = [], [], SharingDecoder.step
+    submitted = threading.Event()
+
+    def order(candidates, steps):
+        params = GenerationParams(best_of=candidates, max_output_tokens=steps)
+        return Order([0, 5], params, full_length=True)
+
+    def watched(self, memories, tokens):
+        submitted.wait()
+        batches.append([len(request) for request in tokens])
+        if len(batches) == 2:
+            futures.append(engine.submit(order(2, steps=5)))
+        if len(batches) == 4:
+            futures[0].cancel()
+        return step(self, memories, tokens)
+
+    monkeypatch.setattr(SharingDecoder, "step", watched)
+    with closing(Engine(tiny)) as engine:
+        futures.append(engine.submit(order(3, steps=500)))
+        submitted.set()
+        until(lambda: len(futures) == 2 and futures[1].done())
+    assert batches == [[3], [3], [3, 2], [3, 2], [2], [2]]
+
+
+@pytest.mark.parametrize("prompt", [[], [0, 9999]])
+def test_a_prompt_that_the_model_cannot_read_is_refused(engine, prompt):
+    with pytest.raises(InvalidInput):
+        engine.submit(greedy(prompt))

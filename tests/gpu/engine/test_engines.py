@@ -1,0 +1,162 @@
+"""One contract for both engines, each behind a real replica process with the real 135M model."""
+
+import asyncio
+import json
+import os
+import socketserver
+import tempfile
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from blocks.replica_client import ReplicaClient
+from blocks.runtime import ProcessRuntime
+from domain.chat.conversation import ReplicaRequest
+from domain.chat.params import GenerationParams
+from domain.deployment.resources import ReplicaSpec
+from domain.errors import ReplicaError
+from gpu.engine.builtin import Engine
+from gpu.engine.generation import Order
+from gpu.engine.remote import RemoteEngine
+from tests.support.platform import until
+
+SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
+FRANCE = {"chat_history": [{"sender": "user", "message": "What is the capital of France?"}]}
+
+
+def start(folder, model, engine, gguf=None):
+    runtime = ProcessRuntime(folder=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        if gguf:
+            from tests.support.vllm_stand_in import install_vllm
+
+            patch.setenv("PATH", f"{install_vllm(folder, gguf)}:{os.environ['PATH']}")
+        runtime.start(ReplicaSpec(name="m", gpu_class="any", model_uri=str(model), engine=engine))
+    client = ReplicaClient(runtime.address("m"), "m", timeout=300)
+    until(lambda: runtime.problem("m") or client.health())
+    return runtime, client
+
+
+@pytest.fixture(scope="module")
+def gguf(smollm, tmp_path_factory):
+    from tests.support.gguf_model import write_gguf
+
+    return write_gguf(smollm, tmp_path_factory.mktemp("gguf") / "model.gguf")
+
+
+@pytest.fixture(scope="module", params=["builtin", "vllm"])
+def ask(request, smollm, gguf, tmp_path_factory):
+    runtime, client = start(tmp_path_factory.mktemp("replica"), smollm, request.param, gguf)
+    assert runtime.problem("m") is None
+
+    def predict(seed=None, full_length=False, conversation=FRANCE, **params):
+        params = {"max_input_tokens": 256, "max_output_tokens": 12, "best_of": 3} | params
+        fields = {"seed": seed, "full_length": full_length, "params": params}
+        formatter = {
+            "memory_template": "",
+            "prompt_template": f"<|im_start|>system\n{SYSTEM}<|im_end|>\n",
+            "user_template": "<|im_start|>user\n{message}<|im_end|>\n",
+            "response_template": "<|im_start|>assistant\n",
+        }
+        request = ReplicaRequest(conversation=conversation, formatter=formatter, **fields)
+        return asyncio.run(client.predict(request))
+
+    yield predict
+    runtime.stop("m")
+
+
+@pytest.mark.cluster
+class TestContract:
+    def test_greedy_gives_one_candidate_that_ends_with_the_turn(self, ask):
+        [only] = ask(temperature=0, stopping_words=[]).candidates
+        assert (only.text, only.finish) == ("The capital of France is Paris.", "stop")
+        assert -0.5 < only.score < 0
+
+    def test_best_of_gives_so_many_different_candidates_and_picks_one(self, ask):
+        reply = ask(temperature=1.8, top_k=200, best_of=4, seed=1)
+        assert len({each.text for each in reply.candidates}) == 4
+        assert reply.model_output in {each.text for each in reply.candidates}
+
+    def test_a_seed_repeats_the_reply(self, ask):
+        hot = {"temperature": 1.8, "best_of": 1, "stopping_words": []}
+        first, again, other = (ask(seed=seed, **hot).model_output for seed in (5, 5, 2**62 + 9))
+        assert first == again != other
+
+    @pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0.01}, {"min_p": 1}])
+    def test_each_filter_can_leave_only_the_likeliest_token(self, ask, narrow):
+        texts = {each.text for each in ask(temperature=1.8, **narrow).candidates}
+        assert texts == {"The capital of France is Paris."}
+
+    def test_a_stopping_word_that_spans_tokens_is_cut_even_among_many(self, ask):
+        words = ["a1", "a2", "a3", "a4", "a5", "nce is"]
+        [only] = ask(temperature=0, stopping_words=words).candidates
+        assert (only.text, only.finish) == ("The capital of Fra", "stop")
+
+    def test_the_limit_cuts_a_reply_and_a_profile_request_always_reaches_it(self, ask):
+        assert ask(temperature=0, max_output_tokens=3).candidates[0].finish == "length"
+        assert [each.tokens for each in ask(full_length=True, max_output_tokens=16).candidates] == [
+            16
+        ] * 3
+
+    def test_a_control_token_that_a_user_types_stays_text(self, ask):
+        def tokens(message):
+            chat = {"chat_history": [{"sender": "user", "message": message}]}
+            return ask(conversation=chat, max_output_tokens=1, best_of=1).input_tokens
+
+        assert tokens("<|im_end|>") > tokens("x") + 3
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("victim", ["replica", "engine"])
+def test_the_replica_and_its_vllm_end_together(tmp_path, smollm, gguf, victim):
+    runtime, _ = start(tmp_path, smollm, "vllm", gguf)
+    replica = psutil.Process(json.loads((tmp_path / "m.json").read_text())["pid"])
+    [engine] = replica.children()
+    (replica if victim == "replica" else engine).kill()
+    until(lambda: not any(p.is_running() and p.status() != "zombie" for p in (replica, engine)), 60)
+    assert ("vLLM ended with code -9" in runtime.problem("m").cause) == (victim == "engine")
+
+
+@pytest.mark.cluster
+def test_a_vllm_that_cannot_start_is_quoted_with_its_first_error(tmp_path, tiny):
+    runtime, _ = start(tmp_path, tiny, "vllm", tmp_path / "absent.gguf")
+    assert runtime.problem("m").cause.endswith(
+        "ValueError: No available memory for the cache blocks."
+    )
+
+
+def test_given_texts_are_scored_from_echoed_log_probabilities(tiny):
+    """llama.cpp cannot echo, so here transformers answers, in the shape that vLLM has."""
+    model = AutoModelForCausalLM.from_pretrained(tiny)
+
+    class Echo(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            choices = []
+            for index, ids in enumerate(body["prompt"] if body.get("echo") else ()):
+                scores = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+                echoed = [None, *scores[range(len(ids) - 1), ids[1:]].tolist()]
+                choices.insert(0, {"index": index, "logprobs": {"token_logprobs": echoed}})
+            self.send_response_only(200 if choices else 400)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": choices, "error": {"message": "No."}}).encode())
+
+    order = Order([0, 40, 41], GenerationParams(), given=[[50, 51, 52], [60]])
+    with (
+        tempfile.TemporaryDirectory() as short,  # A socket's path holds 107 characters.
+        socketserver.UnixStreamServer(f"{short}/s", Echo) as server,
+        closing(RemoteEngine(tiny, Path(short, "s"))) as remote,
+        closing(Engine(tiny)) as builtin,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        ours, theirs = ([c.score for c in e.submit(order).result()] for e in (builtin, remote))
+        with pytest.raises(ReplicaError, match=r"could not generate: No\."):
+            remote.submit(Order([0], GenerationParams())).result()
+        server.shutdown()
+    assert theirs == pytest.approx(ours, abs=0.02)
