@@ -113,7 +113,7 @@ def logs(
 
     async def events(seen: int) -> AsyncIterator[str]:
         while True:
-            runs = await asyncio.to_thread(ledger.runs.runs, submission.id)
+            runs = await asyncio.to_thread(ledger.runs.of, submission.id)
             for line in await asyncio.to_thread(ledger.logs.lines, submission.id, seen):
                 seen = line.number
                 yield f"id: {seen}\ndata: {line.model_dump_json()}\n\n"
