@@ -1,15 +1,15 @@
 """What the built-in engine and the remote one have in common."""
 
-import json
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
 from domain.chat.conversation import Candidate
-from domain.errors import InvalidInput, Overloaded
+from domain.errors import InvalidInput, Overloaded, UnusableModel
 from gpu.engine.generation import Order
 from gpu.model.architecture import load_config
+from gpu.model.config import read_config, read_json
 from gpu.model.inspection import context_length
 from gpu.model.tokenizer import Tokenizer
 
@@ -53,9 +53,11 @@ class BaseEngine(ABC):
 
 def _end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
     """Chat models name the end of a turn in any of three files."""
+    configs = [read_config(folder)]
+    with suppress(UnusableModel):  # A model works without this file.
+        configs.append(read_json(folder / "generation_config.json"))
     named = [tokenizer.eos]
-    for name in ("config.json", "generation_config.json"):
-        with suppress(OSError, ValueError, AttributeError):
-            value = json.loads((folder / name).read_bytes()).get("eos_token_id")
-            named += value if isinstance(value, list) else [value]
+    for config in configs:
+        value = config.get("eos_token_id")
+        named += value if isinstance(value, list) else [value]
     return {token for token in named if isinstance(token, int)}

@@ -1,6 +1,5 @@
 """A model's structure, built from its config without any weights."""
 
-import json
 import math
 import re
 from collections import defaultdict
@@ -17,6 +16,7 @@ from transformers.utils import logging
 
 from domain.deployment.source import CONFIG, Shapes
 from domain.errors import UnusableModel
+from gpu.model.config import read_config
 
 logging.set_verbosity_error()
 logging.disable_progress_bar()
@@ -24,6 +24,7 @@ logging.disable_progress_bar()
 # Keys by which a config can make transformers fetch and run code, or read files of its choice.
 _CODE_KEYS = ("auto_map", "custom_pipelines", "attn_implementation", "experts_implementation")
 _FILE_KEYS = ("configuration_files", "transformers_weights", "name_or_path")
+_DROPPED_KEYS = (*_CODE_KEYS, *_FILE_KEYS, "quantization_config")
 # transformers makes an object for each of these, even in a model without weights.
 _COUNT = re.compile(r"(layers?|blocks|experts|labels|depth)$")
 MAX_COUNT = 4096
@@ -32,20 +33,25 @@ _OWN_CONFIG = "Upload the config that belongs to these weights."
 
 
 def plain_config(folder: Path) -> dict[str, Any]:
-    """The config, less anything that names code, a file or a quantization scheme, at any depth."""
-    text = (folder / CONFIG).read_text(encoding="utf-8-sig")
-    config: dict[str, Any] = json.loads(text, object_hook=_plain)
+    """The config without the keys that name code, a file or a quantization scheme, at any depth."""
+    config: dict[str, Any] = _sanitize(read_config(folder))
     return config
 
 
-def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    for key, value in fields.items():
+def _sanitize(node: object) -> Any:
+    if isinstance(node, list):
+        return [_sanitize(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    kept = {}
+    for key, value in node.items():
         if _COUNT.search(key) and isinstance(value, int) and value > MAX_COUNT:
             raise UnusableModel(
                 f"{CONFIG} sets {key} to {value:,}, and the limit is {MAX_COUNT:,}.", _OWN_CONFIG
             )
-    dropped = (*_CODE_KEYS, *_FILE_KEYS, "quantization_config")
-    return {k: value for k, value in fields.items() if not k.startswith("_") and k not in dropped}
+        if not key.startswith("_") and key not in _DROPPED_KEYS:
+            kept[key] = _sanitize(value)
+    return kept
 
 
 def load_config(folder: Path) -> PreTrainedConfig:

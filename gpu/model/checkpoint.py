@@ -1,6 +1,5 @@
 """Reads a folder of safetensors, plain or packed, one tensor at a time."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from domain.deployment.source import (
     ADAPTER_WEIGHTS,
-    CONFIG,
     SHARD_INDEX,
     SINGLE_SHARD,
     Shapes,
@@ -21,6 +19,7 @@ from domain.deployment.source import (
 )
 from domain.errors import UnusableModel
 from gpu.model.adapter import merged, read_merge
+from gpu.model.config import read_config, read_json
 from gpu.model.packing import Quantized, pack, unpack
 
 
@@ -49,7 +48,7 @@ class Checkpoint:
     """
 
     def __init__(self, folder: Path, arriving: PendingShards | None = None) -> None:
-        config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+        config = read_config(folder)
         groups = (config.get("quantization_config") or {}).get("config_groups", {})
         self.bits: int = max((g["weights"]["num_bits"] for g in groups.values()), default=0)
         self._arriving = arriving
@@ -106,7 +105,7 @@ def read_packed(shard: Any, name: str, bits: int) -> Quantized:
 def _shards(folder: Path) -> tuple[str, ...]:
     if (folder / SINGLE_SHARD).exists():
         return (SINGLE_SHARD,)
-    index = json.loads((folder / SHARD_INDEX).read_text(encoding="utf-8-sig"))
+    index = read_json(folder / SHARD_INDEX)
     return shards_in_index(folder.name, index, [path.name for path in folder.iterdir()])
 
 

@@ -1,6 +1,5 @@
 """Tells from config, tokenizer and tensor shapes, before any weights, whether a model can work."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,9 +17,10 @@ from domain.chat.chat_template import derive_formatter
 from domain.chat.formatter import Formatter
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.source import CONFIG, Shapes
-from domain.errors import PaddockError, UnusableModel, first_line
+from domain.errors import UnusableModel, first_line
 from gpu.model.adapter import read_merge
 from gpu.model.architecture import check_proportions, load_config, locate_tensors, skeleton
+from gpu.model.config import read_config
 from gpu.model.sandbox import confined
 from gpu.model.scheme import choose_scheme
 from gpu.model.tokenizer import Tokenizer
@@ -85,7 +85,7 @@ def _cache_bytes_per_token(config: PreTrainedConfig) -> int:
 
 
 def _architecture(repo: str, folder: Path, native: Mapping[str, str], wanted: str) -> str:
-    config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
+    config = read_config(folder)
     model_type = str(config.get("model_type"))
     ours = native.get(model_type)
     listed = config.get("architectures") or [ours or model_type]
@@ -129,8 +129,10 @@ def _blaming(repo: str, part: str) -> Iterator[None]:
     """transformers meets a malformed file with exceptions of every type."""
     try:
         yield
-    except PaddockError:
-        raise
+    except UnusableModel as error:
+        raise UnusableModel(
+            f"The {part} of {repo} cannot be loaded: {error.cause}", error.remedy
+        ) from error
     except Exception as error:
         raise UnusableModel(
             f"The {part} of {repo} cannot be loaded: {first_line(error)}",

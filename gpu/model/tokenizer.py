@@ -1,6 +1,5 @@
 """A tokenizer in which only templates can spell control tokens."""
 
-import json
 import re
 import secrets
 from pathlib import Path
@@ -12,6 +11,7 @@ from transformers import AutoTokenizer
 from domain.deployment.source import CONFIG, FAST_TOKENIZER, SPECIAL_TOKENS, TOKENIZER_CONFIG
 from domain.errors import UnusableModel
 from gpu.model.architecture import load_config
+from gpu.model.config import read_config, read_json
 
 # Fine-tunes often add their role markers without flagging them as special.
 _LOOKS_LIKE_CONTROL = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
@@ -30,7 +30,7 @@ class Tokenizer:
     """
 
     def __init__(self, folder: Path) -> None:
-        settings = _read(folder / TOKENIZER_CONFIG)
+        settings = read_json(folder / TOKENIZER_CONFIG, missing_ok=True)
         _check_self_contained(folder, settings)
         # Many honest repos hold paths from their author's machine.
         no_paths = {key: None for key in settings if key.endswith("_file")}
@@ -145,15 +145,13 @@ def _check_self_contained(folder: Path, settings: dict[str, Any]) -> None:
 
     for key in filter(settings.get, _PATH_KEYS):
         raise refusal(TOKENIZER_CONFIG, key)
-    for key, value in _read(folder / SPECIAL_TOKENS).items():  # It overrides any setting.
+    special_tokens = read_json(folder / SPECIAL_TOKENS, missing_ok=True)
+    for key, value in special_tokens.items():  # It overrides any setting.
         if value and not key.endswith(("_token", "_tokens", "_token_id")):
             raise refusal(SPECIAL_TOKENS, key)
-    if isinstance(_read(folder / FAST_TOKENIZER).get("model", {}).get("vocab"), str):
+    fast_tokenizer = read_json(folder / FAST_TOKENIZER, missing_ok=True)
+    if isinstance(fast_tokenizer.get("model", {}).get("vocab"), str):
         raise refusal(FAST_TOKENIZER, "vocab")
-    for name, fields in ((TOKENIZER_CONFIG, settings), (CONFIG, _read(folder / CONFIG))):
+    for name, fields in ((TOKENIZER_CONFIG, settings), (CONFIG, read_config(folder))):
         if (named := fields.get("tokenizer_class")) and not _TOKENIZER_CLASS.fullmatch(named):
             raise refusal(name, "tokenizer_class")
-
-
-def _read(file: Path) -> dict[str, Any]:
-    return json.loads(file.read_bytes()) if file.exists() else {}
