@@ -22,7 +22,7 @@ WAIT_SECONDS = 60
 FAILURE_SECONDS = 30  # for which a failed write is reported, unless a later one succeeds
 SUBMISSIONS = "submissions"  # the lock on statuses, claims and runs, which change together
 
-_MIGRATIONS = Path(__file__).with_name("migrations")
+_MIGRATIONS = Path(__file__).parents[1] / "migrations"
 _LOCK_SPACE = 0x70616464  # Sets Paddock's advisory locks apart from other programs'.
 _BUSY = "Another process holds its write lock. Try again, and end that process if it has hung."
 _SQLITE_UNWRITABLE = (

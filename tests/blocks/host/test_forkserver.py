@@ -18,7 +18,7 @@ pytestmark = [
 
 SERVER = """
 import socket, sys
-from blocks.warm.server import serve
+from blocks.host.forkserver.server import serve
 serve(socket.socket(fileno=int(sys.argv[1])), lambda: __import__("wave"))
 """
 PROBE = """
