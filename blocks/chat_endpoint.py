@@ -1,96 +1,126 @@
-"""Asks any OpenAI-compatible chat endpoint, at the pace that it allows."""
+"""The judge's client for any OpenAI-compatible chat endpoint."""
 
+import json
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
+import tenacity
 from pydantic import SecretStr
 
 from domain.errors import InvalidInput, PaddockError, first_line
 
-MAX_WAIT_SECONDS = 900  # seconds that one question may spend on being told to wait
-TRIES = 7  # against other failures that may pass
-_CHECK = "Check the settings judge_url, judge_model and judge_key."
-_THIS_QUESTION = re.compile(r"content.(filter|policy|management)|context.(length|size|window)")
+MAX_WAIT_SECONDS = 900  # the longest that one question waits on rate limits
+_CHECK_SETTINGS = "Check the settings judge_url, judge_model and judge_key."
+_RESUME = "Run it again later: it resumes where it stopped."
+_QUESTION_REFUSED = re.compile(r"content.(filter|policy|management)|context.(length|size|window)")
+_BACKOFF = tenacity.wait_exponential(multiplier=2, max=60)
+
+
+class _RateLimited(PaddockError):
+    def __init__(self, cause: str, retry_after: float | None) -> None:
+        super().__init__(cause, _RESUME)
+        self.retry_after = retry_after
 
 
 class ChatEndpoint:
-    """Threads share one. A 429 to any of them pauses all."""
+    """Shared by threads. A rate limit on one of them pauses all."""
 
     def __init__(self, url: str, model: str, key: SecretStr | None, timeout: float) -> None:
+        from blocks.openai_client import EndpointClient  # Only judge runs pay for this import.
+
         given = httpx.URL(url)
         path = given.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = given.copy_with(path=f"{path}/chat/completions")
         self.name = f"{model} at {given.netloc.decode()}{path}"  # without any credentials
-        self._model, self._key = model, key.get_secret_value().strip() if key else ""
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._http = httpx.Client(headers=headers, timeout=timeout)
-        self._tuning = {"temperature": 0, "max_tokens": 4096}
-        self._quiet_until = 0.0
+        self._model = model
+        self._key = key.get_secret_value().strip() if key else ""
+        self._client = EndpointClient(str(given.copy_with(path=path)), self._key, timeout)
+        self._sampling = {"temperature": 0, "max_tokens": 4096}
+        self._paused_until = 0.0
 
     def ask(self, messages: list[dict[str, str]], waiting: Callable[[str], None]) -> str:
-        """The answer. It is empty if it was cut off, or if this one question was refused."""
-        deadline, failures, pauses = time.monotonic() + MAX_WAIT_SECONDS, 0, 0
-        while True:
-            while (left := self._quiet_until - time.monotonic()) > 0:
-                waiting(f"the judge asked for a pause: {left:.0f} s to go")
-                time.sleep(min(left, 1))
-            tuning = self._tuning
-            try:
-                body = {"model": self._model, "messages": messages, **tuning}
-                response = self._http.post(self._url, json=body)
-            except httpx.TransportError as error:
-                problem = f"The judge cannot be reached: {self._clean(first_line(error))}"
-            else:
-                status, text = response.status_code, response.text
-                if response.is_success:
-                    return _content(response)
-                problem = f"The judge answered {status}: {self._clean(text)}"
-                if _asks_for_a_pause(response):
-                    pauses += 1
-                    until = time.monotonic() + _retry_after(response, min(2.0**pauses, 60))
-                    if until > deadline:
-                        raise PaddockError(problem, "Run it again later: it goes on from here.")
-                    self._quiet_until = max(self._quiet_until, until)
-                    continue
-                if status == 400 and any(name in text for name in tuning):  # Reasoning models do.
-                    self._tuning = {name: tuning[name] for name in tuning if name not in text}
-                    continue
-                if status == 413 or (status in (400, 422) and _THIS_QUESTION.search(text.lower())):
-                    return ""
-                if status < 500 and status != 408:
-                    raise InvalidInput(problem, _CHECK)
-            if (failures := failures + 1) == TRIES:
-                raise PaddockError(problem, f"{_CHECK} Another run goes on from here.")
-            time.sleep(2**failures / 4)
+        """Return the answer, which is empty if it was cut off or this question was refused."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_RateLimited),
+            wait=_rate_limit_delay,
+            stop=tenacity.stop_before_delay(MAX_WAIT_SECONDS),
+            sleep=self._pause_all_threads,
+            before=lambda _: self._wait_while_paused(waiting),
+            reraise=True,
+        )
+        try:
+            return retrying(self._request, messages)
+        except _RateLimited as error:
+            raise PaddockError(error.cause, error.remedy) from None
 
-    def _clean(self, text: str) -> str:
-        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:300]
+    def _pause_all_threads(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def _wait_while_paused(self, waiting: Callable[[str], None]) -> None:
+        while (left := self._paused_until - time.monotonic()) > 0:
+            waiting(f"the judge is rate limited: retrying in {left:.0f} s")
+            time.sleep(min(left, 1))
+
+    def _request(self, messages: list[dict[str, str]]) -> str:
+        from openai import APIConnectionError, APIStatusError
+
+        from blocks.openai_client import is_rate_limit
+
+        sampling = self._sampling
+        body = {"model": self._model, "messages": messages, **sampling}
+        try:
+            return _content(self._client.complete(body))
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            raise _not_a_completion() from None
+        except APIConnectionError as error:
+            reason = self._redact(first_line(error.__cause__ or error))
+            raise PaddockError(
+                f"The judge cannot be reached: {reason}", f"{_CHECK_SETTINGS} {_RESUME}"
+            ) from None
+        except APIStatusError as error:
+            response = error.response
+
+        status, text = response.status_code, response.text
+        cause = f"The judge answered {status}: {self._redact(text)}"
+        if is_rate_limit(response) and "insufficient_quota" not in text:
+            raise _RateLimited(cause, self._client.retry_after(response))
+        if status == 400 and any(name in text for name in sampling):
+            # Reasoning models reject these parameters.
+            self._sampling = {name: sampling[name] for name in sampling if name not in text}
+            return self._request(messages)
+        if status == 413 or (status in (400, 422) and _QUESTION_REFUSED.search(text.lower())):
+            return ""
+        if status == 408 or status >= 500:
+            raise PaddockError(cause, f"{_CHECK_SETTINGS} {_RESUME}")
+        raise InvalidInput(cause, _CHECK_SETTINGS)
+
+    def _redact(self, text: str) -> str:
+        """Shorten `text` to one line, without the key."""
+        if self._key:
+            text = text.replace(self._key, "***")
+        return " ".join(text.split())[:300]
 
 
-def _content(response: httpx.Response) -> str:
+def _rate_limit_delay(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    if isinstance(error, _RateLimited) and error.retry_after is not None:
+        return max(0.1, error.retry_after)
+    return _BACKOFF(state)
+
+
+def _content(completion: Any) -> str:
+    """The library does not validate responses, so `completion` may be anything."""
     try:
-        choice: Any = response.json()["choices"][0]
-        content, finish = choice["message"].get("content"), choice.get("finish_reason")
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise InvalidInput("The judge's answer is no chat completion.", _CHECK) from None
-    return content if isinstance(content, str) and finish != "length" else ""
+        choice = completion.choices[0]
+        content = choice.message.content
+    except (LookupError, TypeError, AttributeError):
+        raise _not_a_completion() from None
+    if choice.finish_reason == "length" or not isinstance(content, str):
+        return ""
+    return content
 
 
-def _asks_for_a_pause(response: httpx.Response) -> bool:
-    if response.status_code == 429:
-        return "insufficient_quota" not in response.text
-    return response.status_code == 503 and "Retry-After" in response.headers
-
-
-def _retry_after(response: httpx.Response, otherwise: float) -> float:
-    said = response.headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return max(0.1, float(said))
-    with suppress(ValueError):
-        return max(0.1, parsedate_to_datetime(said).timestamp() - time.time())
-    return otherwise
+def _not_a_completion() -> InvalidInput:
+    return InvalidInput("The judge's response is not a chat completion.", _CHECK_SETTINGS)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +24,7 @@ from pydantic_settings import (
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
+    TomlConfigSettingsSource,
 )
 
 from domain.arena.standing import RetirementRules
@@ -37,9 +39,8 @@ from domain.values import invalid, suggest
 
 FILE_NAME = "paddock.toml"
 DEFAULT_HOME = Path("~/.paddock")
-# Tells a child that its variables are complete, so that an edited file waits for the next start.
+# Tells a child process to skip the files, so that edits take effect only at the next start.
 _RESOLVED = "PADDOCK_SETTINGS_RESOLVED"
-
 
 CPU_POOL = "cpu"
 _DNS_LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
@@ -50,6 +51,7 @@ class Settings(BaseSettings):
         env_prefix="PADDOCK_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
+    # Home folder and network
     home: Path = DEFAULT_HOME
     url: str | None = None
     key: SecretStr | None = None
@@ -59,6 +61,7 @@ class Settings(BaseSettings):
     public: bool = True
     hub_endpoint: str | None = None
 
+    # Secrets and storage
     admin_key: SecretStr | None = Field(default=None, min_length=32)
     encryption_key: SecretStr | None = None
     database_url: SecretStr | None = None
@@ -68,9 +71,8 @@ class Settings(BaseSettings):
     s3_region: str = Field(default="us-east-1", pattern=r"^[\w-]+$")
     s3_checksums: Literal["when_supported", "when_required"] = "when_supported"
     model_cache_gb: PositiveFloat = 200
-    engine: EngineName = "builtin"
 
-    # KServe joins it to a replica's name of 32 characters, and allows 52.
+    # Kubernetes. KServe allows 52 characters for the namespace plus a replica's name of 32.
     namespace: str | None = Field(default=None, pattern=_DNS_LABEL, max_length=20)
     image: str | None = None
     job_ttl: int = Field(default=300, ge=0)
@@ -79,14 +81,19 @@ class Settings(BaseSettings):
         "l40s": GpuClass(name="NVIDIA L40S", memory_gb=48),
         "a6000": GpuClass(name="NVIDIA RTX A6000", memory_gb=48),
     }
+
+    # Quantization and serving
+    engine: EngineName = "builtin"
     slots: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
     min_awake: float = Field(default=20, ge=0, le=86_400)
     default_reward_repo: Repo | None = None
-    kl_limit_s0: PositiveFloat = 0.05
-    kl_limit_q4: PositiveFloat = 0.3
+    kl_limit_s0: PositiveFloat = 0.05  # int8 weights
+    kl_limit_q4: PositiveFloat = 0.3  # GPTQ int4
     replica_start_timeout: PositiveFloat = 600
     request_timeout: PositiveFloat = 600
+
+    # Flow runs and recovery
     retry_delays: list[PositiveFloat] = [2, 10, 30]
     restart_delays: list[PositiveFloat] = Field(default=[2, 30, 300], min_length=1)
     reconcile_interval: float = Field(default=30, ge=1)
@@ -94,6 +101,7 @@ class Settings(BaseSettings):
     stall_timeout: float = Field(default=1800, ge=1)
     warm_starts: bool = True
 
+    # Limits
     max_body_mb: PositiveFloat = 2
     max_upload_mb: PositiveFloat = 512
     max_model_billions: PositiveFloat = 150
@@ -105,6 +113,7 @@ class Settings(BaseSettings):
     battles_per_address: PositiveInt = 2
     battles_per_developer: PositiveInt = 8
 
+    # Latency profile, family-friendly score and eligibility
     latency_target: PositiveFloat = REFERENCE_LATENCY
     profile_min_samples: PositiveInt = 3
     profile_max_concurrency: int = Field(default=64, ge=1, le=128)
@@ -117,6 +126,7 @@ class Settings(BaseSettings):
     eligible_output_tokens: PositiveInt = 64
     eligible_battles: int = Field(default=5000, ge=0)
 
+    # Arena and retirement
     leaderboard_interval: float = Field(default=60, ge=1)
     unvoted_battle_ttl: float = Field(default=86_400, ge=1, le=1e9)
     arena_rotation: float = Field(default=300, ge=0)
@@ -129,6 +139,7 @@ class Settings(BaseSettings):
     retire_min_battles: PositiveInt = 100
     retire_grace: float = Field(default=86_400, ge=0, le=1e9)
 
+    # Reward model training
     reward_base_repo: Repo = "sentence-transformers/all-MiniLM-L6-v2"
     reward_baseline_repo: Repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
     reward_min_votes: PositiveInt = 200
@@ -136,6 +147,7 @@ class Settings(BaseSettings):
     reward_learning_rate: float = Field(default=1e-4, gt=0, le=0.1)
     reward_checkpoint_interval: float = Field(default=60, ge=0)
 
+    # Judge
     judge_repo: Repo | None = None
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
     judge_model: str | None = None
@@ -145,10 +157,12 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls) -> "Settings":
-        nearby = _read(Path(FILE_NAME))
-        home = os.environ.get("PADDOCK_HOME") or nearby.get("home") or DEFAULT_HOME
+        local_file = Path(FILE_NAME)
+        local_home = _TomlFiles(cls, local_file)().get("home")
+        home = os.environ.get("PADDOCK_HOME") or local_home or DEFAULT_HOME
+        files = _TomlFiles(cls, [Path(str(home)) / FILE_NAME, local_file])  # The last one wins.
         try:
-            return cls(**_read(Path(str(home)).expanduser() / FILE_NAME) | nearby)
+            return cls(**files())
         except ValidationError as error:
             problems = invalid(error.errors())
             raise InvalidInput(
@@ -166,6 +180,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Variables override arguments. Only `load` reads files, and passes them as arguments."""
         return env_settings, init_settings
 
     @field_validator("*", mode="before")
@@ -205,28 +220,30 @@ class Settings(BaseSettings):
         return SecretStr(key.get_secret_value().strip())
 
     @model_validator(mode="after")
-    def _whole_cluster(self) -> Self:
-        if taken := self.gpu_classes.keys() & {CPU_POOL, LOCAL_GPU_CLASS, "auto", "default"}:
-            raise ValueError(f"gpu_classes: the name {min(taken)!r} is taken")
-        needed = ("image", "database_url", "encryption_key", "s3_bucket", "gpu_classes")
-        if self.namespace and (missing := [name for name in needed if not getattr(self, name)]):
+    def _check_cluster(self) -> Self:
+        reserved = self.gpu_classes.keys() & {CPU_POOL, LOCAL_GPU_CLASS, "auto", "default"}
+        if reserved:
+            raise ValueError(f"gpu_classes: the name {min(reserved)!r} is reserved")
+        required = ("image", "database_url", "encryption_key", "s3_bucket", "gpu_classes")
+        missing = [name for name in required if not getattr(self, name)]
+        if self.namespace and missing:
             raise ValueError(f"with a namespace, set {' and '.join(missing)} too")
         return self
 
     @model_validator(mode="after")
-    def _labelled_classifier(self) -> Self:
+    def _check_classifier(self) -> Self:
         if bool(self.classifier_repo) != bool(self.classifier_labels):
-            raise ValueError("classifier_repo and classifier_labels go together")
+            raise ValueError("classifier_repo and classifier_labels must be set together")
         return self
 
     @model_validator(mode="after")
-    def _one_judge(self) -> Self:
+    def _check_judge(self) -> Self:
         if self.judge_repo and self.judge_url:
             raise ValueError("set judge_repo or judge_url, not both")
         if bool(self.judge_url) != bool(self.judge_model):
-            raise ValueError("judge_url and judge_model go together")
+            raise ValueError("judge_url and judge_model must be set together")
         if self.judge_key and not re.fullmatch("[!-~]*", self.judge_key.get_secret_value().strip()):
-            raise ValueError("judge_key holds characters that no key has")
+            raise ValueError("judge_key must be printable ASCII without spaces")
         return self
 
     @property
@@ -243,11 +260,11 @@ class Settings(BaseSettings):
             **{name: getattr(self, f"retire_{name}") for name in RetirementRules.model_fields}
         )
 
-    def kl_limit(self, profile: str) -> float:
-        return self.kl_limit_q4 if profile == "q4" else self.kl_limit_s0
+    def kl_limit(self, quantization: str) -> float:
+        return self.kl_limit_q4 if quantization == "q4" else self.kl_limit_s0
 
     def as_environment(self) -> dict[str, str]:
-        """What hands these very settings to a child process, wherever it runs."""
+        """The variables that give a child process these same settings."""
         fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
         for name, value in self:
             if name in fields and isinstance(value, SecretStr):
@@ -258,14 +275,18 @@ class Settings(BaseSettings):
         }
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if _RESOLVED in os.environ or not path.is_file():
-        return {}
-    try:
-        fields = tomllib.loads(decode(path.read_bytes(), str(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise InvalidInput(f"{path} is not TOML: {error}.") from None
-    for name in fields.keys() - Settings.model_fields.keys():
-        hint = suggest(name, Settings.model_fields)
-        raise InvalidInput(f"{path}: unknown setting {name!r} ({hint}).")
-    return fields
+class _TomlFiles(TomlConfigSettingsSource):
+    """Also reads files with a BOM or in UTF-16, and names the file in errors."""
+
+    def _read_file(self, file_path: Path | Traversable) -> dict[str, Any]:
+        if _RESOLVED in os.environ:
+            return {}
+        try:
+            fields = tomllib.loads(decode(file_path.read_bytes(), str(file_path)))
+        except tomllib.TOMLDecodeError as error:
+            raise InvalidInput(f"{file_path} is not TOML: {error}.") from None
+        for name in fields:
+            if name not in Settings.model_fields:
+                hint = suggest(name, Settings.model_fields)
+                raise InvalidInput(f"{file_path}: unknown setting {name!r} ({hint}).")
+        return fields

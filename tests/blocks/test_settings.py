@@ -6,7 +6,7 @@ from domain.errors import InvalidInput
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """The default home, in an empty working directory that is also the user's."""
+    """The default home, inside an empty folder that is both the working directory and $HOME."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("PADDOCK_HOME", raising=False)
@@ -15,7 +15,7 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def nearby(tmp_path):
+def local_file(tmp_path):
     return tmp_path / "paddock.toml"
 
 
@@ -29,23 +29,30 @@ def test_no_configuration_is_needed(home):
     assert (settings.kl_limit("s0"), settings.kl_limit("q4")) == (0.05, 0.3)
 
 
-def test_variables_beat_the_nearby_file_which_beats_the_homes(home, nearby, monkeypatch):
+def test_variables_override_the_local_file_which_overrides_the_home_file(
+    home, local_file, monkeypatch
+):
     (home / "paddock.toml").write_text("port = 1\nscore_samples = 1\neligible_battles = 1")
-    nearby.write_text("port = 2\nscore_samples = 2")
+    local_file.write_text("port = 2\nscore_samples = 2")
     monkeypatch.setenv("PADDOCK_PORT", "3")
     monkeypatch.setenv("PADDOCK_SCORE_SAMPLES", "")
     settings = Settings.load()
-    assert (settings.port, settings.score_samples, settings.thresholds.eligible_battles) == (
-        3,
-        2,
-        1,
-    )
+    assert settings.port == 3
+    assert settings.score_samples == 2
+    assert settings.thresholds.eligible_battles == 1
 
 
-def test_the_nearby_file_may_name_the_home(tmp_path, nearby):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_read(local_file, encoding):
+    local_file.write_text('port = 1\r\nanchor = "Zoë"\r\n', encoding=encoding)
+    settings = Settings.load()
+    assert (settings.port, settings.anchor) == (1, "Zoë")
+
+
+def test_the_local_file_can_set_the_home(tmp_path, local_file):
     (tmp_path / "state").mkdir()
     (tmp_path / "state" / "paddock.toml").write_text("port = 1")
-    nearby.write_text('home = "state"\r\n', encoding="utf-8-sig")
+    local_file.write_text('home = "state"\r\n', encoding="utf-8-sig")
     assert (Settings.load().home, Settings.load().port) == (tmp_path / "state", 1)
 
 
@@ -57,7 +64,7 @@ def test_the_nearby_file_may_name_the_home(tmp_path, nearby):
         ("score_samples = true", "Bad setting: score_samples"),
         ("latency_target = nan", "Bad setting: latency_target"),
         ('gpu_classes.h100 = {name = "H100", memory = 80}', "did you mean 'memory_gb'"),
-        ('gpu_classes.cpu = {name = "H100", memory_gb = 80}', "'cpu' is taken"),
+        ('gpu_classes.cpu = {name = "H100", memory_gb = 80}', "'cpu' is reserved"),
         ('gpu_classes.H_1 = {name = "H100", memory_gb = 80}', "gpu_classes.H_1"),
         ('namespace = "paddock"', "set image and database_url and"),
         ('namespace = "far-too-long-for-kserve"', "at most 20"),
@@ -68,8 +75,8 @@ def test_the_nearby_file_may_name_the_home(tmp_path, nearby):
         ("\nport: 1", "not TOML.*line 2"),
     ],
 )
-def test_a_bad_setting_is_named(nearby, line, message):
-    nearby.write_text(line)
+def test_a_bad_setting_is_named(local_file, line, message):
+    local_file.write_text(line)
     with pytest.raises(InvalidInput, match=message):
         Settings.load()
 
@@ -81,10 +88,11 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
         Settings.load()
 
 
-def test_a_child_process_gets_the_same_settings_but_not_the_key(nearby, monkeypatch):
-    nearby.write_text('key = "pk"\nretry_delays = []\ngpu_classes.h = {name = "H", memory_gb = 80}')
+def test_a_child_process_gets_the_same_settings_but_not_the_key(local_file, monkeypatch):
+    lines = ['key = "pk"', "retry_delays = []", 'gpu_classes.h = {name = "H", memory_gb = 80}']
+    local_file.write_text("\n".join(lines))
     parent = Settings.load()
-    nearby.unlink()
+    local_file.write_text('url = "http://edited-since"')
     for name, value in parent.as_environment().items():
         monkeypatch.setenv(name, value)
     assert Settings.load().model_dump() == parent.model_dump() | {"key": None}

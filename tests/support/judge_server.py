@@ -1,4 +1,4 @@
-"""A stand-in for a chat endpoint, for what a real one cannot be made to do: refuse, or err."""
+"""A fake chat endpoint that can be told to refuse requests or fail."""
 
 import json
 import threading
@@ -12,7 +12,8 @@ class JudgeServer(ThreadingHTTPServer):
         self.decide = lambda first, second: "Verdict: A" if first > second else "Verdict: B"
         self.refusals = []  # (status, text, headers) for the next requests; None lets one pass
         self.requests = []
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        # `shutdown` blocks for up to one poll interval.
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
@@ -22,9 +23,8 @@ class JudgeServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(
-            body | {"key": self.headers["Authorization"], "path": self.path}
-        )
+        received = {"key": self.headers["Authorization"], "path": self.path}
+        self.server.requests.append(body | received | {"headers": dict(self.headers)})
         refusal = self.server.refusals.pop(0) if self.server.refusals else None
         status, text, headers = refusal or (200, self.completion(body), {})
         self.send_response(status)
