@@ -1,1 +1,1 @@
-"""The outside context: settings, Hub, artifact store, runtime and ledger."""
+"""Access to the outside world: settings, Hub, artifact store, runtime and ledger."""

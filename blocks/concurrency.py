@@ -1,4 +1,4 @@
-"""Coroutines side by side, none of which outlives its caller. Errors are raised ungrouped."""
+"""Run coroutines concurrently, cancelling them on exit. Errors are raised ungrouped."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable
@@ -10,19 +10,19 @@ T = TypeVar("T")
 
 async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
     """The first error cancels the rest."""
-    async with _started(work) as tasks:
+    async with _running(work) as tasks:
         return await asyncio.gather(*tasks)
 
 
 async def first(work: Awaitable[T], guard: Awaitable[NoReturn]) -> T:
-    """The result of `work`, unless `guard` raises before it."""
-    async with _started([work, guard]) as tasks:
+    """Return the result of `work`, unless `guard` raises first."""
+    async with _running([work, guard]) as tasks:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task.done()).result()
 
 
 @asynccontextmanager
-async def _started(work: Iterable[Awaitable[T]]) -> AsyncIterator[list[asyncio.Future[T]]]:
+async def _running(work: Iterable[Awaitable[T]]) -> AsyncIterator[list[asyncio.Future[T]]]:
     tasks: list[asyncio.Future[T]] = [asyncio.ensure_future(each) for each in work]
     try:
         yield tasks

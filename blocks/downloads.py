@@ -1,4 +1,4 @@
-"""Downloads one file from the Hub, with progress and a way to interrupt it."""
+"""Downloads one file from the Hub, with progress reports and cancellation."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Report = Callable[[str], None]
 
 
 def download(api: HfApi, repo: str, name: str, report: Report, **options: Any) -> Path:
-    """`report` may raise to give up. Xet swallows that, so it is raised again at the end."""
+    """`report` may raise to cancel. Xet swallows that error, so it is re-raised at the end."""
     interruptions: list[Exception] = []
 
     class Progress(tqdm):  # type: ignore[type-arg]
@@ -34,12 +34,13 @@ def download(api: HfApi, repo: str, name: str, report: Report, **options: Any) -
 
     try:
         path = Path(api.hf_hub_download(repo, name, tqdm_class=Progress, **options))
-    except (RuntimeError, ConnectionError, TimeoutError) as error:  # as Xet's errors arrive
+    except (RuntimeError, ConnectionError, TimeoutError) as error:  # Xet raises these.
         if isinstance(explain(error), StorageError):
             raise
-        said = re.sub(r"\?\S+", "", first_line(error))  # The query of a signed URL is a secret.
+        reason = re.sub(r"\?\S+", "", first_line(error))  # The query of a signed URL is a secret.
         raise Unavailable(
-            f"The download of {name} from {repo} failed: {said}", "Check the network, and resubmit."
+            f"The download of {name} from {repo} failed: {reason}",
+            "Check the network, and resubmit.",
         ) from None
     if interruptions:
         raise interruptions[0]

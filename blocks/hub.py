@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from blocks import own_models
 from blocks.downloads import Report, download
 from blocks.host.files import link_or_copy, sha256, symlink, write_atomically
-from blocks.hub_errors import explaining
+from blocks.hub_errors import translate_errors
 from domain.deployment.own_models import OWN_MODELS
 from domain.deployment.resources import Kind
 from domain.deployment.source import (
@@ -48,11 +48,11 @@ class Hub(Block):
     endpoint: str | None = Field(default=None, description="A mirror of huggingface.co.")
 
     def resolve(self, repo: str, revision: str | None, access: Access) -> Source:
-        """Pin a repo and name its content, having checked that `access` may read it."""
+        """Check that `access` may read a repo, and pin it to a commit and a content key."""
         if is_folder(repo):
             return _resolve_folder(repo, access)
-        with self._asking(repo, revision, access) as api:
-            info = _listing(api, repo, revision)
+        with self._api(repo, revision, access) as api:
+            info = _model_info(api, repo, revision)
             listed = {file.rfilename: file for file in info.siblings or ()}
             names = model_files(repo, listed)
             for name in names:
@@ -60,16 +60,16 @@ class Hub(Block):
             # Anyone may list a gated repo. Only a request for a file proves access.
             url = hf_hub_url(repo, names[0], revision=info.sha, endpoint=api.endpoint)
             api.get_hf_file_metadata(url=url)
-        # With hashes, a commit to the README changes nothing. Some mirrors give none.
+        # File hashes keep the key stable across README edits. Some mirrors list no hashes.
         content = {name: listed[name].blob_id or f"{repo}@{info.sha}" for name in names}
         key = content_key(Kind.SOURCE, content)
         return Source(repo=repo, revision=str(info.sha), key=key, files=names)
 
     def pin(self, repo: str, revision: str | None, access: Access) -> str | None:
-        """The commit that a revision names now."""
+        """The commit that a revision currently points to."""
         if is_folder(repo):
             return None
-        with self._asking(repo, revision, access) as api:
+        with self._api(repo, revision, access) as api:
             return api.model_info(repo, revision=revision, timeout=5).sha
 
     def check_unchanged(self, source: Source) -> None:
@@ -81,7 +81,7 @@ class Hub(Block):
         return Path(source.repo) if is_folder(source.repo) else self.cache / source.key
 
     def preview(self, source: Source, access: Access) -> dict[str, Shapes]:
-        """Fetch all but the weights, and give each shard's tensor shapes from its header."""
+        """Fetch everything but the weights, and read each shard's tensor shapes from its header."""
         for name in source.files:
             if not name.endswith(".safetensors"):
                 self.fetch(source, name, access, lambda _: None)
@@ -93,11 +93,13 @@ class Hub(Block):
             return dict(zip(shards, shapes, strict=True))
 
     def overlay(self, adapter: Source, base: Source, written: Mapping[str, str]) -> Path:
-        """A folder of links to the files of both, fetched or not, and of the `written` ones."""
-        places = content_key("on", str(self.folder(adapter)), str(self.folder(base)), base.key)
-        folder = self.cache / adapter.key / places
-        own = self.read_json(adapter, TOKENIZER_CONFIG) if TOKENIZER_CONFIG in adapter.files else {}
-        for name, source in merged_files(adapter, base, bool(own.get("chat_template"))).items():
+        """A folder with the `written` files and links to all others, even if not yet fetched."""
+        overlay_key = content_key("on", str(self.folder(adapter)), str(self.folder(base)), base.key)
+        folder = self.cache / adapter.key / overlay_key
+        has_template = False
+        if TOKENIZER_CONFIG in adapter.files:
+            has_template = bool(self.read_json(adapter, TOKENIZER_CONFIG).get("chat_template"))
+        for name, source in merged_files(adapter, base, has_template).items():
             if name not in written:
                 symlink(self.folder(source) / name, folder / name)
         for name, text in written.items():
@@ -109,40 +111,41 @@ class Hub(Block):
         if path.exists():
             return path
         if is_folder(source.repo):
-            raise UnusableModel(f"{path} has gone since it was inspected.", "Resubmit the folder.")
-        known = try_to_load_from_cache(source.repo, name, revision=source.revision)
-        if isinstance(known, str):  # The machine's own Hub cache has it already.
-            link_or_copy(Path(known), path)
+            raise UnusableModel(
+                f"{path} was removed after it was inspected.", "Resubmit the folder."
+            )
+        cached = try_to_load_from_cache(source.repo, name, revision=source.revision)
+        if isinstance(cached, str):  # The machine's own Hub cache has it already.
+            link_or_copy(Path(cached), path)
             return path
-        with self._asking(source.repo, source.revision, access) as api:
+        with self._api(source.repo, source.revision, access) as api:
             download(
                 api, source.repo, name, report, revision=source.revision, local_dir=path.parent
             )
         return path
 
     def fetch_shared(self, repo: str, revision: str, report: Report) -> Path:
-        """A model that the operator names, kept in the machine's Hub cache for every home."""
+        """Fetch a model from the settings into the machine's Hub cache, which all homes share."""
         weights = try_to_load_from_cache(repo, SINGLE_SHARD, revision=revision)
         # The weights are fetched last, but another program may have fetched only them.
-        if isinstance(weights, str) and any(
-            Path(weights).with_name(n).exists() for n in TOKENIZERS
-        ):
-            return Path(weights).parent
+        if isinstance(weights, str):
+            folder = Path(weights).parent
+            if any((folder / name).exists() for name in TOKENIZERS):
+                return folder
         access = Access(admin=True)
-        with self._asking(repo, revision, access) as api:
+        with self._api(repo, revision, access) as api:
             for name in self.resolve(repo, revision, access).files:
                 path = download(api, repo, name, report, revision=revision)
         return path.parent
 
     def download_model(self, repo: str, report: Report, revision: str | None = None) -> Path:
-        """The folder of one of Paddock's own models, or of one that the operator names."""
+        """Return the folder of a built-in model or of one from the settings, fetched if needed."""
         if revision is None and repo in OWN_MODELS:
             return own_models.fetch(OWN_MODELS[repo], self.endpoint, report)
         if is_folder(repo):
             return Path(_resolve_folder(repo, Access(admin=True)).repo)
-        return self.fetch_shared(
-            repo, revision or str(self.pin(repo, None, Access(admin=True))), report
-        )
+        revision = revision or str(self.pin(repo, None, Access(admin=True)))
+        return self.fetch_shared(repo, revision, report)
 
     def read_json(self, source: Source, name: str) -> dict[str, Any]:
         try:
@@ -159,7 +162,7 @@ class Hub(Block):
     def _shapes(self, source: Source, shard: str, access: Access) -> Shapes:
         path = self.folder(source) / shard
         if not path.exists():
-            with self._asking(source.repo, source.revision, access) as api:
+            with self._api(source.repo, source.revision, access) as api:
                 header = api.parse_safetensors_file_metadata(
                     source.repo, shard, revision=source.revision
                 )
@@ -176,15 +179,15 @@ class Hub(Block):
             ) from None
 
     @contextmanager
-    def _asking(self, repo: str, revision: str | None, access: Access) -> Iterator[HfApi]:
-        own_login = None if access.admin else False
-        token = access.token.get_secret_value() if access.token else own_login
-        with explaining(repo, revision, access):
+    def _api(self, repo: str, revision: str | None, access: Access) -> Iterator[HfApi]:
+        default_token = None if access.admin else False  # None uses the machine's own login.
+        token = access.token.get_secret_value() if access.token else default_token
+        with translate_errors(repo, revision, access):
             yield HfApi(self.endpoint, token=token)
 
 
-def _listing(api: HfApi, repo: str, revision: str | None) -> ModelInfo:
-    """Some mirrors serve a commit's files, but list them only as the default branch."""
+def _model_info(api: HfApi, repo: str, revision: str | None) -> ModelInfo:
+    """Some mirrors serve a commit's files, but list them only for the default branch."""
     try:
         return api.model_info(repo, revision=revision, files_metadata=True, timeout=20)
     except HfHubHTTPError as error:
@@ -203,8 +206,8 @@ def _resolve_folder(repo: str, access: Access) -> Source:
         raise UnusableModel(f"{repo} is not a folder on the platform's machine.", "Check the path.")
     names = model_files(repo, [path.name for path in folder.iterdir() if path.is_file()])
     for name in names:
-        # A git clone of a stranger's repo can hold a link to any file.
-        if not (folder / name).resolve().is_relative_to(_bounds(folder.resolve())):
+        # A git clone of a stranger's repo can contain a symlink to any file.
+        if not (folder / name).resolve().is_relative_to(_link_root(folder.resolve())):
             raise UnusableModel(
                 f"{name} of {repo} is a link that leads out of the folder.",
                 "Put the file itself in its place.",
@@ -212,15 +215,13 @@ def _resolve_folder(repo: str, access: Access) -> Source:
         check_size(repo, name, (folder / name).stat().st_size)
 
     with ThreadPoolExecutor(4) as pool:
-        key = content_key(
-            Kind.SOURCE,
-            dict(zip(names, pool.map(sha256, (folder / name for name in names)), strict=True)),
-        )
+        checksums = list(pool.map(sha256, [folder / name for name in names]))
+    key = content_key(Kind.SOURCE, dict(zip(names, checksums, strict=True)))
     return Source(repo=repo, revision=key.partition("-")[2], key=key, files=names)
 
 
-def _bounds(folder: Path) -> Path:
-    """How far a folder's links may lead. A snapshot in a Hub cache links to the cache's blobs."""
+def _link_root(folder: Path) -> Path:
+    """The folder that symlinks must stay in. A Hub cache snapshot links to the cache's blobs."""
     for parent in folder.parents:
         if parent.name == "snapshots" and parent.parent.name.startswith("models--"):
             return parent.parents[1]

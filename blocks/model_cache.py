@@ -1,4 +1,4 @@
-"""Downloaded models, of which the least recently used make room for new ones."""
+"""An LRU cache of downloaded models on disk."""
 
 import fcntl
 import os
@@ -13,26 +13,27 @@ _PARTIAL = ".partial"
 
 
 @contextmanager
-def pinned(folder: Path, how: int = fcntl.LOCK_SH) -> Iterator[int]:
-    """Keep a folder from eviction. A process that inherits the descriptor keeps it for life."""
+def pinned(folder: Path, operation: int = fcntl.LOCK_SH) -> Iterator[int]:
+    """Protect a folder from eviction. A child that inherits the descriptor pins it until exit."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, how)
+        fcntl.flock(descriptor, operation)
         yield descriptor
     finally:
         os.close(descriptor)
 
 
 class ModelCache:
-    """It exceeds its limit only by models that are in use."""
+    """Models in use are never evicted, even if the cache then exceeds its limit in bytes."""
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self._folder, self._limit = folder, limit
+        self._folder = folder
+        self._limit = limit
 
     @contextmanager
     def hold(self, key: str, size: int, download: Callable[[Path], None]) -> Iterator[Path]:
         model = self._folder / key
-        with self._turn() as turn:
+        with self._lock() as lock:
             if not model.exists():
                 self._make_room(size)
                 with self._scratch() as scratch:
@@ -40,21 +41,21 @@ class ModelCache:
                     scratch.rename(model)
             os.utime(model)
             with pinned(model):
-                turn.release()
+                lock.release()
                 yield model
 
     def remove(self, key: str) -> None:
         if (self._folder / key).exists():
-            with self._turn():
+            with self._lock():
                 self._discard(self._folder / key)
 
-    def _turn(self) -> FileLock:
+    def _lock(self) -> FileLock:
         self._folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self._folder.with_suffix(".lock"))
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:
-        """A model's folder is whole or absent, whenever a process is killed."""
+        """A staging folder, so that a killed process never leaves a partial model."""
         scratch = self._folder / _PARTIAL
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
@@ -69,10 +70,14 @@ class ModelCache:
 
     def _make_room(self, size: int) -> None:
         models = sorted(self._folder.glob("[!.]*"), key=lambda model: model.stat().st_mtime)
-        sizes = {model: sum(file.stat().st_size for file in model.iterdir()) for model in models}
+        sizes = {model: _size(model) for model in models}
         for model in models:
             if sum(sizes.values()) + size <= self._limit:
                 return
             with suppress(BlockingIOError), pinned(model, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 self._discard(model)
                 del sizes[model]
+
+
+def _size(model: Path) -> int:
+    return sum(file.stat().st_size for file in model.iterdir())

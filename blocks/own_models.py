@@ -1,4 +1,4 @@
-"""Fetches Paddock's own models into the machine's Hub cache, by file name and checksum."""
+"""Fetches the built-in models into the machine's Hub cache, by file name and checksum."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ from huggingface_hub import HfApi, hf_hub_url, try_to_load_from_cache
 
 from blocks.downloads import Report, download
 from blocks.host.files import sha256
-from blocks.hub_errors import explaining
+from blocks.hub_errors import translate_errors
 from domain.deployment.own_models import OwnModel
 from domain.deployment.source import Access
 from domain.errors import PaddockError, Unavailable, UnusableModel
@@ -16,38 +16,40 @@ from domain.errors import PaddockError, Unavailable, UnusableModel
 T = TypeVar("T")
 
 REMEDY = (
-    "This is no fault of a submission. The operator can run `paddock fetch-models` where the Hub "
-    "serves it, or set hub_endpoint to a mirror that does."
+    "The submission is not at fault. The operator can run `paddock fetch-models` on a machine that "
+    "can download it, or set hub_endpoint to a mirror that has it."
 )
 
 
 def cached(model: OwnModel, verify: bool = True) -> Path | None:
-    """Its folder, if every file is there. It needs no network."""
+    """The model's folder, if every file is cached. Needs no network."""
     for revision in model.revisions:
         found = try_to_load_from_cache(model.repo, next(iter(model.sha256)), revision=revision)
-        if isinstance(found, str) and _is_whole(Path(found).parent, model, verify):
+        if isinstance(found, str) and _is_complete(Path(found).parent, model, verify):
             return Path(found).parent
     return None
 
 
 def fetch(model: OwnModel, endpoint: str | None, report: Report) -> Path:
+    def fetch_file(api: HfApi, revision: str, name: str) -> Path:
+        path = download(api, model.repo, name, report, revision=revision)
+        if sha256(path) == model.sha256[name]:
+            return path
+        # The cached copy may be corrupt, so bypass the cache.
+        path = download(api, model.repo, name, report, revision=revision, force_download=True)
+        if sha256(path) != model.sha256[name]:
+            raise UnusableModel(f"Its {name} does not have the expected SHA-256.")
+        return path
+
     def fetch_at(api: HfApi, revision: str) -> Path:
-        for name, checksum in model.sha256.items():
-            for again in (False, True):  # The cache's copy may be damaged.
-                path = download(
-                    api, model.repo, name, report, revision=revision, force_download=again
-                )
-                if sha256(path) == checksum:
-                    break
-            else:
-                raise UnusableModel(f"Its {name} does not have the expected SHA-256.")
-        return path.parent
+        paths = [fetch_file(api, revision, name) for name in model.sha256]
+        return paths[-1].parent
 
     return cached(model) or _at_any_revision(model, endpoint, fetch_at)
 
 
 def check_served(model: OwnModel, endpoint: str | None) -> None:
-    """Raises unless the Hub has every file. It downloads none."""
+    """Raise unless the Hub has every file. Downloads nothing."""
 
     def check_at(api: HfApi, revision: str) -> None:
         for name in model.sha256:
@@ -57,20 +59,22 @@ def check_served(model: OwnModel, endpoint: str | None) -> None:
     _at_any_revision(model, endpoint, check_at)
 
 
-def _is_whole(folder: Path, model: OwnModel, verify: bool) -> bool:
+def _is_complete(folder: Path, model: OwnModel, verify: bool) -> bool:
     if not all((folder / name).is_file() for name in model.sha256):
         return False
     return not verify or all(sha256(folder / name) == each for name, each in model.sha256.items())
 
 
-def _at_any_revision(model: OwnModel, endpoint: str | None, ask: Callable[[HfApi, str], T]) -> T:
+def _at_any_revision(model: OwnModel, endpoint: str | None, action: Callable[[HfApi, str], T]) -> T:
     for revision in model.revisions:
         try:
-            with explaining(model.repo, None, Access(admin=True)):
-                return ask(HfApi(endpoint), revision)
+            with translate_errors(model.repo, None, Access(admin=True)):
+                return action(HfApi(endpoint), revision)
         except (UnusableModel, Unavailable) as error:
             failure: PaddockError = error
             if isinstance(error, Unavailable):
                 break
     cause = f"Paddock cannot get its own model {model.repo}, for {model.purpose}. {failure.cause}"
-    raise (Unavailable if isinstance(failure, Unavailable) else PaddockError)(cause, REMEDY)
+    if isinstance(failure, Unavailable):
+        raise Unavailable(cause, REMEDY)
+    raise PaddockError(cause, REMEDY)

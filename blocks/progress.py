@@ -1,4 +1,4 @@
-"""When this process last made progress, which tells a run that has hung from a slow one."""
+"""Tracks when this process last made progress, to tell a hung run from a slow one."""
 
 import time
 
@@ -6,7 +6,7 @@ _last = time.monotonic()
 
 
 def mark() -> None:
-    """Work has advanced, or is waiting its turn."""
+    """Record progress. Waiting in a queue counts too."""
     global _last
     _last = time.monotonic()
 

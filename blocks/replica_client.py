@@ -1,4 +1,4 @@
-"""Talks to a replica in the KServe V1 protocol."""
+"""A client for replicas, using the KServe V1 protocol."""
 
 import asyncio
 from functools import cache
@@ -10,14 +10,15 @@ from blocks.concurrency import first
 from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
 from domain.errors import Interrupted, ReplicaError, Restarting, Unresponsive, from_http_status
 
-PROBE_INTERVAL = 5  # seconds between checks of a replica that a request waits for
-PROBE_TIMEOUT = 15  # A replica that is only busy answers a check at once.
+PROBE_INTERVAL = 5  # seconds between health checks while a request is in flight
+PROBE_TIMEOUT = 15  # Even a busy replica answers a health check immediately.
 
 
 class ReplicaClient:
     def __init__(self, address: str, name: str, timeout: float, key: str | None = None) -> None:
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.url, self._timeout = f"{address}/v1/models/{name}", timeout
+        self.url = f"{address}/v1/models/{name}"
+        self._timeout = timeout
 
     def health(self) -> ReplicaHealth | None:
         """None until the replica can answer."""
@@ -27,7 +28,7 @@ class ReplicaClient:
             return None
 
     async def probe(self, timeout: float | None = None) -> ReplicaHealth | None:
-        """As `health`, but raises `Unresponsive` if the replica or its engine has hung."""
+        """Like `health`, but raises `Unresponsive` if the replica or its engine has hung."""
         try:
             async with _client(httpx.Timeout(timeout or PROBE_TIMEOUT)) as http:
                 response = await http.get(self.url)
@@ -79,7 +80,7 @@ def _unresponsive(cause: str) -> Unresponsive:
 
 
 def _client(timeout: httpx.Timeout) -> httpx.AsyncClient:
-    """One for each request: a pool belongs to one event loop, and slows down as it grows."""
+    """A new client per request: a pool belongs to one event loop, and slows down as it grows."""
     return httpx.AsyncClient(timeout=timeout, verify=_tls(), trust_env=False)
 
 

@@ -18,10 +18,10 @@ from domain.deployment.resources import Problem, ReplicaSpec
 
 class Runtime(Protocol):
     def start(self, spec: ReplicaSpec, slot: int = 0) -> bool:
-        """Start the replica, unless it runs. Says whether it had to."""
+        """Start the replica. Returns False if it was already running."""
 
     def address(self, name: str) -> str | None:
-        """The replica's URL, once it has one and for as long as it runs. It may not be ready."""
+        """The URL of a running replica, which may not be ready yet."""
 
     def problem(self, name: str) -> Problem | None:
         """What keeps the replica from becoming ready, other than loading."""
@@ -31,7 +31,7 @@ class Runtime(Protocol):
     def names(self) -> list[str]: ...
 
     def stop(self, name: str) -> None:
-        """Returns once the replica is gone, whether or not it ever ran."""
+        """Stop the replica, if it exists, and wait until it is gone."""
 
 
 class ProcessRuntime(Block):
@@ -53,7 +53,8 @@ class ProcessRuntime(Block):
             for role, folder in spec.uris.items():
                 command += [f"--{role}", folder]
                 inherited.append(pins.enter_context(pinned(Path(folder))))
-            command += ["--parent", str(os.getpid())] if spec.private else []
+            if spec.private:
+                command += ["--parent", str(os.getpid())]
             environment = os.environ | {"HF_HUB_OFFLINE": "1"} | slot_environment(slot)
             port = listener.getsockname()[1]
             self._table.start(spec.name, command, environment, port, inherited, forkserver.python())

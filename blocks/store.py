@@ -17,12 +17,12 @@ class Store(Protocol):
     """An artifact exists only once its manifest does."""
 
     def mark_owner(self, installation: str) -> None:
-        """Mark the place as this installation's. Raises if it is another's."""
+        """Claim the store for this installation. Raises if another one owns it."""
 
     def put(self, key: str, file: Path) -> None: ...
 
     def recover(self, key: str, folder: Path, report: Callable[[str], None]) -> None:
-        """Fetch the weight files that an interrupted build has put, unless the folder has them."""
+        """Fetch the weight files that an interrupted build uploaded, if `folder` lacks them."""
 
     def commit(self, key: str, manifest: Manifest) -> None: ...
 
@@ -32,10 +32,10 @@ class Store(Protocol):
         """Where a replica reads the artifact from."""
 
     def local(self, uri: str, report: Callable[[str], None]) -> AbstractContextManager[Path]:
-        """The artifact as a folder on this machine, which stays for the length of the block."""
+        """The artifact as a local folder, valid inside the `with` block."""
 
     def stored(self) -> set[str]:
-        """Every key that takes up room, finished or not."""
+        """Every key that has files, committed or not."""
 
     def remove(self, key: str) -> None: ...
 
@@ -48,7 +48,7 @@ class FolderStore(Block):
     root: Path = Field(description="The folder that holds the artifacts.")
 
     def mark_owner(self, installation: str) -> None:
-        """The folder lies in the home, which only one platform can run in."""
+        """Not needed: the folder is inside the home, which only one platform can use."""
 
     def put(self, key: str, file: Path) -> None:
         link_or_copy(file, self.root / key / file.name)

@@ -1,4 +1,4 @@
-"""The packages that only S3, PostgreSQL and Kubernetes need."""
+"""A clear error when the optional packages for S3, PostgreSQL or Kubernetes are missing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -15,8 +15,8 @@ import psutil
 from blocks.host.files import write_atomically
 from domain.values import Value
 
-# A process is ours if its environment holds our mark. Its descendants inherit the mark, and a
-# stranger that was given a recycled process id does not have it.
+# A process is ours if its environment has our mark. Descendants inherit the mark, and an
+# unrelated process with a recycled pid does not have it.
 _MARK = "PADDOCK_PROCESS_MARK"
 MAX_LOG_BYTES = 5_000_000
 
@@ -42,7 +42,7 @@ class ProcessTable:
         pass_fds: Sequence[int] = (),
         python: Sequence[str] = (),
     ) -> None:
-        """Run `python -m` in a session of its own, where no stray folder can shadow a package."""
+        """Run `python -m` in a new session, with the working directory kept off `sys.path`."""
         self._folder.mkdir(parents=True, exist_ok=True)
         entry = Entry(pid=0, mark=uuid4().hex, port=port)
         write_atomically(self._entry_file(name), entry.model_dump_json())
@@ -73,17 +73,9 @@ class ProcessTable:
         return sorted(path.stem for path in self._folder.glob("*.json"))
 
     def stop(self, name: str, grace: float = 5) -> None:
-        """End the process and all that it started, killing what outlasts `grace` seconds."""
+        """Terminate the process and its descendants. Kill those left after `grace` seconds."""
         if entry := self._entry(name):
-            deadline = time.monotonic() + grace
-            signalled: set[psutil.Process] = set()
-            while family := _marked(self._mark(entry)) | set(filter(_is_alive, signalled)):
-                late = time.monotonic() >= deadline
-                for process in family if late else family - signalled:
-                    with suppress(psutil.Error):
-                        process.kill() if late else process.terminate()
-                signalled |= family
-                time.sleep(0.05)
+            _terminate(self._mark(entry), grace)
         self._entry_file(name).unlink(missing_ok=True)
 
     def log_file(self, name: str) -> Path:
@@ -93,16 +85,17 @@ class ProcessTable:
         return self._folder / f"{name}.previous.log"
 
     def rotate_logs(self) -> None:
-        """The process keeps its log open, so the log's end is copied, and the log emptied."""
+        """Copy the tail of each oversized log and truncate it, since its process keeps it open."""
         for name in self.names():
             log = self.log_file(name)
             with suppress(OSError):  # It has just been removed, or the disk is full.
-                if log.stat().st_size > MAX_LOG_BYTES:
-                    with log.open("r+b") as file:
-                        file.seek(-MAX_LOG_BYTES, os.SEEK_END)
-                        end = file.read()[-MAX_LOG_BYTES:]  # It may have grown since the seek.
-                        file.truncate(0)
-                    self.previous_log_file(name).write_bytes(end)
+                if log.stat().st_size <= MAX_LOG_BYTES:
+                    continue
+                with log.open("r+b") as file:
+                    file.seek(-MAX_LOG_BYTES, os.SEEK_END)
+                    tail = file.read()[-MAX_LOG_BYTES:]  # It may have grown since the seek.
+                    file.truncate(0)
+                self.previous_log_file(name).write_bytes(tail)
 
     def remove_logs(self, name: str) -> None:
         for file in (self.log_file(name), self.previous_log_file(name)):
@@ -116,7 +109,7 @@ class ProcessTable:
             return []
 
     def _mark(self, entry: Entry) -> str:
-        """A copy of the folder has the same entries, and must not stop the original's processes."""
+        """Includes the folder, so that a copy of it cannot stop the original's processes."""
         return f"{entry.mark} {self._folder}"
 
     def _entry(self, name: str) -> Entry | None:
@@ -129,9 +122,24 @@ class ProcessTable:
         return self._folder / f"{name}.json"
 
 
+def _terminate(mark: str, grace: float) -> None:
+    deadline = time.monotonic() + grace
+    signalled: set[psutil.Process] = set()
+    while remaining := _marked(mark) | set(filter(_is_alive, signalled)):
+        overdue = time.monotonic() >= deadline
+        for process in remaining:
+            with suppress(psutil.Error):
+                if overdue:
+                    process.kill()
+                elif process not in signalled:
+                    process.terminate()
+        signalled |= remaining
+        time.sleep(0.05)
+
+
 def _marked(mark: str) -> set[psutil.Process]:
-    ours = (p for p in psutil.process_iter() if p.pid != os.getpid() and _is_marked(p.pid, mark))
-    return set(ours)
+    others = (process for process in psutil.process_iter() if process.pid != os.getpid())
+    return {process for process in others if _is_marked(process.pid, mark)}
 
 
 def _is_marked(pid: int, mark: str) -> bool:

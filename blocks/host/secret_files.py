@@ -1,4 +1,4 @@
-"""The secrets in a home, which only their owner can read."""
+"""Secret files in the home folder, readable only by their owner."""
 
 import secrets
 from collections.abc import Callable
@@ -28,14 +28,14 @@ def write_secret(home: Path, name: str, secret: str) -> SecretStr:
 
 
 def encryption_key(home: Path) -> SecretStr:
-    """The key to stored Hub tokens."""
-    return _made_on_first_use(home, ENCRYPTION_KEY, lambda: Fernet.generate_key().decode())
+    """The key that encrypts stored Hub tokens."""
+    return _read_or_create(home, ENCRYPTION_KEY, lambda: Fernet.generate_key().decode())
 
 
 def prefect_login(home: Path) -> SecretStr:
-    return _made_on_first_use(home, PREFECT_LOGIN, lambda: f"admin:{secrets.token_urlsafe(24)}")
+    return _read_or_create(home, PREFECT_LOGIN, lambda: f"admin:{secrets.token_urlsafe(24)}")
 
 
-def _made_on_first_use(home: Path, name: str, make: Callable[[], str]) -> SecretStr:
+def _read_or_create(home: Path, name: str, make: Callable[[], str]) -> SecretStr:
     with FileLock(home / ".secrets.lock"):
         return read_secret(home, name) or write_secret(home, name, make())

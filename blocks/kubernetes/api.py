@@ -1,4 +1,4 @@
-"""The API server, with objects as plain dictionaries and errors in the operator's words."""
+"""Kubernetes API calls that return plain dictionaries and raise Paddock's errors."""
 
 import json
 from collections.abc import Callable
@@ -16,7 +16,7 @@ Object = dict[str, Any]
 
 @cache
 def connection() -> client.ApiClient:
-    """As the pod's service account, or outside a pod, by the kubeconfig."""
+    """Uses the pod's service account, or the kubeconfig outside a pod."""
     settings = client.Configuration()
     try:
         config.load_incluster_config(settings)
@@ -25,7 +25,7 @@ def connection() -> client.ApiClient:
             config.load_kube_config(client_configuration=settings)
         except config.ConfigException as error:
             raise PaddockError(
-                f"There is no way to a Kubernetes cluster: {first_line(error)}",
+                f"No Kubernetes cluster is configured: {first_line(error)}",
                 "Run this in one of Paddock's pods, or set KUBECONFIG.",
             ) from None
     settings.connection_pool_maxsize = 32
@@ -33,8 +33,8 @@ def connection() -> client.ApiClient:
 
 
 def ask(method: Callable[..., Any], *args: object, **options: object) -> Object:
-    answer: Object = json.loads(ask_raw(method, *args, **options))
-    return answer
+    result: Object = json.loads(ask_raw(method, *args, **options))
+    return result
 
 
 def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> bytes:
@@ -42,11 +42,11 @@ def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> byt
         response = method(*args, **options, _preload_content=False, _request_timeout=30)
         content: bytes = response.data
     except client.ApiException as error:
-        raise _refusal(error.status or 503, error.body or error.reason or "") from None
+        raise _from_status(error.status or 503, error.body or error.reason or "") from None
     except HTTPError as error:
         raise Outage(f"Kubernetes cannot be reached: {first_line(error)}") from None
     if response.status >= 400:
-        raise _refusal(response.status, content)
+        raise _from_status(response.status, content)
     return content
 
 
@@ -57,11 +57,11 @@ def pods(namespace: str, selector: str) -> list[Object]:
     return sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
 
 
-def _refusal(status: int, body: str | bytes) -> PaddockError:
-    said = body.decode(errors="replace") if isinstance(body, bytes) else body
+def _from_status(status: int, body: str | bytes) -> PaddockError:
+    message = body.decode(errors="replace") if isinstance(body, bytes) else body
     with suppress(ValueError, KeyError):
-        said = json.loads(said)["message"]
-    cause = f"Kubernetes answered {status}: {said.strip().rstrip('.')}."
+        message = json.loads(message)["message"]
+    cause = f"Kubernetes answered {status}: {message.strip().rstrip('.')}."
     if status == 404:
         return NotFound(cause)
     if status == 409:

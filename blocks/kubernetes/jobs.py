@@ -21,7 +21,7 @@ SETTINGS = [
 
 
 def job_template(namespace: str, image: str, gpu: GpuClass | None, ttl: int) -> Object:
-    """Prefect's own template has no place for a GPU limit, a selector or a toleration."""
+    """Prefect's Job template, extended with a GPU limit, a node selector and tolerations."""
     template: Object = KubernetesWorker.get_default_base_job_template()
     variables = template["variables"]["properties"]
     defaults = {"namespace": namespace, "image": image, "finished_job_ttl": ttl}
@@ -33,19 +33,21 @@ def job_template(namespace: str, image: str, gpu: GpuClass | None, ttl: int) -> 
 
     job = template["job_configuration"]["job_manifest"]["spec"]["template"]
     [container] = job["spec"]["containers"]
-    # A CUDA image that asks for no GPU sees all those of its node. Prefect adds to this list.
-    blind = [] if gpu else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
-    container |= {"envFrom": SETTINGS, "env": blind}
+    # A CUDA image that requests no GPU sees all of its node's GPUs. Prefect adds to this list.
+    hide_gpus = [] if gpu else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+    container |= {"envFrom": SETTINGS, "env": hide_gpus}
     job["spec"] |= pod_spec(container, gpu, ACCOUNT)
     job["metadata"] = {"labels": OWNER | {COMPONENT: "flow"}}
     return template
 
 
 def pod_of(namespace: str, job: str) -> Object | None:
-    """A pod on a dead node stays for ever, so one that should have gone by now counts as gone."""
+    """The Job's pod. Ignores one that is overdue for deletion, as pods on dead nodes are."""
     for pod in api.pods(namespace, f"batch.kubernetes.io/job-name={job}"):
-        due = pod["metadata"].get("deletionTimestamp")
-        if due is None or datetime.now(UTC) < datetime.fromisoformat(due) + timedelta(seconds=30):
+        deleted_at = pod["metadata"].get("deletionTimestamp")
+        if deleted_at is None or datetime.now(UTC) < datetime.fromisoformat(deleted_at) + timedelta(
+            seconds=30
+        ):
             return pod
     return None
 
@@ -53,4 +55,5 @@ def pod_of(namespace: str, job: str) -> Object | None:
 def delete_job(namespace: str, name: str) -> None:
     delete = client.BatchV1Api(api.connection()).delete_namespaced_job
     with suppress(NotFound):
-        api.ask(delete, name, namespace, propagation_policy="Background")  # or its pod would stay
+        # Without a propagation policy, the Job's pod is left behind.
+        api.ask(delete, name, namespace, propagation_policy="Background")

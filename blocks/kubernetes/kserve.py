@@ -14,13 +14,15 @@ from domain.deployment.gpus import GpuClass
 from domain.deployment.resources import Problem, ReplicaSpec
 from domain.errors import NotFound, PaddockError, Unavailable
 
-GROUP, VERSION, PLURAL = "serving.kserve.io", "v1beta1", "inferenceservices"
-ACCOUNT = "paddock-replica"  # Its Secret gives KServe's downloader the bucket.
+GROUP = "serving.kserve.io"
+VERSION = "v1beta1"
+PLURAL = "inferenceservices"
+ACCOUNT = "paddock-replica"  # Its Secret gives KServe's downloader access to the bucket.
 CONTAINER = "kserve-container"
 PORT = 8080
 MODELS = "/mnt/models"
 STOP_SECONDS = 60
-ADDRESS_SECONDS = 2  # for which an address is reused, so that no chat has to ask the API server
+ADDRESS_CACHE_SECONDS = 2  # so that chat requests rarely query the API server
 
 _addresses: dict[tuple[str, str], tuple[float, str]] = {}
 
@@ -38,15 +40,14 @@ class KServeRuntime(Block):
     def render(self, spec: ReplicaSpec) -> Object:
         folders = {role: f"{MODELS}/{role}" for role in spec.uris}
         probe = {"httpGet": {"path": f"/v1/models/{spec.name}", "port": PORT}, "timeoutSeconds": 10}
+        arguments = [*spec.arguments, "--host", "0.0.0.0", "--port", str(PORT), "--verify"]
+        for role, folder in folders.items():
+            arguments += [f"--{role}", folder]
         container = {
             "name": CONTAINER,
             "image": self.image,
             "command": ["python", "-P", "-m", "gpu.server"],
-            "args": [
-                *spec.arguments,
-                *("--host", "0.0.0.0", "--port", str(PORT), "--verify"),
-                *(part for role, folder in folders.items() for part in (f"--{role}", folder)),
-            ],
+            "args": arguments,
             "env": [{"name": "HOME", "value": HOME}, {"name": "HF_HUB_OFFLINE", "value": "1"}],
             "ports": [{"containerPort": PORT, "protocol": "TCP"}],
             "startupProbe": probe
@@ -91,17 +92,17 @@ class KServeRuntime(Block):
     def create(self, spec: ReplicaSpec, **options: str) -> None:
         try:
             # Without Strict, the API server silently drops a field that its KServe does not know.
-            self._ask("create", self.render(spec), field_validation="Strict", **options)
+            self._call("create", self.render(spec), field_validation="Strict", **options)
         except NotFound as error:
             raise PaddockError(error.cause, "Install KServe, and Paddock's manifests.") from None
 
     def address(self, name: str) -> str | None:
-        asked, address = _addresses.get((self.namespace, name), (0.0, ""))
-        if address and time.monotonic() - asked < ADDRESS_SECONDS:
+        cached_at, address = _addresses.get((self.namespace, name), (0.0, ""))
+        if address and time.monotonic() - cached_at < ADDRESS_CACHE_SECONDS:
             return address
         try:
             service = self._service(name) or {}
-        except Unavailable:  # Replicas go on without the API server, so chats can too.
+        except Unavailable:  # Replicas outlive an API server outage: use the cached address.
             if not address:
                 raise
         else:
@@ -113,17 +114,19 @@ class KServeRuntime(Block):
         service = self._service(name)
         if service is None or "deletionTimestamp" in service["metadata"]:
             return Problem(cause=f"The InferenceService {name} has been deleted.", remedy="")
-        if problem := next(map(diagnose, self._pods(name)), None):
+        pods = self._pods(name)
+        if pods and (problem := diagnose(pods[0])):
             return problem
-        if not (status := service.get("status")):
-            remedy = "Check that its controller runs."
-            return Problem(cause="KServe has not taken it up yet.", remedy=remedy, permanent=False)
+        status = service.get("status")
+        if not status:
+            remedy = "Check that its controller is running."
+            return Problem(cause="KServe has not picked it up yet.", remedy=remedy, permanent=False)
         model = status.get("modelStatus", {})
         if model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
             failure = model.get("lastFailureInfo", {})
-            said = f"{failure.get('reason', model['transitionStatus'])}: {failure.get('message')}"
+            detail = f"{failure.get('reason', model['transitionStatus'])}: {failure.get('message')}"
             return Problem(
-                cause=f"KServe could not load the model ({said}).",
+                cause=f"KServe could not load the model ({detail}).",
                 remedy="Check the Secret paddock-s3 and its annotations.",
             )
         return None
@@ -139,35 +142,36 @@ class KServeRuntime(Block):
         return []
 
     def names(self) -> list[str]:
-        ours = ",".join(f"{label}={value}" for label, value in OWNER.items())
-        services = self._ask("list", label_selector=ours)["items"]
+        selector = ",".join(f"{label}={value}" for label, value in OWNER.items())
+        services = self._call("list", label_selector=selector)["items"]
         return sorted(service["metadata"]["name"] for service in services)
 
     def stop(self, name: str) -> None:
-        """First in the foreground, so that the GPU is free. A pod on a dead node never ends."""
+        """Delete in the foreground, which frees the GPU, then in the background for a dead node."""
         _addresses.pop((self.namespace, name), None)
         for policy in ("Foreground", "Background"):
             with suppress(NotFound):
-                self._ask("delete", name, propagation_policy=policy)
+                self._call("delete", name, propagation_policy=policy)
             deadline = time.monotonic() + STOP_SECONDS
             while time.monotonic() < deadline:
                 if self._service(name) is None:
                     return
                 time.sleep(0.25)
         raise Unavailable(
-            f"The InferenceService {name} does not go away.", "Check that KServe's controller runs."
+            f"The InferenceService {name} was not deleted in time.",
+            "Check that KServe's controller is running.",
         )
 
     def _service(self, name: str) -> Object | None:
         with suppress(NotFound):
-            return self._ask("get", name)
+            return self._call("get", name)
         return None
 
     def _pods(self, name: str) -> list[Object]:
         found = api.pods(self.namespace, f"{GROUP}/inferenceservice={name}")
         return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
 
-    def _ask(self, verb: str, *args: object, **options: object) -> Object:
+    def _call(self, verb: str, *args: object, **options: object) -> Object:
         method = getattr(
             client.CustomObjectsApi(api.connection()), f"{verb}_namespaced_custom_object"
         )

@@ -1,4 +1,4 @@
-"""What the pods of replicas and of flow runs have in common, and why one does not run."""
+"""The pod spec shared by replicas and flow runs, and diagnosis of pods that do not run."""
 
 from blocks.kubernetes.api import Object
 from domain.deployment.gpus import GPU_RESOURCE, GpuClass
@@ -8,25 +8,29 @@ OWNER = {"app.kubernetes.io/part-of": "paddock", "app.kubernetes.io/managed-by":
 COMPONENT = "app.kubernetes.io/component"
 HOME = "/var/lib/paddock"
 
-_IMAGE = "Check the setting image, and that the nodes may pull it."
+_CHECK_IMAGE = "Check the setting image, and that the nodes may pull it."
 
 
-def pod_spec(container: Object, gpu: GpuClass | None, account: str) -> Object:
-    """A pod of one container, on a GPU of its own if it has a class."""
-    limits = {"memory": f"{gpu.host_memory_gb:g}G", GPU_RESOURCE: "1"} if gpu else {"memory": "8G"}
-    requests = limits | {"cpu": f"{gpu.cpus:g}"} if gpu else {"cpu": "500m", "memory": "1G"}
+def pod_spec(container: Object, gpu: GpuClass | None, service_account: str) -> Object:
+    """A single-container pod, with a dedicated GPU if `gpu` is given."""
+    if gpu:
+        limits = {"memory": f"{gpu.host_memory_gb:g}G", GPU_RESOURCE: "1"}
+        requests = limits | {"cpu": f"{gpu.cpus:g}"}
+    else:
+        limits = {"memory": "8G"}
+        requests = {"cpu": "500m", "memory": "1G"}
     common = {
         "resources": {"limits": limits, "requests": requests},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
             {"name": "home", "mountPath": HOME},
-            {"name": "shared-memory", "mountPath": "/dev/shm"},  # Torch outgrows the usual 64 MB.
+            {"name": "shared-memory", "mountPath": "/dev/shm"},  # Torch needs more than 64 MB.
         ],
     }
     spec = {
-        "serviceAccountName": account,
-        "enableServiceLinks": False,  # They would read as PADDOCK_* settings.
+        "serviceAccountName": service_account,
+        "enableServiceLinks": False,  # Their variables would be read as PADDOCK_* settings.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container | common],
         "volumes": [
@@ -52,7 +56,7 @@ def diagnose(pod: Object) -> Problem | None:
         *status.get("initContainerStatuses", ()),
         *status.get("containerStatuses", ()),
     ):
-        if problem := _of_container(container):
+        if problem := _diagnose_container(container):
             return problem
     for condition in status.get("conditions", ()):
         if condition.get("reason") == "Unschedulable":
@@ -64,31 +68,29 @@ def diagnose(pod: Object) -> Problem | None:
     return None
 
 
-def _of_container(container: Object) -> Problem | None:
+def _diagnose_container(container: Object) -> Problem | None:
     state = container.get("state", {})
     waiting = state.get("waiting", {})
-    said = f"{waiting.get('reason')}: {waiting.get('message', '')}".rstrip(":. ")
+    detail = f"{waiting.get('reason')}: {waiting.get('message', '')}".rstrip(":. ")
     match waiting.get("reason"):
         case "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" as why:
-            cause = f"The image {container['image']} cannot be pulled ({said})."
-            return Problem(
-                cause=cause, remedy=_IMAGE, permanent=why.startswith(("Inv", "ErrImageN"))
-            )
+            cause = f"The image {container['image']} cannot be pulled ({detail})."
+            permanent = why in ("InvalidImageName", "ErrImageNeverPull")
+            return Problem(cause=cause, remedy=_CHECK_IMAGE, permanent=permanent)
         case "CreateContainerConfigError":
-            remedy = "Create the Secrets that the operator's guide names."
+            remedy = "Create the Secrets listed in the operator's guide."
             return Problem(
-                cause=f"The pod cannot be made ({said}).", remedy=remedy, permanent=False
+                cause=f"The pod cannot be created ({detail}).", remedy=remedy, permanent=False
             )
 
-    # A container that runs again has got over its last end.
-    ended = state.get("terminated") or (
-        waiting and container.get("lastState", {}).get("terminated")
-    )
-    if not ended or ended["exitCode"] == 0:
+    terminated = state.get("terminated")
+    if waiting and not terminated:  # The last exit no longer matters once it runs again.
+        terminated = container.get("lastState", {}).get("terminated")
+    if not terminated or terminated["exitCode"] == 0:
         return None
-    if ended.get("reason") == "OOMKilled":
+    if terminated.get("reason") == "OOMKilled":
         return Problem(
             cause=f"The container {container['name']} ran out of memory (OOMKilled).",
             remedy="Raise its memory limit: for a GPU pod, host_memory_gb in gpu_classes.",
         )
-    return Problem.ended(ended.get("message", ""), f"The container {container['name']}")
+    return Problem.ended(terminated.get("message", ""), f"The container {container['name']}")

@@ -1,4 +1,4 @@
-"""Battles, and the votes on them or from files."""
+"""Battles and votes, including imported votes."""
 
 import hmac
 import json
@@ -17,15 +17,16 @@ from domain.arena.votes import Label, Matchup, Vote
 from domain.errors import Conflict, NotFound
 
 _PAGE = 1000
-_DELETED_AT_ONCE = 50
+_DELETE_BATCH = 50
 
 
 class Arena:
     def __init__(self, database: Database, secret: SecretStr) -> None:
-        self._database, self._secret = database, secret
+        self._database = database
+        self._secret = secret
 
     def pseudonym(self, *names: object) -> str:
-        """The same for the same names, and of no use without this platform's secret."""
+        """A stable hash of `names`, keyed with this platform's secret."""
         key = self._secret.get_secret_value().encode()
         return hmac.new(key, json.dumps(names).encode(), "sha256").hexdigest()[:20]
 
@@ -39,26 +40,26 @@ class Arena:
             return _battle(db, battle_id, developer_uid)
 
     def vote(self, battle_id: str, developer_uid: str, label: Label) -> Battle:
-        """The same vote again changes nothing, so a client may safely retry."""
+        """Repeating the same vote changes nothing, so a client may safely retry."""
         with self._database.write(_battle_lock(battle_id)) as db:
             battle = _battle(db, battle_id, developer_uid)
             if battle.label is None:
                 fields = battle.model_dump(include={"a", "b", "voter", "developer_uid"})
-                cast = {"label": label, "timestamp": now(), "conversation": battle.conversation_id}
-                db.execute(votes.insert().values(battle_id=battle.id, **fields, **cast))
+                vote = {"label": label, "timestamp": now(), "conversation": battle.conversation_id}
+                db.execute(votes.insert().values(battle_id=battle.id, **fields, **vote))
             elif battle.label != label:
                 raise Conflict(f"This battle already has the vote {battle.label!r}.")
         return battle.model_copy(update={"label": label})
 
     def remove_unvoted(self, before: datetime) -> int:
-        """Delete the battles that were opened before then and have no vote. Gives their number."""
+        """Delete unvoted battles opened before `before`, and return their count."""
         unvoted = ~exists().where(votes.c.battle_id == battles.c.id)
         with self._database.read() as db:
             ids = db.scalars(
                 select(battles.c.id).where(unvoted, battles.c.timestamp < before)
             ).all()
-        for start in range(0, len(ids), _DELETED_AT_ONCE):
-            page = ids[start : start + _DELETED_AT_ONCE]
+        for start in range(0, len(ids), _DELETE_BATCH):
+            page = ids[start : start + _DELETE_BATCH]
             with self._database.write_in_background(*map(_battle_lock, page)) as db:
                 db.execute(battles.delete().where(unvoted, battles.c.id.in_(page)))
         return len(ids)
@@ -74,19 +75,14 @@ class Arena:
             return vote_count(db)
 
     def head_to_head(self, name: str, limit: int) -> list[Matchup]:
-        """Against the rivals that it has met most often."""
+        """Wins, draws and losses against the most frequent opponents."""
         with self._database.read() as db:
-            sides = (
-                select(
-                    votes.c[other].label("rival"),
-                    case({own: 1, other: -1}, value=votes.c.label, else_=0).label("result"),
-                ).where(votes.c[own] == name, counted(db))
-                for own, other in ("ab", "ba")
-            )
-            met = union_all(*sides).subquery()
-            counts = (func.count().filter(met.c.result == result) for result in (1, 0, -1))
-            query = select(met.c.rival, *counts).group_by(met.c.rival)
-            rows = db.execute(query.order_by(func.count().desc(), met.c.rival).limit(limit))
+            as_a = _results(name, side="a", other_side="b").where(counted(db))
+            as_b = _results(name, side="b", other_side="a").where(counted(db))
+            games = union_all(as_a, as_b).subquery()
+            counts = (func.count().filter(games.c.result == result) for result in (1, 0, -1))
+            query = select(games.c.rival, *counts).group_by(games.c.rival)
+            rows = db.execute(query.order_by(func.count().desc(), games.c.rival).limit(limit))
             return [Matchup(*row) for row in rows]
 
     def won(self, submission_id: str | None = None) -> Iterator[Battle]:
@@ -111,6 +107,13 @@ def vote_count(db: Connection) -> int:
 
 def _battle_lock(battle_id: str) -> str:
     return f"battle {battle_id}"
+
+
+def _results(name: str, side: str, other_side: str) -> Select[Any, Any]:
+    """The rival and result (1 win, 0 draw, -1 loss) of each vote with `name` on `side`."""
+    result = case({side: 1, other_side: -1}, value=votes.c.label, else_=0)
+    query = select(votes.c[other_side].label("rival"), result.label("result"))
+    return query.where(votes.c[side] == name)
 
 
 def _with_votes() -> Select[Any]:

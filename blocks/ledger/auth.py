@@ -11,6 +11,9 @@ from domain.errors import Conflict, NotFound, Unauthenticated
 from domain.keys import KeyInfo, NewKey, digest
 from domain.submission.submission import Developer
 
+SESSION_LIFE = timedelta(days=30)
+LINK_LIFE = timedelta(hours=1)
+
 
 class Keys:
     def __init__(self, database: Database) -> None:
@@ -29,7 +32,7 @@ class Keys:
         return NewKey(**info.model_dump(), key=key)
 
     def register(self, key: str, developer: Developer) -> None:
-        """Take on a key that was made elsewhere. One that has been revoked stays so."""
+        """Add a key that was generated elsewhere. A revoked key stays revoked."""
         info = {"developer_uid": developer.uid, "admin": developer.admin, "created": now()}
         with self._database.write("keys") as db:
             if not db.execute(select(keys).filter_by(digest=digest(key))).first():
@@ -59,17 +62,10 @@ class Keys:
 
 
 def valid_key(db: Connection, key: str) -> KeyInfo:
-    if (
-        row := db.execute(select(keys).filter_by(digest=digest(key), revoked=None))
-        .mappings()
-        .first()
-    ):
+    query = select(keys).filter_by(digest=digest(key), revoked=None)
+    if row := db.execute(query).mappings().first():
         return KeyInfo.model_validate(row)
     raise Unauthenticated("The key is unknown or revoked.", "Ask an admin for a new one.")
-
-
-SESSION_LIFE = timedelta(days=30)
-LINK_LIFE = timedelta(hours=1)
 
 
 class Sessions:
@@ -108,7 +104,8 @@ class Sessions:
 
 
 def _issue(db: Connection, key_id: str, is_link: bool) -> str:
-    token, expires = secrets.token_urlsafe(32), now() + (LINK_LIFE if is_link else SESSION_LIFE)
+    token = secrets.token_urlsafe(32)
+    expires = now() + (LINK_LIFE if is_link else SESSION_LIFE)
     db.execute(sessions.delete().where(sessions.c.expires < now()))
     row = {"digest": digest(token), "key_id": key_id, "is_link": is_link, "expires": expires}
     db.execute(sessions.insert().values(row))

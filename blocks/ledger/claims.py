@@ -1,4 +1,4 @@
-"""Who needs which shared thing, and how far that thing has come.
+"""Reference counts (claims) on shared resources, and each resource's build state.
 
     wanted ──> ready            the holder of the key's lock builds it
        └─────> failed
@@ -37,7 +37,7 @@ class Claims:
         self._database = database
 
     def claim(self, submission: Submission, key: str) -> None:
-        """Claim a key, if the submission is still as the caller saw it."""
+        """Claim a key, unless the submission's status or attempt has changed since it was read."""
         unchanged = exists().where(
             submissions.c.id == submission.id,
             submissions.c.status == submission.status,
@@ -65,7 +65,7 @@ class Claims:
             return list(db.scalars(query.order_by(submissions.c.timestamp)))
 
     def mark_ready(self, key: str, result: BaseModel | None = None) -> None:
-        """Has no effect on a thing that is marked for deletion."""
+        """Has no effect on a resource that is marked for deletion."""
         document = result.model_dump(mode="json") if result else None
         self._update(key, resources.c.state != State.DELETING, state=State.READY, result=document)
 
@@ -74,28 +74,30 @@ class Claims:
         self._update(key, this_build, state=State.FAILED, failure=failure.model_dump())
 
     def rebuild(self, key: str, build: str) -> None:
-        """SlotRequest a new build in place of `build`, whose work is lost."""
+        """Request a new build to replace `build`, whose work is lost."""
         this_build = (resources.c.state != State.DELETING) & (resources.c.build == build)
-        self._update(key, this_build, **_afresh())
+        self._update(key, this_build, **_new_build())
 
     def abandon(self, key: str, build: str) -> bool:
-        """As `rebuild`, unless the build got as far as an outcome. Says whether it had not."""
+        """Like `rebuild`, but only if `build` is unfinished. Returns whether it was."""
         this_build = (resources.c.state == State.WANTED) & (resources.c.build == build)
-        return self._update(key, this_build, **_afresh())
+        return self._update(key, this_build, **_new_build())
 
     def rebuild_interrupted(self) -> None:
-        """For a start, when nothing runs: every build that was under way is lost."""
+        """Reset every unfinished build. Call it at startup, while nothing is running."""
         with self._database.write(SUBMISSIONS) as db:
-            db.execute(resources.update().filter_by(state=State.WANTED).values(_afresh()))
+            db.execute(resources.update().filter_by(state=State.WANTED).values(_new_build()))
 
     def released_by(self, submission_id: str) -> list[str]:
-        """The keys that it was the last to release, in the order in which they can be deleted."""
-        left = select(resources.c.key).filter_by(state=State.DELETING, released_by=submission_id)
+        """The keys whose last claim this submission released, in deletion order."""
+        released = select(resources.c.key).filter_by(
+            state=State.DELETING, released_by=submission_id
+        )
         with self._database.read() as db:
-            return sorted(db.scalars(left), key=Kind.order)
+            return sorted(db.scalars(released), key=Kind.order)
 
     def forget(self, key: str) -> None:
-        """The thing is gone. If it was claimed again meanwhile, it stays wanted."""
+        """Drop the row of a deleted resource, unless it has been claimed again."""
         with self._database.write(SUBMISSIONS) as db:
             db.execute(resources.delete().filter_by(key=key, state=State.DELETING))
 
@@ -106,12 +108,13 @@ class Claims:
 
 
 def claim(db: Connection, submission_id: str, key: str) -> None:
-    resource, row = _resource(db, key), {"submission_id": submission_id, "key": key}
+    resource = _resource(db, key)
+    row = {"submission_id": submission_id, "key": key}
     is_new = not db.execute(select(claims).filter_by(**row)).first()
     if resource is None:
-        db.execute(resources.insert().values(key=key, **_afresh()))
+        db.execute(resources.insert().values(key=key, **_new_build()))
     elif resource.state is State.DELETING or (resource.state is State.FAILED and is_new):
-        db.execute(resources.update().filter_by(key=key).values(_afresh()))
+        db.execute(resources.update().filter_by(key=key).values(_new_build()))
     if is_new:
         db.execute(claims.insert().values(row))
 
@@ -119,7 +122,7 @@ def claim(db: Connection, submission_id: str, key: str) -> None:
 def retry_failed(db: Connection, submission_id: str) -> None:
     held = select(claims.c.key).filter_by(submission_id=submission_id)
     failed = resources.update().filter_by(state=State.FAILED).where(resources.c.key.in_(held))
-    db.execute(failed.values(_afresh()))
+    db.execute(failed.values(_new_build()))
 
 
 def release(db: Connection, submission_id: str, kinds: Collection[Kind]) -> None:
@@ -127,11 +130,11 @@ def release(db: Connection, submission_id: str, kinds: Collection[Kind]) -> None
     keys = [key for key in held if Kind.of(key) in kinds]
     db.execute(claims.delete().filter_by(submission_id=submission_id).where(claims.c.key.in_(keys)))
     unclaimed = resources.c.key.in_(keys) & ~exists().where(claims.c.key == resources.c.key)
-    condemn = resources.update().values(state=State.DELETING, released_by=submission_id)
-    db.execute(condemn.where(unclaimed))
+    mark_deleting = resources.update().values(state=State.DELETING, released_by=submission_id)
+    db.execute(mark_deleting.where(unclaimed))
 
 
-def _afresh() -> dict[str, Any]:
+def _new_build() -> dict[str, Any]:
     return {"state": State.WANTED, "build": uuid4().hex, "result": None, "failure": None}
 
 

@@ -1,4 +1,4 @@
-"""Copies one ledger into another, whole or not at all."""
+"""Copies one ledger into another in a single transaction."""
 
 import sqlite3
 from collections.abc import Mapping
@@ -16,26 +16,24 @@ from domain.submission.lifecycle import Status
 from domain.submission.plan import BlendPlan, Plan
 
 _PAGE = 5000
-_OF_PROCESSES = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
-_COPIED = [table for table in schema.metadata.sorted_tables if table not in _OF_PROCESSES]
+_EPHEMERAL = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
+_COPIED = [table for table in schema.metadata.sorted_tables if table not in _EPHEMERAL]
 
 
 def require_empty(db: Connection) -> None:
-    """Works at any version, so that a ledger which is refused has not been migrated."""
-    if any(
-        inspect(db).has_table(t.name) and db.scalar(select(literal(1)).select_from(t).limit(1))
-        for t in (schema.submissions, schema.votes, schema.trainings)
-    ):
+    """Works on any schema version, so that a ledger can be rejected before it is migrated."""
+    tables = (schema.submissions, schema.votes, schema.trainings)
+    if any(_has_rows(db, table) for table in tables):
         raise Conflict(
             "The ledger holds submissions or votes already.", "Use a new home or an empty database."
         )
 
 
 def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPlan]) -> None:
-    """The submissions named in `plans` get those plans, and the replicas that go with them."""
+    """Copy all tables. Submissions listed in `plans` get the new plan and its replicas."""
     with source.read() as old, target.write(SUBMISSIONS) as new:
         require_empty(new)
-        for table in reversed(_COPIED):  # An empty ledger may have boards and the like.
+        for table in reversed(_COPIED):  # Even an empty ledger has some rows, such as boards.
             if table is not schema.keys:
                 new.execute(table.delete())
         new.execute(schema.keys.delete().where(schema.keys.c.digest.in_(_digests(old))))
@@ -43,13 +41,13 @@ def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPla
             rows = old.execute(select(table).execution_options(yield_per=_PAGE))
             for page in rows.mappings().partitions():
                 new.execute(table.insert(), list(map(dict, page)))
-            _continue_ids(new, table)
+            _sync_id_sequence(new, table)
         for submission_id, plan in plans.items():
             _replan(new, submission_id, plan)
 
 
 def write_out(file: Path, target: Path) -> None:
-    """A SQLite ledger as one file, which needs no write-ahead log beside it."""
+    """Write a SQLite ledger to a single file that needs no write-ahead log."""
     try:
         with closing(sqlite3.connect(file)) as db:
             db.execute("VACUUM INTO ?", [str(target)])
@@ -57,26 +55,31 @@ def write_out(file: Path, target: Path) -> None:
         raise StorageError(f"{target}: {error}.") from None
 
 
+def _has_rows(db: Connection, table: Table) -> bool:
+    if not inspect(db).has_table(table.name):
+        return False
+    return bool(db.scalar(select(literal(1)).select_from(table).limit(1)))
+
+
 def _digests(db: Connection) -> list[str]:
     return list(db.scalars(select(schema.keys.c.digest)))
 
 
-def _continue_ids(db: Connection, table: Table) -> None:
+def _sync_id_sequence(db: Connection, table: Table) -> None:
     if db.dialect.name == "postgresql" and (column := table.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(table.name, column.name)
         db.execute(select(func.setval(sequence, func.max(column))))
 
 
 def _replan(db: Connection, submission_id: str, plan: Plan | BlendPlan) -> None:
-    row = (
-        schema.submissions.update()
-        .filter_by(id=submission_id)
-        .returning(schema.submissions.c.status)
-    )
-    status = db.scalar(row.values(plan=plan.model_dump(mode="json")))
+    update = schema.submissions.update().filter_by(id=submission_id)
+    update = update.values(plan=plan.model_dump(mode="json"))
+    status = db.scalar(update.returning(schema.submissions.c.status))
     claims.release(db, submission_id, [Kind.REPLICA])
-    gone = schema.resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
-    db.execute(gone.where(schema.resources.c.key.startswith(Kind.REPLICA)))
-    for serving in plan.replicas if status == Status.DEPLOYED else ():
+    released = schema.resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
+    db.execute(released.where(schema.resources.c.key.startswith(Kind.REPLICA)))
+    if status != Status.DEPLOYED:
+        return
+    for serving in plan.replicas:
         claims.claim(db, submission_id, serving.key)
         db.execute(schema.resources.update().filter_by(key=serving.key).values(state=State.READY))

@@ -1,4 +1,4 @@
-"""The ledger in a few numbers, cheap enough to read at every scrape. Nothing here writes."""
+"""Read-only ledger totals, cheap enough for every metrics scrape."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from domain.submission.submission import Outcome
 class LedgerCounts(NamedTuple):
     submissions: dict[str, int]  # by status
     open_runs: dict[tuple[str, str], int]  # by flow and outcome
-    oldest_stage: datetime | None  # of those that run
+    oldest_stage: datetime | None  # when the oldest running stage started
     held_slots: dict[str, int]  # by GPU class
     waiting: dict[str, int]  # replicas and jobs, by GPU class
     votes: int
@@ -28,7 +28,8 @@ class Counts:
         self._database = database
 
     def snapshot(self) -> LedgerCounts:
-        count, uses = func.count(), slot_uses.c
+        count = func.count()
+        uses = slot_uses.c
         live = uses.expires > now()
         used = exists().where(uses.name == slots.c.name, uses.granted, live)
         held = select(slots.c.gpu_class, count).where((slots.c.occupant != Occupant.JOB) | used)
@@ -36,20 +37,21 @@ class Counts:
             ~uses.granted, live
         )
         kind = (runs.c.flow, runs.c.outcome)
-        owed = runs.c.outcome.in_([each for each in Outcome if each.open])
+        is_open = runs.c.outcome.in_([each for each in Outcome if each.open])
         oldest = select(func.min(stages.c.started)).where(stages.c.outcome == Outcome.RUNNING)
         with self._database.read() as db:
-            open_runs = db.execute(select(*kind, count).where(owed).group_by(*kind))
+            open_runs = db.execute(select(*kind, count).where(is_open).group_by(*kind))
             return LedgerCounts(
                 open_runs={(flow, outcome): number for flow, outcome, number in open_runs},
-                submissions=_by_first(db, select(listings.c.status, count)),
+                submissions=_grouped_counts(db, select(listings.c.status, count)),
                 oldest_stage=db.scalar(oldest),
-                held_slots=_by_first(db, held),
-                waiting=_by_first(db, waiting),
+                held_slots=_grouped_counts(db, held),
+                waiting=_grouped_counts(db, waiting),
                 votes=vote_count(db),
                 leaderboard=db.scalar(select(boards.c.timestamp).filter_by(board=HUMAN)),
             )
 
 
-def _by_first(db: Connection, query: Select[Any, Any]) -> dict[str, int]:
+def _grouped_counts(db: Connection, query: Select[Any, Any]) -> dict[str, int]:
+    """Group `query` by its first column, and map that to its second."""
     return {row[0]: row[1] for row in db.execute(query.group_by(query.selected_columns[0]))}

@@ -15,15 +15,15 @@ class Feedbacks:
         self._database = database
 
     def add(self, submission_id: str, voter: str, request: FeedbackRequest) -> Thumbs:
-        """A voter's second word on the same chat replaces the first. Gives the new totals."""
+        """Store feedback, replacing the voter's earlier one on this chat. Returns the totals."""
         chat = request.conversation
-        same = {"submission_id": submission_id, "voter": voter, "chat": conversation_key(chat)}
-        said = request.model_dump(include={"thumbs_up", "text"})
+        identity = {"submission_id": submission_id, "voter": voter, "chat": conversation_key(chat)}
+        rating = request.model_dump(include={"thumbs_up", "text"})
         with self._database.write(f"feedback by {voter}") as db:
-            db.execute(feedback.delete().filter_by(**same))
+            db.execute(feedback.delete().filter_by(**identity))
             db.execute(
                 feedback.insert().values(
-                    timestamp=now(), conversation=chat.model_dump(), **same, **said
+                    timestamp=now(), conversation=chat.model_dump(), **identity, **rating
                 )
             )
             return totals(db, [submission_id])[submission_id]
@@ -40,7 +40,8 @@ class Feedbacks:
 
 
 def totals(db: Connection, submission_ids: Collection[str]) -> dict[str, Thumbs]:
-    name, up = feedback.c.submission_id, feedback.c.thumbs_up
+    name = feedback.c.submission_id
+    up = feedback.c.thumbs_up
     query = select(name, func.count().filter(up), func.count().filter(~up))
     rows = db.execute(query.where(name.in_(submission_ids)).group_by(name))
     return {submission_id: Thumbs(ups, downs) for submission_id, ups, downs in rows}

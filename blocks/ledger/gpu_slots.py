@@ -1,4 +1,4 @@
-"""Who holds each slot and who waits for one, and when each replica last crashed."""
+"""GPU slot holders and their queue, and each replica's recent crashes."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -33,21 +33,25 @@ class Slots:
     @contextmanager
     def use(
         self,
-        want: SlotRequest,
+        request: SlotRequest,
         capacity: Capacity,
         waiting: Callable[[str], None],
         put_to_sleep: Callable[[str], None],
         spare: Collection[str] = (),
     ) -> Iterator[int]:
-        """Wait until `want` holds a slot, which it keeps during the block. Gives its number.
+        """Wait for a slot, and hold it inside the `with` block. Yields the slot's number.
 
-        Meanwhile `waiting` is told what for, and may raise to give up.
+        While queued, `waiting` is called with the reason, and may raise to cancel.
         """
         with leases.lease(self._database, slot_uses) as use:
             asleep = None
-            while not isinstance(move := self._try(use, want, capacity, spare, asleep), Take):
+            while True:
+                move = self._try(use, request, capacity, spare, asleep)
+                if isinstance(move, Take):
+                    break
                 if isinstance(move, Drain) and not move.victim.users:
-                    put_to_sleep(asleep := move.victim.name)
+                    asleep = move.victim.name
+                    put_to_sleep(asleep)
                     continue
                 asleep = None
                 waiting(move.reason if isinstance(move, Wait) else "a replica to finish its work")
@@ -57,20 +61,21 @@ class Slots:
                 yield move.number
             finally:
                 with self._database.write(leases.LOCK) as db:
-                    _touch(db, want)
+                    _touch(db, request)
 
     @contextmanager
-    def use_if_awake(self, want: SlotRequest) -> Iterator[bool]:
-        """Keep the replica from sleep during the block, if it is awake."""
+    def use_if_awake(self, request: SlotRequest) -> Iterator[bool]:
+        """Yield whether the replica is awake. If so, it stays awake inside the `with` block."""
         with leases.lease(self._database, slot_uses) as use:
             with self._database.write(leases.LOCK) as db:
-                if awake := want.name in _awake(db):
-                    _enter(db, use, want, granted=True)
-                    _touch(db, want)
+                awake = request.name in _awake(db)
+                if awake:
+                    _add_use(db, use, request, granted=True)
+                    _touch(db, request)
             yield awake
 
     def mark(self, name: str, occupant: Occupant, protected_seconds: float = 0) -> None:
-        """A replica keeps its slot when nobody uses it. As a `JOB`, it gives it up."""
+        """Set the slot's occupant. An idle replica keeps its slot; an idle `JOB` releases it."""
         protected = now() + timedelta(seconds=protected_seconds)
         with self._database.write(leases.LOCK) as db:
             row = slots.update().filter_by(name=name)
@@ -80,7 +85,7 @@ class Slots:
             db.execute(
                 row.where(slots.c.protected_until < protected).values(protected_until=protected)
             )
-            _sweep(db)
+            _drop_unused(db)
 
     def awake(self) -> set[str]:
         with self._database.read() as db:
@@ -88,57 +93,63 @@ class Slots:
 
     def of(self, gpu_class: str) -> tuple[list[Holder], list[Waiter]]:
         with self._database.read() as db:
-            holders, waiters = _holders(db, gpu_class), _waiters(db, gpu_class, _live())
+            holders = _holders(db, gpu_class)
+            waiters = _waiters(db, gpu_class, _live())
         in_use = [each for each in holders if each.occupant is not Occupant.JOB or each.users]
         return in_use, list(waiters.values())
 
     def _try(
         self,
         use: str,
-        want: SlotRequest,
+        request: SlotRequest,
         capacity: Capacity,
         spare: Collection[str],
         asleep: str | None,
     ) -> Take | Drain | Wait:
-        mine = slot_uses.update().filter_by(id=use)
+        update_use = slot_uses.update().filter_by(id=use)
         with self._database.write(leases.LOCK) as db:
-            _sweep(db)
+            _drop_unused(db)
             if not db.scalar(select(exists().where(slot_uses.c.id == use))):
-                _enter(db, use, want, granted=False)
+                _add_use(db, use, request, granted=False)
             if asleep and asleep == db.scalar(select(slot_uses.c.victim).filter_by(id=use)):
                 db.execute(slots.delete().filter_by(name=asleep))
-            holders, waiters = _holders(db, want.gpu_class), _waiters(db, want.gpu_class)
-            held, me = {holder.name: holder for holder in holders}, waiters[use]
-            if want.name in held and not held[want.name].draining:
-                db.execute(mine.values(granted=True, victim=None))
-                _touch(db, want)
-                return Take(held[want.name].number)
+            holders = _holders(db, request.gpu_class)
+            waiters = _waiters(db, request.gpu_class)
+            held = {holder.name: holder for holder in holders}
+            if request.name in held and not held[request.name].draining:
+                db.execute(update_use.values(granted=True, victim=None))
+                _touch(db, request)
+                return Take(held[request.name].number)
 
             ahead = list(waiters.values())[: list(waiters).index(use)]
-            move = next_move(me, ahead, holders, capacity, spare, now())
-            db.execute(mine.values(victim=move.victim.name if isinstance(move, Drain) else None))
+            move = next_move(waiters[use], ahead, holders, capacity, spare, now())
+            db.execute(
+                update_use.values(victim=move.victim.name if isinstance(move, Drain) else None)
+            )
             if isinstance(move, Take):
                 times = dict.fromkeys(("since", "last_used", "protected_until"), now())
                 slot = {"number": move.number, "occupant": Occupant.JOB, **times}
-                db.execute(slots.insert().values(**want.model_dump(), **slot))
-                db.execute(mine.values(granted=True))
+                db.execute(slots.insert().values(**request.model_dump(), **slot))
+                db.execute(update_use.values(granted=True))
             return move
 
 
-def _enter(db: Connection, use: str, want: SlotRequest, granted: bool) -> None:
+def _add_use(db: Connection, use: str, request: SlotRequest, granted: bool) -> None:
     times = {"since": now(), "expires": leases.expiry()}
-    db.execute(slot_uses.insert().values(id=use, granted=granted, **want.model_dump(), **times))
+    db.execute(slot_uses.insert().values(id=use, granted=granted, **request.model_dump(), **times))
 
 
-def _touch(db: Connection, want: SlotRequest) -> None:
-    db.execute(slots.update().filter_by(name=want.name).values(last_used=now(), memory=want.memory))
+def _touch(db: Connection, request: SlotRequest) -> None:
+    db.execute(
+        slots.update().filter_by(name=request.name).values(last_used=now(), memory=request.memory)
+    )
 
 
 def _live() -> ColumnElement[bool]:
     return slot_uses.c.expires >= now()
 
 
-def _sweep(db: Connection) -> None:
+def _drop_unused(db: Connection) -> None:
     leases.drop_expired(db, slot_uses)
     db.execute(slots.delete().filter_by(occupant=Occupant.JOB).where(~exists().where(_USES)))
 
@@ -166,7 +177,7 @@ def _is_draining() -> ColumnElement[bool]:
     return exists().where(slot_uses.c.victim == slots.c.name, _live())
 
 
-REMEMBERED = timedelta(hours=1)
+CRASH_HISTORY = timedelta(hours=1)
 
 
 class Crashes:
@@ -175,14 +186,14 @@ class Crashes:
 
     def record(self, key: str) -> None:
         with self._database.write() as db:
-            db.execute(deaths.delete().where(deaths.c.timestamp < now() - REMEMBERED))
+            db.execute(deaths.delete().where(deaths.c.timestamp < now() - CRASH_HISTORY))
             db.execute(deaths.insert().values(key=key, timestamp=now()))
 
     def recent(self, key: str) -> list[datetime]:
         """Oldest first."""
         query = select(deaths.c.timestamp).filter_by(key=key).order_by(deaths.c.timestamp)
         with self._database.read() as db:
-            return list(db.scalars(query.where(deaths.c.timestamp >= now() - REMEMBERED)))
+            return list(db.scalars(query.where(deaths.c.timestamp >= now() - CRASH_HISTORY)))
 
     def forget(self, key: str) -> None:
         with self._database.write() as db:

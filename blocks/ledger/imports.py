@@ -1,4 +1,4 @@
-"""Files of votes. Each goes in through many short transactions, and counts after the last."""
+"""Imports vote files in many short transactions. The votes count only after the last one."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -14,31 +14,33 @@ from domain.errors import Interrupted, PaddockError
 from domain.formats.vote_file import VoteFile
 
 LOCK = "import of votes"
-_PAGE = 4000  # votes a transaction: about a quarter of a second
+_PAGE = 4000  # votes per transaction: about a quarter of a second
 
 
 class Imports:
     def __init__(self, database: Database, pseudonym: Callable[[str, str], str]) -> None:
-        self._database, self._pseudonym = database, pseudonym
+        self._database = database
+        self._pseudonym = pseudonym
 
     def add(self, file: VoteFile) -> int:
-        """Store the votes that no earlier file held, all or none. Gives their number."""
-        own, import_id = fingerprints(file.rows), uuid4().hex[:12]
+        """Atomically add the votes that no earlier file contained, and return their count."""
+        file_fingerprints = fingerprints(file.rows)
+        import_id = uuid4().hex[:12]
         with self._lock():
             with self._database.read() as db:
                 prefixes = {
                     row.fingerprint: row.cluster_prefix for row in db.execute(select(imports))
                 }
-            count, earlier = already_imported(file.rows, own, prefixes)
+            count, earlier = already_imported(file.rows, file_fingerprints, prefixes)
             # Conversation 1 of one file is not conversation 1 of another.
             prefix = prefixes[earlier] if earlier else f"{import_id}/"
             with self._database.write() as db:
                 db.execute(unfinished_imports.insert().values(id=import_id))
             try:
                 self._insert(import_id, file.votes[count:], prefix)
-                self._finish(import_id, own - prefixes.keys(), prefix)
+                self._finish(import_id, file_fingerprints - prefixes.keys(), prefix)
             except BaseException:
-                with suppress(PaddockError):  # Then `reconcile` does it.
+                with suppress(PaddockError):  # If this fails too, `reconcile` cleans up.
                     self._discard(import_id)
                 raise
         return len(file.votes) - count
@@ -103,7 +105,7 @@ class Imports:
 
 
 def counted(db: Connection) -> ColumnElement[bool]:
-    """Selects the votes that count. Unless an import is under way, it reads no column."""
+    """A filter that excludes unfinished imports. It is a constant if there are none."""
     if unfinished := _unfinished(db):
         return votes.c.import_id.is_(None) | votes.c.import_id.not_in(unfinished)
     return true()

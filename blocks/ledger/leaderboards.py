@@ -1,4 +1,4 @@
-"""The latest standings of each leaderboard, and how they came to be."""
+"""Each leaderboard's current standings and their history."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -14,7 +14,7 @@ from domain.submission.leaderboard import HUMAN, Filters, Sort
 from domain.values import Value
 
 _BEST_FIRST = (standings.c.group.nulls_last(), standings.c.rating.desc())
-_FIGURES: dict[Sort, ColumnElement[Any]] = {
+_SORT_COLUMNS: dict[Sort, ColumnElement[Any]] = {
     "rating": standings.c.rating,
     "battles": standings.c.battles,
     "won": standings.c.wins / standings.c.battles,
@@ -36,11 +36,12 @@ class Leaderboards:
         self._database = database
 
     def publish(self, board: str, new: Sequence[Standing], votes: int) -> bool:
-        """Replace the standings, and say whether they changed.
+        """Replace the standings, and return whether they changed.
 
-        History gains a row only for those that battled, or it would grow with every run.
+        Only models with new battles get a history row, or history would grow with every run.
         """
-        timestamp, groups = now(), max((each.group for each in new), default=0)
+        timestamp = now()
+        groups = max((each.group for each in new), default=0)
         with self._database.write(f"board {board}") as db:
             db.execute(boards.delete().filter_by(board=board))
             state = {"timestamp": timestamp, "votes": votes, "groups": groups}
@@ -76,6 +77,7 @@ class Leaderboards:
             return {row["name"]: Standing.model_validate(row) for row in rows}
 
     def outside(self, limit: int | None = None) -> list[Standing]:
+        """The standings of models that are not submissions, such as those in imported votes."""
         submitted = exists().where(listings.c.id == standings.c.name)
         query = (
             select(standings)
@@ -88,7 +90,7 @@ class Leaderboards:
             return [Standing.model_validate(row) for row in db.execute(query).mappings()]
 
     def history(self, name: str, at_most: int | None = None) -> list[PastStanding]:
-        """Oldest first. With `at_most`, an even selection that ends with the latest."""
+        """Oldest first. With `at_most`, an evenly spaced sample that ends with the latest."""
         query = select(past_standings).filter_by(board=HUMAN, name=name)
         with self._database.read() as db:
             rows = db.execute(query.order_by(past_standings.c.id)).mappings().all()
@@ -96,14 +98,14 @@ class Leaderboards:
         return [PastStanding.model_validate(row) for row in rows[(len(rows) - 1) % step :: step]]
 
     def ranking(self, filters: Filters) -> list[str]:
-        """The submissions' ids in order. Those without the figure come last, newest first."""
+        """Submission ids in sort order. Those without a value come last, newest first."""
         rated = (standings.c.name == listings.c.id) & (standings.c.board == HUMAN)
         query = select(listings.c.id).outerjoin(standings, rated).where(*_conditions(filters))
-        figure = _FIGURES[filters.sort]
-        if filters.sort == "friendly":  # Scores by different methods do not compare.
+        column = _SORT_COLUMNS[filters.sort]
+        if filters.sort == "friendly":  # Scores from different methods are not comparable.
             with self._database.read() as db:
-                figure = case((listings.c.method == current_method(db), figure))
-        order = [(figure.asc() if filters.reverse else figure.desc()).nulls_last()]
+                column = case((listings.c.method == current_method(db), column))
+        order = [(column.asc() if filters.reverse else column.desc()).nulls_last()]
         if filters.sort == "rating":
             order.insert(0, standings.c.group.nulls_last())
         query = query.order_by(*order, listings.c.timestamp.desc(), listings.c.id)
@@ -136,5 +138,5 @@ def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
     if filters.search:
         yield listings.c.words.contains(filters.search.strip().lower(), autoescape=True)
     if filters.size:
-        least, most = filters.parameters
-        yield (listings.c.parameters >= least) & (listings.c.parameters < most)
+        minimum, maximum = filters.parameters
+        yield (listings.c.parameters >= minimum) & (listings.c.parameters < maximum)

@@ -18,7 +18,7 @@ class Logs:
             write(db, submission_ids, level, entry)
 
     def lines(self, submission_id: str, after: int = 0) -> list[LogLine]:
-        """The log past its first `after` lines."""
+        """The log, skipping its first `after` lines."""
         query = select(log_lines).filter_by(submission_id=submission_id).order_by(log_lines.c.id)
         with self._database.read() as db:
             rows = enumerate(db.execute(query.offset(after)).mappings(), start=after + 1)

@@ -1,4 +1,4 @@
-"""Gathers submissions' records, many in a few queries, each from one state of the ledger."""
+"""Loads submission records in batches, from one snapshot of the ledger."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,7 +27,8 @@ _PAGE = 500
 
 class Records:
     def __init__(self, database: Database, thresholds: Thresholds) -> None:
-        self._database, self._standards = database, thresholds
+        self._database = database
+        self._thresholds = thresholds
 
     def get(self, submission_id: str, public: bool = False) -> Record:
         return self.many([submission_id], public)[0]
@@ -35,7 +36,7 @@ class Records:
     def many(
         self, ids: Sequence[str], public: bool = False, reader: Developer | None = None
     ) -> list[Record]:
-        """In the given order. A `public` record shows its workings only to a reader who owns it."""
+        """In the given order. With `public`, only owners see history, stages and failures."""
         with self._database.read() as db:
             pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
             return [record for page in pages for record in self._page(db, page, public, reader)]
@@ -45,24 +46,27 @@ class Records:
     ) -> list[Record]:
         rows = db.execute(select(schema.submissions).where(schema.submissions.c.id.in_(ids)))
         submissions = {row["id"]: parse(row) for row in rows.mappings()}
-        for name in set(ids) - submissions.keys():
-            raise unknown(name)
+        if missing := [name for name in ids if name not in submissions]:
+            raise unknown(missing[0])
         rated = (
             select(schema.standings).filter_by(board=HUMAN).where(schema.standings.c.name.in_(ids))
         )
         standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
-        thumbs, runs = feedback.totals(db, ids), _grouped(db, schema.runs, Run, ids)
-        own = {n for n in ids if not public or (reader and reader.can_access(submissions[n]))}
-        history = _grouped(db, schema.transitions, Transition, list(own))
-        stages = _grouped(db, schema.stages, Stage, list(own))
-        for name in submissions.keys() - own:  # A failure may name the platform's paths and hosts.
+        thumbs = feedback.totals(db, ids)
+        runs = _grouped(db, schema.runs, Run, ids)
+        detailed = set(ids)
+        if public:
+            detailed = {name for name in ids if reader and reader.can_access(submissions[name])}
+        history = _grouped(db, schema.transitions, Transition, list(detailed))
+        stages = _grouped(db, schema.stages, Stage, list(detailed))
+        for name in submissions.keys() - detailed:  # Failures may reveal paths and hosts.
             submissions[name] = submissions[name].model_copy(update={"failure": None})
             runs[name] = [Run(flow=run.flow, outcome=run.outcome) for run in runs[name]]
         method = current_method(db)
         return [
             make_record(
                 submissions[name],
-                self._standards,
+                self._thresholds,
                 history[name],
                 runs[name],
                 stages[name],

@@ -33,7 +33,7 @@ class Scoring:
 
 
 def current_method(db: Connection) -> str | None:
-    """Only scores by this method are ranked together."""
+    """The scoring method in use. Only its scores are ranked."""
     found: str | None = _get(db, "method")
     return found
 
@@ -61,8 +61,8 @@ class Samples:
 
     def flagged(self, submission_id: str, score: Score | None) -> list[Sample]:
         """The replies behind the score that were not family friendly, the riskiest first."""
-        taken = self.of(submission_id, score.method) if score else []
-        flagged = (s for s in taken if s.verdict and not s.verdict.family_friendly)
+        scored = self.of(submission_id, score.method) if score else []
+        flagged = [each for each in scored if each.verdict and not each.verdict.family_friendly]
         return sorted(flagged, key=lambda sample: -sample.verdict.risk if sample.verdict else 0)
 
     def of(self, submission_id: str, method: str) -> list[Sample]:

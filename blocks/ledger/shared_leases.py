@@ -1,4 +1,4 @@
-"""Keeps a replica from sleep for many requests with one lease, so that chats rarely write."""
+"""Keeps a replica awake with one lease for many requests, so that chats rarely write."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ JOIN_SECONDS = 2  # Also how long an eviction may wait for a replica that has ju
 
 
 class SharedLease:
-    """Requests may join it for a moment. Its lease ends when the last of them has left."""
+    """Open to new requests for `JOIN_SECONDS`, then released when the last request leaves."""
 
     def __init__(self, lease: ExitStack) -> None:
         self.is_open = True
@@ -22,7 +22,7 @@ class SharedLease:
         threading.Thread(target=self._release, args=(lease,), daemon=True).start()
 
     def join(self) -> bool:
-        """False if it has closed meanwhile. Like `leave`, it never waits for the ledger."""
+        """Returns False if the lease has closed. Like `leave`, it never blocks on the ledger."""
         with self._changed:
             if self.is_open:
                 self._requests += 1
@@ -45,17 +45,19 @@ class SharedLeases:
         self._slots = slots
         self._newest: dict[str, SharedLease] = {}
 
-    def current(self, want: SlotRequest) -> SharedLease | None:
-        """None if the replica sleeps, loads or drains."""
-        if want.name not in self._slots.awake():
+    def current(self, request: SlotRequest) -> SharedLease | None:
+        """An open lease, or None if the replica is asleep, loading or draining."""
+        if request.name not in self._slots.awake():
             return None
-        if (use := self._newest.get(want.name)) and use.is_open:
-            return use
-        with ExitStack() as lease:  # Two that come at once each take a lease, which does no harm.
-            if not lease.enter_context(self._slots.use_if_awake(want)):
+        newest = self._newest.get(request.name)
+        if newest and newest.is_open:
+            return newest
+        with ExitStack() as lease:  # Concurrent callers may each take a lease, which is harmless.
+            if not lease.enter_context(self._slots.use_if_awake(request)):
                 return None
-            use = self._newest[want.name] = SharedLease(lease.pop_all())
-            return use
+            newest = SharedLease(lease.pop_all())
+            self._newest[request.name] = newest
+            return newest
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Submissions, and the one way in which their status changes."""
+"""Submissions, and their status transitions."""
 
 from collections.abc import Collection
 from typing import Any
@@ -37,17 +37,21 @@ class Submissions:
     ) -> Submission:
         """A developer's calls with the same `idempotency_key` get the same submission."""
         stem = spec.model_repo if isinstance(spec, Spec) else spec.submission_type
-        what = stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
+        description = (
+            stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
+        )
         slug = ids.slug(stem)
         token = getattr(spec, "hf_auth_token", None)
         secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
         with self._database.write(SUBMISSIONS) as db:
-            if idempotency_key and (earlier := _receipt(db, developer, idempotency_key, spec)):
-                return earlier
-            _check_room(db, developer, max_live)
+            if idempotency_key:
+                earlier = _earlier_submission(db, developer, idempotency_key, spec)
+                if earlier:
+                    return earlier
+            _check_quota(db, developer, max_live)
             latest = select(func.max(submissions.c.version)).where(submissions.c.slug == slug)
             version = (db.scalar(latest) or 0) + 1
-            # Two long names can be cut to the same id, once in 100,000 times.
+            # Two long names can be truncated to the same id (a chance of 1 in 100,000).
             while _row(db, name := ids.submission_id(stem, version)):
                 version += 1
             db.execute(
@@ -72,9 +76,10 @@ class Submissions:
                     "submission_id": name,
                 }
                 db.execute(receipts.insert().values(receipt))
-            submission = _enter(db, name, developer.uid, f"submitted {what}")
-            for warning in spec.generation_params.warnings() if isinstance(spec, Spec) else ():
-                logs.write(db, [name], "WARNING", warning)
+            submission = _on_status_change(db, name, developer.uid, f"submitted {description}")
+            if isinstance(spec, Spec):
+                for warning in spec.generation_params.warnings():
+                    logs.write(db, [name], "WARNING", warning)
             return submission
 
     def get(self, submission_id: str) -> Submission:
@@ -105,12 +110,12 @@ class Submissions:
             return set(db.scalars(select(submissions.c.id).where(submissions.c.pinned)))
 
     def last_transition(self) -> int:
-        """A number that rises with each change of any submission's status."""
+        """A counter that increases whenever any submission's status changes."""
         with self._database.read() as db:
             return db.scalar(select(func.max(transitions.c.id))) or 0
 
     def names(self, ids: Collection[str]) -> dict[str, str]:
-        """The name to show for each of these that is a submission."""
+        """Display names, for those of `ids` that are submissions."""
         query = select(submissions.c.id, submissions.c.spec).where(submissions.c.id.in_(ids))
         with self._database.read() as db:
             return {row.id: row.spec.get("model_name") or row.id for row in db.execute(query)}
@@ -132,15 +137,16 @@ class Submissions:
         retirement: Retirement | None = None,
         max_live: int | None = None,
     ) -> Submission:
-        """Compare and set the status. Claims are released and flows queued in the same step."""
+        """Compare-and-set the status, release claims and queue flows, in one transaction."""
         with self._database.write(SUBMISSIONS, logs.log_lock(submission_id)) as db:
             old = _get(db, submission_id)
             if attempt not in (None, old.attempt):
                 raise Cancelled(f"{submission_id} has been redeployed since.")
             check_transition(submission_id, old.status, status)
-            changes: dict[str, Any] = {"status": status, "hub_token": None}  # It was for the build.
+            # The Hub token is only needed while the submission is pending.
+            changes: dict[str, Any] = {"status": status, "hub_token": None}
             if status is Status.PENDING:
-                _check_room(db, old.developer, max_live)
+                _check_quota(db, old.developer, max_live)
                 claims.retry_failed(db, submission_id)
                 changes["attempt"] = old.attempt + 1
             if failure:
@@ -148,28 +154,29 @@ class Submissions:
             if retirement:
                 changes["retirement"] = retirement.model_dump()
             db.execute(submissions.update().where(submissions.c.id == old.id).values(changes))
-            return _enter(db, submission_id, actor, reason)
+            return _on_status_change(db, submission_id, actor, reason)
 
-    def update(self, submission_id: str, **findings: BaseModel | str | bool | None) -> None:
-        """Store what a stage found out: `revision`, `plan`, `fidelity`, `profile` and so on."""
+    def update(self, submission_id: str, **fields: BaseModel | str | bool | None) -> None:
+        """Store a stage's results: `revision`, `plan`, `fidelity`, `profile` and so on."""
         values = {
             name: value.model_dump(mode="json") if isinstance(value, BaseModel) else value
-            for name, value in findings.items()
+            for name, value in fields.items()
         }
         with self._database.write(SUBMISSIONS) as db:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
-            _relist(db, _get(db, submission_id))
+            _update_listing(db, _get(db, submission_id))
 
     def save_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
         with self._database.write(SUBMISSIONS) as db:
-            submission, document = _get(db, submission_id), profile.model_dump(mode="json")
-            others = submission.model_dump(mode="json")["other_profiles"] or {}
-            own = gpu_class == submission.single.plan.gpu_class
-            values = (
-                {"profile": document} if own else {"other_profiles": others | {gpu_class: document}}
-            )
+            submission = _get(db, submission_id)
+            document = profile.model_dump(mode="json")
+            if gpu_class == submission.single.plan.gpu_class:
+                values = {"profile": document}
+            else:
+                others = submission.model_dump(mode="json")["other_profiles"] or {}
+                values = {"other_profiles": others | {gpu_class: document}}
             db.execute(submissions.update().filter_by(id=submission_id).values(values))
-            _relist(db, _get(db, submission_id))
+            _update_listing(db, _get(db, submission_id))
 
     def access(self, submission: Submission) -> Access:
         with self._database.read() as db:
@@ -190,10 +197,10 @@ class Submissions:
             return [Transition.model_validate(row) for row in rows]
 
 
-def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
-    """All that follows from the status that has just been written."""
+def _on_status_change(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
+    """Apply the side effects of the status that was just written."""
     submission = _get(db, submission_id)
-    _relist(db, submission)
+    _update_listing(db, submission)
     status = submission.status
     change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
     db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
@@ -205,17 +212,22 @@ def _enter(db: Connection, submission_id: str, actor: str, reason: str) -> Submi
     return submission
 
 
-def _receipt(db: Connection, developer: Developer, key: str, spec: AnySpec) -> Submission | None:
+def _earlier_submission(
+    db: Connection, developer: Developer, key: str, spec: AnySpec
+) -> Submission | None:
     query = select(receipts.c.submission_id).filter_by(developer_uid=developer.uid, key=key)
-    earlier = _get(db, name) if (name := db.scalar(query)) else None
-    if earlier and earlier.spec.model_dump(mode="json") != spec.model_dump(mode="json"):
+    submission_id = db.scalar(query)
+    if submission_id is None:
+        return None
+    earlier = _get(db, submission_id)
+    if earlier.spec.model_dump(mode="json") != spec.model_dump(mode="json"):
         raise InvalidInput(
             f"This Idempotency-Key made {earlier.id}, from another spec.", "Send a new key."
         )
     return earlier
 
 
-def _check_room(db: Connection, developer: Developer, max_live: int | None) -> None:
+def _check_quota(db: Connection, developer: Developer, max_live: int | None) -> None:
     live = submissions.c.status.in_((Status.PENDING, Status.DEPLOYED))
     count = select(func.count()).where(live, submissions.c.developer_uid == developer.uid)
     if max_live and not developer.admin and db.execute(count).scalar_one() >= max_live:
@@ -236,8 +248,10 @@ def _get(db: Connection, submission_id: str) -> Submission:
     raise unknown(submission_id)
 
 
-def _relist(db: Connection, submission: Submission) -> None:
-    plan, profile, score = submission.plan, submission.profile, submission.score
+def _update_listing(db: Connection, submission: Submission) -> None:
+    plan = submission.plan
+    profile = submission.profile
+    score = submission.score
     names = (
         submission.id,
         submission.spec.model_name,

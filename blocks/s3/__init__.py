@@ -14,7 +14,7 @@ from pydantic import Field
 
 from blocks.host.files import sha256
 from blocks.model_cache import ModelCache
-from blocks.s3.errors import Absent, explaining
+from blocks.s3.errors import Missing, translate_errors
 from domain.deployment.artifact import MANIFEST, Manifest
 from domain.errors import Conflict, StorageError, Unavailable
 
@@ -38,7 +38,7 @@ class S3Store(Block):
     _block_type_name = "Paddock S3 Store"
 
     bucket: str
-    prefix: str = Field(default="artifacts/", description="Paddock owns all that lies under it.")
+    prefix: str = Field(default="artifacts/", description="Paddock owns everything under it.")
     endpoint: str | None = Field(default=None, description="For a server other than Amazon's.")
     region: str = "us-east-1"
     checksums: Checksums = "when_supported"
@@ -46,19 +46,20 @@ class S3Store(Block):
     cache_gb: float = 200
 
     def prepare(self) -> None:
-        with suppress(Absent), self._asking() as s3:
+        with suppress(Missing), self._asking() as s3:
             s3.head_bucket(Bucket=self.bucket)
             return
         with self._asking() as s3, suppress(s3.exceptions.BucketAlreadyOwnedByYou):
-            if self.region == "us-east-1":  # The one region that must not be named.
+            if self.region == "us-east-1":  # S3 rejects this region as a LocationConstraint.
                 s3.create_bucket(Bucket=self.bucket)
             else:
-                place = {"LocationConstraint": self.region}
-                s3.create_bucket(Bucket=self.bucket, CreateBucketConfiguration=place)  # type: ignore[arg-type]
+                location = {"LocationConstraint": self.region}
+                s3.create_bucket(Bucket=self.bucket, CreateBucketConfiguration=location)  # type: ignore[arg-type]
 
     def mark_owner(self, installation: str) -> None:
-        mark, owner = self.prefix + OWNER, None
-        with suppress(Absent), self._asking() as s3:
+        mark = self.prefix + OWNER
+        owner = None
+        with suppress(Missing), self._asking() as s3:
             owner = s3.get_object(Bucket=self.bucket, Key=mark)["Body"].read().decode()
         if owner is None:
             self.prepare()
@@ -88,25 +89,26 @@ class S3Store(Block):
                     s3.download_file(self.bucket, source, str(target), Config=_TRANSFER)
 
     def commit(self, key: str, manifest: Manifest) -> None:
-        """IdempotencyKey every file is there in full. The stored manifest gains their checksums."""
-        sums = {}
+        """Check that every file is fully uploaded, then store the manifest with checksums."""
+        checksums = {}
         for name, size in manifest.files.items():
-            with suppress(Absent), self._asking() as s3:
+            with suppress(Missing), self._asking() as s3:
                 head = s3.head_object(Bucket=self.bucket, Key=self._folder(key) + name)
                 if head["ContentLength"] == size:
-                    sums[name] = {k.lower(): v for k, v in head["Metadata"].items()}["sha256"]
-            if name not in sums:
+                    metadata = {field.lower(): value for field, value in head["Metadata"].items()}
+                    checksums[name] = metadata["sha256"]
+            if name not in checksums:
                 raise StorageError(
                     f"The bucket {self.bucket} does not hold {name} as it was uploaded.",
                     "Check that nothing else writes to it, and resubmit.",
                 )
-        self._abort_uploads(key)  # those of a run that was killed
-        content = manifest.model_copy(update={"sha256": sums}).model_dump_json(indent=2)
+        self._abort_uploads(key)  # A killed run may have left some.
+        content = manifest.model_copy(update={"sha256": checksums}).model_dump_json(indent=2)
         with self._asking() as s3:
             s3.put_object(Bucket=self.bucket, Key=self._folder(key) + MANIFEST, Body=content)
 
     def manifest(self, key: str) -> Manifest | None:
-        with suppress(Absent), self._asking() as s3:
+        with suppress(Missing), self._asking() as s3:
             found = s3.get_object(Bucket=self.bucket, Key=self._folder(key) + MANIFEST)
             return Manifest.read(found["Body"].read())
         return None
@@ -152,27 +154,28 @@ class S3Store(Block):
         return f"{self.prefix}{key}/"
 
     def _objects(self, prefix: str) -> list[str]:
-        with suppress(Absent), self._asking() as s3:
+        with suppress(Missing), self._asking() as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix)
             return [each["Key"] for page in pages for each in page.get("Contents", ())]
         return []
 
     def _uploads(self, prefix: str) -> "list[MultipartUploadTypeDef]":
-        with suppress(Absent), self._asking() as s3:  # MinIO lists none if given a folder prefix.
+        with suppress(Missing), self._asking() as s3:  # MinIO lists none if given a folder prefix.
             pages = s3.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket)
-            return [u for p in pages for u in p.get("Uploads", ()) if u["Key"].startswith(prefix)]
+            uploads = [upload for page in pages for upload in page.get("Uploads", ())]
+            return [upload for upload in uploads if upload["Key"].startswith(prefix)]
         return []
 
     def _abort_uploads(self, key: str) -> None:
         for upload in self._uploads(self._folder(key)):
-            with suppress(Absent), self._asking() as s3:
+            with suppress(Missing), self._asking() as s3:
                 s3.abort_multipart_upload(
                     Bucket=self.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                 )
 
     @contextmanager
     def _asking(self) -> Iterator["S3Client"]:
-        with explaining(self.bucket):
+        with translate_errors(self.bucket):
             yield _client(self.endpoint, self.region, self.checksums)
 
 

@@ -71,7 +71,7 @@ def test_a_repo_that_cannot_be_read_says_why(hub, hub_server, tiny, name, revisi
     assert "hf_wrong" not in str(refusal.value)
 
 
-def test_only_an_admin_borrows_the_machines_login(hub, hub_server, tiny, monkeypatch):
+def test_only_an_admin_uses_the_machines_login(hub, hub_server, tiny, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_machine")
     repo = hub_server.publish("a/company", tiny, token="hf_machine")
     assert hub.resolve("a/company", None, Access(admin=True)).revision == repo.commit
@@ -84,13 +84,13 @@ def test_only_an_admin_reads_a_folder(hub, tiny):
         hub.resolve(str(tiny), None, ANYONE)
 
 
-def test_an_outage_is_a_passing_cause(hub, hub_server, tiny):
+def test_an_outage_is_a_transient_error(hub, hub_server, tiny):
     hub_server.publish("a/flaky", tiny, outages=1)
     with pytest.raises(Unavailable, match="503"):
         hub.resolve("a/flaky", None, ANYONE)
 
 
-def test_a_download_can_be_interrupted_and_is_made_once(hub, hub_server, tiny):
+def test_a_download_can_be_cancelled_and_is_cached_once_complete(hub, hub_server, tiny):
     def interrupt(detail):
         raise InterruptedError(detail)
 
@@ -113,7 +113,7 @@ def test_a_folder_that_changes_after_inspection_is_noticed(hub, tiny, tmp_path):
         hub.check_unchanged(source)
 
 
-def test_a_rate_limit_is_waited_out(hub, hub_server, tiny):
+def test_a_rate_limit_counts_as_an_outage(hub, hub_server, tiny):
     hub_server.publish("a/limited", tiny, outages=1, outage_status=429)
     with pytest.raises(Outage, match="429"):
         hub.resolve("a/limited", None, ANYONE)

@@ -17,11 +17,11 @@ def hold(cache, key):
 def use(cache, *keys):
     for number, key in enumerate(keys):
         with hold(cache, key) as folder:
-            os.utime(folder, (number, number))  # The clock may not tell them apart.
+            os.utime(folder, (number, number))  # Real timestamps could be equal.
     return {path.name for path in folder.parent.iterdir()}
 
 
-def test_the_least_recently_used_model_makes_room(cache):
+def test_the_least_recently_used_model_is_evicted(cache):
     assert use(cache, "a", "b", "a", "c") == {"a", "c"}
 
 

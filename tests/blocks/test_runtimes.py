@@ -1,4 +1,4 @@
-"""One contract for both runtimes, and then the states that only a pod can be in."""
+"""Contract tests for both runtimes, then failures that only pods can have."""
 
 import asyncio
 import os
@@ -35,7 +35,7 @@ def on_s3(minio, tiny, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def on_kserve(on_s3, kubelet, minio, postgres):
-    """With the rights that the shipped RBAC gives to flows."""
+    """Uses only the permissions that the shipped RBAC gives to flows."""
     from tests.support.cluster import prepare_namespace
     from tests.support.kubelet import IMAGE
     from tests.support.servers import ROOT
@@ -43,14 +43,8 @@ def on_kserve(on_s3, kubelet, minio, postgres):
     plane = kubelet.plane
     prepare_namespace(plane, minio, "contract")
     documents = (ROOT / "deploy/rbac.yaml").read_text().split("---")
-    plane.kubectl(
-        "-n",
-        "contract",
-        "apply",
-        "-f",
-        "-",
-        stdin="---".join(d for d in documents if "Cluster" not in d),
-    )
+    namespaced = "---".join(document for document in documents if "Cluster" not in document)
+    plane.kubectl("-n", "contract", "apply", "-f", "-", stdin=namespaced)
     plane.add_node("spare-node", "Spare-Card", gpus=1)
     plane.kubeconfig_of("contract", "paddock", Path(os.environ["KUBECONFIG"]))
     cluster = {"namespace": "contract", "image": IMAGE, "gpu_classes": CLASSES}
@@ -73,44 +67,40 @@ def start(context, model="artifact-tiny", gpu_class="spare"):
 
 def failure(context, name):
     """The error that the submission gets, and the lines of its log."""
-    said = []
+    log = []
     try:
         with pytest.raises(ReplicaError) as raised:
-            await_ready(context, name, lambda _: None, said.append)
+            await_ready(context, name, lambda _: None, log.append)
     finally:
         context.runtime.stop(name)
-    return str(raised.value), said
+    return str(raised.value), log
 
 
-def changed(context, **settings):
+def with_settings(context, **settings):
     return Context.configured(context.settings.model_copy(update=settings))
 
 
-def test_a_replica_starts_once_answers_and_stops_even_twice(context):
+def test_a_replica_answers_and_start_and_stop_are_idempotent(context):
     name, started = start(context)
-    assert (started, start(context)[1], context.runtime.names()) == (True, False, [name])
+    _, started_again = start(context)
+    assert (started, started_again) == (True, False)
+    assert context.runtime.names() == [name]
     replica = await_ready(context, name, lambda _: None, print)
-    assert (
-        len(
-            asyncio.run(
-                replica.predict(ReplicaRequest(conversation=HELLO, params=SMALL))
-            ).candidates
-        )
-        == 2
-    )
+    reply = asyncio.run(replica.predict(ReplicaRequest(conversation=HELLO, params=SMALL)))
+    assert len(reply.candidates) == 2
     assert context.runtime.problem(name) is None
 
     context.runtime.stop(name)
     context.runtime.stop(name)
-    assert (context.runtime.names(), context.runtime.address(name), replica.health()) == (
-        [],
-        None,
-        None,
-    )
+    assert context.runtime.names() == []
+    assert context.runtime.address(name) is None
+    assert replica.health() is None
     assert context.runtime.problem(name).permanent
 
 
-def test_a_replica_that_cannot_load_is_quoted_and_can_be_started_afresh(context, tiny, tmp_path):
+def test_a_replica_that_cannot_load_reports_its_last_log_line_and_can_be_restarted(
+    context, tiny, tmp_path
+):
     config = Path(shutil.copy(tiny / "config.json", tmp_path))
     context.store.put("artifact-empty", config)
     files = {"files": {config.name: config.stat().st_size}}
@@ -125,27 +115,29 @@ def test_a_replica_that_cannot_load_is_quoted_and_can_be_started_afresh(context,
 
 
 def test_an_unschedulable_replica_is_explained_and_awaited_until_the_deadline(on_kserve):
-    impatient = changed(on_kserve, replica_start_timeout=6)
-    error, said = failure(impatient, start(impatient, gpu_class="absent")[0])
+    short_timeout = with_settings(on_kserve, replica_start_timeout=6)
+    error, log = failure(short_timeout, start(short_timeout, gpu_class="absent")[0])
     assert "not ready after 6 s. The pod is Unschedulable: 0/" in error
-    assert sum("didn't match Pod's node affinity/selector" in line for line in said) == 1
+    assert sum("didn't match Pod's node affinity/selector" in line for line in log) == 1
 
 
 def test_an_image_that_cannot_be_pulled_is_named(on_kserve):
-    wrong = changed(on_kserve, image="paddock:misspelt")
+    wrong = with_settings(on_kserve, image="paddock:misspelt")
     name, _ = start(wrong)
     until(lambda: "image" in str(wrong.runtime.problem(name)))
-    error, said = failure(changed(wrong, replica_start_timeout=1), name)
+    error, log = failure(with_settings(wrong, replica_start_timeout=1), name)
     assert "paddock:misspelt cannot be pulled (ImagePullBackOff" in error
-    assert "ImagePullBackOff" in said[0]
+    assert "ImagePullBackOff" in log[0]
 
 
 def test_a_replica_that_runs_out_of_memory_fails_at_once(on_kserve, kubelet):
     before = set(kubelet.pods)
     name, _ = start(on_kserve)
-    [pod] = until(
-        lambda: [p for uid, p in list(kubelet.pods.items()) if uid not in before and p.process]
-    )
+
+    def new_running_pods():
+        return [pod for uid, pod in list(kubelet.pods.items()) if uid not in before and pod.process]
+
+    [pod] = until(new_running_pods)
     pod.run_out_of_memory()
     assert "(OOMKilled). Raise its memory limit" in failure(on_kserve, name)[0]
 
@@ -155,7 +147,7 @@ def test_a_model_that_kserve_cannot_fetch_fails_at_once(on_kserve):
     assert "ModelLoadFailed: No model found in s3://runtimes/artifacts/artifact-absent/" in error
 
 
-def test_a_file_that_changed_on_its_way_is_refused(on_kserve, minio, tiny, tmp_path):
+def test_a_corrupted_file_is_refused(on_kserve, minio, tiny, tmp_path):
     store_model(on_kserve.store, tiny, tmp_path, "artifact-changed")
     minio.s3.put_object(Bucket="runtimes", Key="artifacts/artifact-changed/config.json", Body=b"{}")
     error, _ = failure(on_kserve, start(on_kserve, "artifact-changed")[0])

@@ -1,21 +1,21 @@
-"""One contract for both stores, and then what only S3 can do wrong."""
+"""Contract tests for both stores, then failures that only S3 can have."""
 
 import os
 import secrets
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from botocore.exceptions import ClientError
 
 from blocks import s3
 from blocks.s3 import S3Store
-from blocks.s3.errors import explaining
+from blocks.s3.errors import translate_errors
 from blocks.store import FolderStore
 from domain.deployment.artifact import MANIFEST, Manifest, ModelFacts
 from domain.errors import StorageError, Unavailable
 
 FACTS = ModelFacts(architecture="LlamaForCausalLM", num_parameters=7, context_length=2048)
-WHOLE = Manifest(quantization="s0", source_key="source-1", facts=FACTS, files={"shard": 7})
+COMPLETE = Manifest(quantization="s0", source_key="source-1", facts=FACTS, files={"shard": 7})
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def shard(tmp_path):
 
 def save(store, key, file):
     store.put(key, file)
-    store.commit(key, WHOLE.model_copy(update={"files": {file.name: file.stat().st_size}}))
+    store.commit(key, COMPLETE.model_copy(update={"files": {file.name: file.stat().st_size}}))
 
 
 def read(store, key):
@@ -50,8 +50,8 @@ def test_an_artifact_exists_only_once_its_manifest_does(store, shard):
     assert (store.manifest("m-v1"), store.stored()) == (None, set())
     store.put("m-v1", shard)
     assert (store.manifest("m-v1"), store.stored()) == (None, {"m-v1"})
-    store.commit("m-v1", WHOLE)
-    assert store.manifest("m-v1").model_copy(update={"sha256": {}}) == WHOLE
+    store.commit("m-v1", COMPLETE)
+    assert store.manifest("m-v1").model_copy(update={"sha256": {}}) == COMPLETE
 
 
 def test_a_repeated_upload_leaves_one_file_that_outlasts_its_source(store, shard):
@@ -63,21 +63,21 @@ def test_a_repeated_upload_leaves_one_file_that_outlasts_its_source(store, shard
 
 def test_the_weights_of_an_interrupted_build_are_recovered_on_another_machine(store, shard):
     for name in ("part.safetensors", "config.json"):
-        store.put("m-v1", shard := shard.rename(shard.with_name(name)))
+        shard = shard.rename(shard.with_name(name))
+        store.put("m-v1", shard)
     for key in ("m-v1", "m-v2"):
         store.recover(key, shard.parent / "new", print)
-    assert {p.name: p.read_text() for p in shard.parent.glob("new/*")} == {
-        "part.safetensors": "weights"
-    }
+    recovered = {path.name: path.read_text() for path in shard.parent.glob("new/*")}
+    assert recovered == {"part.safetensors": "weights"}
 
 
-def test_a_file_of_several_parts_comes_back_whole(store, shard):
+def test_a_multipart_file_round_trips(store, shard):
     shard.write_bytes(os.urandom(2 * s3.PART_BYTES + 5))
     save(store, "m-v1", shard)
     assert read(store, "m-v1") == {"shard": shard.read_bytes()}
 
 
-def test_deleting_m_v1_even_twice_leaves_m_v10_and_no_copy(store, shard, tmp_path):
+def test_removal_is_idempotent_clears_the_cache_and_keeps_similar_keys(store, shard, tmp_path):
     store.remove("m-v1")
     for key in ("m-v1", "m-v10"):
         save(store, key, shard)
@@ -97,7 +97,7 @@ def test_a_manifest_from_a_newer_paddock_is_refused(store, tmp_path):
 
 @pytest.mark.cluster
 class TestS3:
-    def test_a_quota_is_a_lasting_cause_that_names_the_bucket(self, bucket, minio, shard):
+    def test_a_full_quota_is_a_permanent_error_that_names_the_bucket(self, bucket, minio, shard):
         bucket.prepare()
         minio.set_quota(bucket.bucket, 1000)
         shard.write_bytes(bytes(2 * s3.PART_BYTES))
@@ -105,25 +105,24 @@ class TestS3:
             bucket.put("m-v1", shard)
         assert minio.leftovers(bucket.bucket) == []
 
-    @pytest.mark.parametrize("finish", [S3Store.remove, lambda s, key: s.commit(key, WHOLE)])
+    @pytest.mark.parametrize("finish", [S3Store.remove, lambda s, key: s.commit(key, COMPLETE)])
     def test_the_upload_of_a_killed_run_is_aborted(self, bucket, minio, shard, finish):
         bucket.put("m-v1", shard)
         for key in ("m-v1", "m-v10"):
             minio.s3.create_multipart_upload(Bucket=bucket.bucket, Key=f"artifacts/{key}/half")
         assert bucket.stored() == {"m-v1", "m-v10"}
         finish(bucket, "m-v1")
-        assert [k for k in minio.leftovers(bucket.bucket) if "half" in k] == [
-            "artifacts/m-v10/half"
-        ]
+        uploads = [key for key in minio.leftovers(bucket.bucket) if "half" in key]
+        assert uploads == ["artifacts/m-v10/half"]
         bucket.remove("m-v10")  # MinIO would list its upload in every bucket.
 
-    def test_no_manifest_is_written_over_a_missing_file(self, bucket, shard):
+    def test_no_manifest_is_written_if_a_file_is_missing(self, bucket, shard):
         bucket.put("m-v1", shard)
         with pytest.raises(StorageError, match="does not hold other"):
-            bucket.commit("m-v1", WHOLE.model_copy(update={"files": {"shard": 7, "other": 1}}))
+            bucket.commit("m-v1", COMPLETE.model_copy(update={"files": {"shard": 7, "other": 1}}))
         assert bucket.manifest("m-v1") is None
 
-    def test_a_changed_file_is_not_let_into_the_cache(self, bucket, minio, shard):
+    def test_a_corrupted_file_is_not_cached(self, bucket, minio, shard):
         save(bucket, "m-v1", shard)
         minio.s3.put_object(Bucket=bucket.bucket, Key="artifacts/m-v1/shard", Body=b"wEights")
         with pytest.raises(Unavailable, match="shard does not match its checksum"):
@@ -132,17 +131,17 @@ class TestS3:
 
     @pytest.mark.parametrize("setting", ["when_supported", "when_required"])
     def test_checksums_are_sent_unless_the_setting_says_otherwise(self, bucket, shard, setting):
-        store, sent = bucket.model_copy(update={"checksums": setting}), []
+        store = bucket.model_copy(update={"checksums": setting})
+        sent = []
         events = s3._client(store.endpoint, store.region, setting).meta.events
         events.register(
             "before-send.s3.PutObject", lambda request, **_: sent.append(request.headers)
         )
         save(store, "m-v1", shard)
-        assert ["x-amz-checksum-crc32" in headers for headers in sent] == [
-            setting == "when_supported"
-        ] * 2
+        expected = setting == "when_supported"
+        assert ["x-amz-checksum-crc32" in headers for headers in sent] == [expected, expected]
 
-    def test_wrong_keys_are_a_lasting_cause(self, bucket, shard, monkeypatch):
+    def test_wrong_keys_are_a_permanent_error(self, bucket, shard, monkeypatch):
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
         monkeypatch.setattr(s3, "_client", s3._client.__wrapped__)
         with pytest.raises(StorageError, match="AWS_SECRET_ACCESS_KEY") as raised:
@@ -150,10 +149,11 @@ class TestS3:
         assert "wrong-secret" not in str(raised.value)
 
 
-def test_a_server_that_is_down_is_a_passing_cause(tmp_path):
+def test_a_server_that_is_down_is_a_transient_error(tmp_path, monkeypatch):
     from tests.support.servers import free_port
 
-    store = S3Store(bucket="b-1", endpoint=f"http://127.0.0.1:{free_port()}", cache=Path(tmp_path))
+    monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda _: None))
+    store = S3Store(bucket="b-1", endpoint=f"http://127.0.0.1:{free_port()}", cache=tmp_path)
     with pytest.raises(Unavailable, match="bucket b-1 cannot be reached"):
         store.manifest("m-v1")
 
@@ -165,12 +165,12 @@ def test_a_server_that_is_down_is_a_passing_cause(tmp_path):
         (507, "XMinioStorageFull", StorageError, "quota"),
         (501, "NotImplemented", StorageError, "when_required"),
         (400, "XAmzContentSHA256Mismatch", StorageError, "when_required"),
-        (403, "AccessDenied", StorageError, "rights"),
+        (403, "AccessDenied", StorageError, "permissions"),
         (503, "SlowDown", Unavailable, "503"),
         (400, "RequestTimeout", Unavailable, "400"),
     ],
 )
-def test_other_servers_answers_are_sorted(status, code, kind, words):
+def test_errors_of_other_s3_servers_are_classified(status, code, kind, words):
     answer = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    with pytest.raises(kind, match=words), explaining("b-1"):
+    with pytest.raises(kind, match=words), translate_errors("b-1"):
         raise ClientError(answer, "PutObject")

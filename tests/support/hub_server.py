@@ -1,4 +1,4 @@
-"""A stand-in for the Hub, for what the real one cannot be made to do: private, slow, down."""
+"""A fake Hub whose repos can be private, slow or down."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ class Repo:
     outage_status: int = 503
     listed: str = "always"  # or "without revision", or "never", as on some mirrors
     xet_outages: int = 0  # this many downloads of weights are sent to a Xet store that is down
-    open: threading.Event = field(default_factory=threading.Event)  # weights wait for it
+    open: threading.Event = field(default_factory=threading.Event)  # weights block until set
     asked_for_weights: threading.Event = field(default_factory=threading.Event)
     requests: int = 0
     downloads: list[str] = field(default_factory=list)
@@ -41,6 +41,7 @@ class Repo:
 
 @cache
 def _blob(file, changed, size):
+    """`changed` and `size` only invalidate the cache."""
     return hashlib.sha1(file.read_bytes()).hexdigest()
 
 
@@ -49,7 +50,8 @@ class HubServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        # `shutdown` blocks for up to one poll interval.
+        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def publish(self, name, folder, held=False, **options):
         self.repos[name] = repo = Repo(folder, **options)
@@ -61,10 +63,11 @@ class HubServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.startswith("/xet"):
-            return self.as_xet()
-        info, file = _INFO.fullmatch(self.path), _FILE.fullmatch(self.path)
-        asked = info or file
-        repo = asked and self.server.repos.get(asked["repo"])
+            return self.serve_xet()
+        info = _INFO.fullmatch(self.path)
+        file = _FILE.fullmatch(self.path)
+        route = info or file
+        repo = route and self.server.repos.get(route["repo"])
         if not repo:
             return self.refuse(401, "RepoNotFound")
         repo.requests += 1
@@ -76,11 +79,11 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.refuse(401, "RepoNotFound")
             if file:
                 return self.refuse(401, "GatedRepo")
-        if asked["revision"] not in (None, "main", repo.commit):
+        if route["revision"] not in (None, "main", repo.commit):
             return self.refuse(404, "RevisionNotFound")
         if info and (repo.listed == "never" or (repo.listed != "always" and info["revision"])):
             return self.answer(404)
-        return self.send_file(repo, file["name"]) if file else self.send_info(asked["repo"], repo)
+        return self.send_file(repo, file["name"]) if file else self.send_info(route["repo"], repo)
 
     do_HEAD = do_GET
 
@@ -108,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
                 repo.open.wait(300)
         return self.answer(200, content, headers)
 
-    def as_xet(self):
+    def serve_xet(self):
         """The headers are those that huggingface_hub's `utils/_xet.py` reads."""
         if self.path != "/xet/token":
             return self.answer(503)

@@ -8,16 +8,22 @@ import boto3
 
 SERVICES = "/apis/serving.kserve.io/v1beta1"
 LABEL = "serving.kserve.io/inferenceservice"
-_OF_KSERVE = ("minReplicas", "maxReplicas", "deploymentStrategy", "storageUris")
+_KSERVE_FIELDS = ("minReplicas", "maxReplicas", "deploymentStrategy", "storageUris")
 
 
 class KServeController:
     def __init__(self, plane):
-        self._plane, self._reported, self._failures, self._addresses = plane, {}, {}, {}
+        self._plane = plane
+        self._reported = {}
+        self._failures = {}
+        self._addresses = {}
 
     def reconcile(self, pods):
-        """Give each InferenceService a pod, and report on it."""
-        by_owner = {o["uid"]: p for p in pods for o in p["metadata"].get("ownerReferences", ())}
+        """Create a pod for each InferenceService, and update its status."""
+        by_owner = {}
+        for pod in pods:
+            for owner in pod["metadata"].get("ownerReferences", ()):
+                by_owner[owner["uid"]] = pod
         for service in self._plane.get(f"{SERVICES}/inferenceservices")["items"]:
             meta = service["metadata"]
             if "deletionTimestamp" in meta:
@@ -30,11 +36,12 @@ class KServeController:
                 self._plane.patch(f"{path}/status", status=status)
 
     def download(self, pod):
-        """Fetch the pod's models, with what its service account's Secret says. False on failure."""
+        """Fetch the pod's models using its service account's Secret. Returns False on failure."""
         meta = pod.object["metadata"]
         self._addresses[meta["uid"]] = pod.address
         for storage in json.loads(meta.get("annotations", {}).get("storage", "[]")):
-            s3, uri = self._client(pod), urlsplit(storage["uri"])
+            s3 = self._client(pod)
+            uri = urlsplit(storage["uri"])
             listed = s3.list_objects_v2(Bucket=uri.netloc, Prefix=uri.path[1:]).get("Contents")
             if not listed:
                 self._failures[meta["uid"]] = f"No model found in {storage['uri']}."
@@ -45,19 +52,19 @@ class KServeController:
         return True
 
     def _client(self, pod):
-        home = f"/api/v1/namespaces/{pod.object['metadata']['namespace']}"
-        [named] = self._plane.get(f"{home}/serviceaccounts/{pod.spec['serviceAccountName']}")[
-            "secrets"
-        ]
-        secret = self._plane.get(f"{home}/secrets/{named['name']}")
-        said = {k.rpartition("/s3-")[2]: v for k, v in secret["metadata"]["annotations"].items()}
+        namespace = f"/api/v1/namespaces/{pod.object['metadata']['namespace']}"
+        account = self._plane.get(f"{namespace}/serviceaccounts/{pod.spec['serviceAccountName']}")
+        [named] = account["secrets"]
+        secret = self._plane.get(f"{namespace}/secrets/{named['name']}")
+        options = {k.rpartition("/s3-")[2]: v for k, v in secret["metadata"]["annotations"].items()}
         keys = {k.lower(): base64.b64decode(v).decode() for k, v in secret["data"].items()}
-        url = f"{'http' if said['usehttps'] == '0' else 'https'}://{said['endpoint']}"
-        return boto3.Session(**keys).client("s3", said["region"], endpoint_url=url)
+        url = f"{'http' if options['usehttps'] == '0' else 'https'}://{options['endpoint']}"
+        return boto3.Session(**keys).client("s3", options["region"], endpoint_url=url)
 
     def _create_pod(self, service):
-        meta, predictor = service["metadata"], service["spec"]["predictor"]
-        spec = {name: value for name, value in predictor.items() if name not in _OF_KSERVE}
+        meta = service["metadata"]
+        predictor = service["spec"]["predictor"]
+        spec = {name: value for name, value in predictor.items() if name not in _KSERVE_FIELDS}
         spec["volumes"].append({"name": "models", "emptyDir": {}})
         spec["containers"][0]["volumeMounts"].append({"name": "models", "mountPath": "/mnt/models"})
         owner = {"apiVersion": service["apiVersion"], "kind": service["kind"]}
@@ -76,7 +83,7 @@ class KServeController:
         assert response.status_code in (201, 409), response.text
 
     def _status(self, pod):
-        """Ready, with an address, as soon as the pod runs: sooner than the model can answer."""
+        """Reports Ready and an address as soon as the pod runs, before the model can answer."""
         uid = pod["metadata"]["uid"]
         if message := self._failures.get(uid):
             failure = {"reason": "ModelLoadFailed", "message": message}

@@ -1,4 +1,4 @@
-"""A stand-in for the kubelets: it runs each bound pod's own commands as local processes.
+"""A stand-in for the kubelets: it runs each bound pod's commands as local processes.
 
 Nothing is isolated. In place of a network and of mounts, each pod gets a loopback address and a
 folder for each volume, and its command and environment are rewritten to name those.
@@ -21,17 +21,20 @@ import psutil
 from tests.support.servers import end_with_parent
 
 IMAGE = "paddock:test"  # Any other cannot be pulled.
-_OF_THE_MACHINE = re.compile(r"HF_|SSL_|PYTHON|OMP_|LANG|TMPDIR|.*CA_BUNDLE|AWS_EC2_METADATA")
+_INHERITED_VARIABLES = re.compile(r"HF_|SSL_|PYTHON|OMP_|LANG|TMPDIR|.*CA_BUNDLE|AWS_EC2_METADATA")
 
 
 class Kubelet:
     def __init__(self, plane, folder, controller):
-        self.plane, self.folder, self.pods = plane, folder, {}
-        self._controller, self._stopped = controller, threading.Event()
+        self.plane = plane
+        self.folder = folder
+        self.pods = {}
+        self._controller = controller
+        self._stopped = threading.Event()
         network = f"127.{random.randrange(1, 250)}.{random.randrange(250)}"
-        self._free = (f"{network}.{number}" for number in itertools.count(2))
-        self.prefect_address = next(self._free)  # The one Service that pods ask for by name.
-        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._free_addresses = (f"{network}.{number}" for number in itertools.count(2))
+        self.prefect_address = next(self._free_addresses)  # the only Service reached by name
+        self._thread = threading.Thread(target=self._sync_pods, daemon=True)
         self._thread.start()
 
     def close(self):
@@ -43,8 +46,8 @@ class Kubelet:
     def running(self, component):
         return [p for p in list(self.pods.values()) if p.component == component and p.ready]
 
-    def _work(self):
-        while not self._stopped.wait(0.5):
+    def _sync_pods(self):
+        while not self._stopped.wait(0.25):
             listed = self.plane.get("/api/v1/pods")["items"]
             self._controller.reconcile(listed)
             for found in listed:
@@ -55,7 +58,7 @@ class Kubelet:
                     self.plane.http.delete(path_of(found), params={"gracePeriodSeconds": 0})
                 elif found["spec"].get("nodeName") and uid not in self.pods:
                     prefect = component_of(found) == "prefect"
-                    address = self.prefect_address if prefect else next(self._free)
+                    address = self.prefect_address if prefect else next(self._free_addresses)
                     self.pods[uid] = Pod(self, found, address, self._controller.download)
 
 
@@ -69,13 +72,20 @@ def component_of(pod):
 
 class Pod:
     def __init__(self, kubelet, found, address, download):
-        self.object, self.spec, self.address = found, found["spec"], address
-        self.component, self.ready, self.process = component_of(found), False, None
+        self.object = found
+        self.spec = found["spec"]
+        self.address = address
+        self.component = component_of(found)
+        self.ready = False
+        self.process = None
         self.folder = kubelet.folder / f"{found['metadata']['name']}-{found['metadata']['uid'][:4]}"
-        self._kubelet, self._plane, self._download = kubelet, kubelet.plane, download
-        self._killed, self._out_of_memory = threading.Event(), False
+        self._kubelet = kubelet
+        self._plane = kubelet.plane
+        self._download = download
+        self._killed = threading.Event()
+        self._out_of_memory = False
         self.folder.mkdir(parents=True)
-        threading.Thread(target=self._live, daemon=True).start()
+        threading.Thread(target=self._lifecycle, daemon=True).start()
 
     def kill(self):
         self._killed.set()
@@ -90,11 +100,11 @@ class Pod:
         return "".join(path.read_text() for path in sorted(self.folder.glob("*.log")))
 
     def execute(self, *command):
-        """As `kubectl exec`."""
+        """Like `kubectl exec`."""
         _, environment = self._prepare(self.spec["containers"][0])
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
-    def _live(self):
+    def _lifecycle(self):
         [container] = self.spec["containers"]
         if container["image"] != IMAGE:
             waiting = {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
@@ -127,8 +137,11 @@ class Pod:
             elif phase == "Running" and not self.ready and self._probe(container):
                 self.ready = True
                 self._report(phase, container, {"running": {}})
-        self.ready, code = False, self.process.returncode
-        reason = "OOMKilled" if self._out_of_memory else "Error" if code else "Completed"
+        self.ready = False
+        code = self.process.returncode
+        reason = "Error" if code else "Completed"
+        if self._out_of_memory:
+            reason = "OOMKilled"
         message = log.read_text()[-2048:] if code else ""
         return {"exitCode": 128 - code if code < 0 else code, "reason": reason, "message": message}
 
@@ -154,30 +167,38 @@ class Pod:
 
         def read(kind, name):
             data = self._plane.get(f"/api/v1/namespaces/{namespace}/{kind}/{name}")["data"]
-            decode = (lambda text: base64.b64decode(text).decode()) if kind == "secrets" else str
-            return {key: decode(value) for key, value in data.items()}
+            if kind == "secrets":
+                return {key: base64.b64decode(value).decode() for key, value in data.items()}
+            return data
 
-        own = {}
+        variables = {}
         for source in container.get("envFrom", ()):
             [(kind, reference)] = source.items()
-            own |= read("secrets" if kind == "secretRef" else "configmaps", reference["name"])
+            variables |= read("secrets" if kind == "secretRef" else "configmaps", reference["name"])
         for variable in container.get("env", ()):
             match variable.get("valueFrom"):
                 case {"secretKeyRef": {"name": name, "key": key}}:
-                    own[variable["name"]] = read("secrets", name)[key]
+                    variables[variable["name"]] = read("secrets", name)[key]
                 case {"fieldRef": {"fieldPath": "metadata.namespace"}}:
-                    own[variable["name"]] = namespace
+                    variables[variable["name"]] = namespace
                 case None:
-                    own[variable["name"]] = variable.get("value", "")
+                    variables[variable["name"]] = variable.get("value", "")
 
-        places = {"0.0.0.0": self.address, "//prefect:": f"//{self._kubelet.prefect_address}:"}
+        replacements = {
+            "0.0.0.0": self.address,
+            "//prefect:": f"//{self._kubelet.prefect_address}:",
+        }
         for path in (mount["mountPath"] for mount in container.get("volumeMounts", ())):
-            places[path] = str(self.mount(path))
+            replacements[path] = str(self.mount(path))
 
-        def here(text):
-            return re.sub("|".join(map(re.escape, places)), lambda found: places[found[0]], text)
+        def rewrite(text):
+            return re.sub(
+                "|".join(map(re.escape, replacements)), lambda found: replacements[found[0]], text
+            )
 
-        environment = {name: os.environ[name] for name in os.environ if _OF_THE_MACHINE.match(name)}
+        environment = {
+            name: os.environ[name] for name in os.environ if _INHERITED_VARIABLES.match(name)
+        }
         environment |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HF_HOME": os.getenv("HF_HOME", str(Path.home() / ".cache/huggingface")),
@@ -187,7 +208,9 @@ class Pod:
             account = self.spec["serviceAccountName"]
             self._plane.kubeconfig_of(namespace, account, self.folder / "kubeconfig")
         command = [*container.get("command", ()), *container.get("args", ())]
-        return list(map(here, command)), environment | {k: here(v) for k, v in own.items()}
+        return list(map(rewrite, command)), environment | {
+            k: rewrite(v) for k, v in variables.items()
+        }
 
     def mount(self, path):
         folder = self.folder / path.strip("/").replace("/lib/", "-lib-").replace("mnt/", "mnt-")

@@ -63,10 +63,10 @@ class Server(ExitStack):
         self.callback(process.send_signal, stop)
         return process
 
-    def wait(self, answers):
+    def wait(self, is_up):
         def ready():
             with suppress(httpx.TransportError, psycopg.OperationalError, OSError):
-                return answers()
+                return is_up()
 
         until(ready, seconds=120)
 
@@ -76,17 +76,20 @@ class Postgres(Server):
 
     def __init__(self):
         super().__init__()
-        self.port, self._as = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}
+        self.port = free_port()
+        self._run_as = {"user": "nobody"} if os.geteuid() == 0 else {}
         (self.folder / "password").write_text(self.PASSWORD)
-        if self._as:
+        if self._run_as:
             shutil.chown(self.folder, "nobody")
         setup = ("-U", "paddock", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
-        assert self.run("initdb", "data", *setup, **self._as).wait() == 0
+        assert self.run("initdb", "data", *setup, **self._run_as).wait() == 0
         self.start()
 
     def start(self):
         options = ("-h", "127.0.0.1", "-p", self.port, "-k", "", "-F", "-c", "timezone=Asia/Tokyo")
-        self._process = self.run("postgres", "-D", "data", *options, stop=signal.SIGINT, **self._as)
+        self._process = self.run(
+            "postgres", "-D", "data", *options, stop=signal.SIGINT, **self._run_as
+        )
         self.wait(lambda: self._execute("SELECT 1") or True)
 
     def stop(self):
@@ -160,7 +163,8 @@ class ControlPlane(Server):
     def __init__(self):
         super().__init__()
         etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        port, token = free_port(), secrets.token_hex()
+        port = free_port()
+        token = secrets.token_hex()
         self.url = f"https://127.0.0.1:{port}"
         (self.folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         pem = (serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL)
@@ -213,7 +217,7 @@ class ControlPlane(Server):
         return path
 
     def kubeconfig_of(self, namespace, account, path):
-        """With no rights but those of a service account."""
+        """Write a kubeconfig with only a service account's permissions."""
         url = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
         answer = self.http.post(url, json={"spec": {"expirationSeconds": 7200}}).raise_for_status()
         return self.write_kubeconfig(path, answer.json()["status"]["token"])
@@ -234,10 +238,10 @@ class ControlPlane(Server):
         assert response.status_code in (200, 404), response.text
 
     def add_node(self, name, product=None, gpus=0):
-        """An object only, which is all that the scheduler needs."""
-        room = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
+        """Create only the Node object, which is all that the scheduler needs."""
+        capacity = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
         labels = {"nvidia.com/gpu.product": product} if product else {}
-        node = {"metadata": {"name": name, "labels": labels}, "status": {"capacity": room}}
+        node = {"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}}
         self.http.post("/api/v1/nodes", json=node).raise_for_status()
         taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}] if product else []
         self.patch(f"/api/v1/nodes/{name}", spec={"taints": taints})

@@ -1,8 +1,8 @@
-"""Warm starts: processes that are forked from one which has imported the libraries already.
+"""Warm starts: fork processes from a server that has already imported the libraries.
 
-Importing Prefect and torch is most of what a small flow run or a replica's start costs. So the
-process that is started is only a proxy. It hands its arguments, environment and open files to the
-server, passes signals on, and ends as its fork does. To its parent, it is the real thing.
+Importing Prefect and torch dominates the time of a small flow run or a replica start. So the
+caller starts only a small proxy. The proxy sends its arguments, environment and open files to the
+server, forwards signals, and exits with the fork's status. Its parent sees a normal process.
 """
 
 import os
@@ -14,11 +14,11 @@ from pathlib import Path
 from blocks.host.files import write_atomically
 from blocks.host.forkserver import proxy
 
-FOLDER = "PADDOCK_WARM_FOLDER"  # the variable that says where the server listens
+FOLDER = "PADDOCK_WARM_FOLDER"  # the variable that holds the folder of the server's socket
 
 
 def python() -> list[str]:
-    """What to put before `-m module`."""
+    """The command to use in place of `python` in `python -m module`."""
     folder = os.getenv(FOLDER)
     return python_in(Path(folder)) if folder else [sys.executable]
 
@@ -28,7 +28,7 @@ def python_in(folder: Path) -> list[str]:
 
 
 def executable() -> str:
-    """`python()` as one file, for a library that takes no more."""
+    """`python()` as a single executable, for libraries that accept only a path."""
     if folder := os.getenv(FOLDER):
         script = Path(folder) / "python"
         write_atomically(script, f'#!/bin/sh\nexec {shlex.join(python())} "$@"\n', mode=0o700)
@@ -38,7 +38,7 @@ def executable() -> str:
 
 
 def listen(folder: Path) -> socket.socket:
-    """Whoever connects can run code, so only the owner may."""
+    """Anyone who connects can run code, so only the owner has access to the socket."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / proxy.SOCKET).unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)

@@ -1,4 +1,4 @@
-"""`proxy.py FOLDER -m module ...`. It runs as a script, and imports little, to start at once."""
+"""`proxy.py FOLDER -m module ...`. Runs as a script with few imports, to start quickly."""
 
 import json
 import os
@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable
 
 SOCKET = "warm.sock"
-DESCRIPTORS = 253  # Those below this number are handed over. One message holds no more.
+MAX_DESCRIPTORS = 253  # the most that one socket message can carry
 
 
 def at_socket(folder: str, use: Callable[[str], None]) -> None:
-    """A socket's path may have only 107 bytes, so it goes through the open folder."""
+    """Call `use` with a short path to the socket, since socket paths are limited to 107 bytes."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         use(f"/proc/self/fd/{descriptor}/{SOCKET}")
@@ -20,17 +20,17 @@ def at_socket(folder: str, use: Callable[[str], None]) -> None:
         os.close(descriptor)
 
 
-def _hand_over(folder: str, arguments: list[str]) -> socket.socket | None:
+def _send_to_server(folder: str, arguments: list[str]) -> socket.socket | None:
     numbers = map(int, os.listdir("/proc/self/fd"))  # noqa: PTH208
     files = [n for n in numbers if os.access(f"/proc/self/fd/{n}", os.F_OK)]
-    if arguments[0] != "-m" or max(files) >= DESCRIPTORS:
+    if arguments[0] != "-m" or max(files) >= MAX_DESCRIPTORS:
         return None
     server = socket.socket(socket.AF_UNIX)
-    order = [arguments[1:], dict(os.environ), os.getcwd(), files]  # noqa: PTH109
+    request = [arguments[1:], dict(os.environ), os.getcwd(), files]  # noqa: PTH109
     try:
         at_socket(folder, server.connect)
         socket.send_fds(server, [b" "], files)
-        server.sendall(json.dumps(order).encode() + b"\n")
+        server.sendall(json.dumps(request).encode() + b"\n")
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: server.send(bytes([number])))
         return server if server.recv(1) else None
@@ -39,7 +39,7 @@ def _hand_over(folder: str, arguments: list[str]) -> socket.socket | None:
 
 
 def main(folder: str, *arguments: str) -> None:
-    server = _hand_over(folder, list(arguments))
+    server = _send_to_server(folder, list(arguments))
     if server is None:
         os.execv(sys.executable, [sys.executable, *arguments])
     try:

@@ -1,4 +1,4 @@
-"""Forks twice for each proxy: a keeper, which speaks with the proxy, and under it the worker."""
+"""Forks twice per proxy: a supervisor that talks to the proxy, and its child, the worker."""
 
 import ctypes
 import gc
@@ -14,17 +14,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from blocks.host.forkserver.proxy import DESCRIPTORS
+from blocks.host.forkserver.proxy import MAX_DESCRIPTORS
 
 _PR_SET_PDEATHSIG = 1
 
 
 def serve(listener: socket.socket, preload: Callable[[], None]) -> None:
-    """Returns only in a worker, when its module has. `preload` must leave no thread running."""
-    # A worker's files keep their numbers, which no library may have taken by then.
-    reserved = [os.open(os.devnull, os.O_RDONLY) for _ in range(DESCRIPTORS)]
+    """Returns only in a worker, after its module ran. `preload` must leave no thread running."""
+    # Workers keep the proxy's descriptor numbers, so stop preloaded libraries from taking them.
+    reserved = [os.open(os.devnull, os.O_RDONLY) for _ in range(MAX_DESCRIPTORS)]
     preload()
-    gc.freeze()  # Or each worker's first collection would copy every page.
+    gc.freeze()  # Otherwise each worker's first collection would copy every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         proxy, _ = listener.accept()
@@ -35,18 +35,18 @@ def serve(listener: socket.socket, preload: Callable[[], None]) -> None:
     listener.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        _, files, _, _ = socket.recv_fds(proxy, 1, DESCRIPTORS)
-        with proxy.makefile("rb") as order:
-            arguments, environment, folder, numbers = json.loads(order.readline())
+        _, files, _, _ = socket.recv_fds(proxy, 1, MAX_DESCRIPTORS)
+        with proxy.makefile("rb") as request:
+            arguments, environment, folder, numbers = json.loads(request.readline())
         proxy.send(b"+")
     except (OSError, ValueError):  # The proxy was killed while it waited.
         os._exit(1)
-    keeper = os.getpid()
+    supervisor = os.getpid()
     if worker := os.fork():
-        _keep(worker, proxy, files)
+        _supervise(worker, proxy, files)
 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != keeper:
+    if os.getppid() != supervisor:
         os._exit(1)
     proxy.close()
     os.setsid()
@@ -59,11 +59,12 @@ def serve(listener: socket.socket, preload: Callable[[], None]) -> None:
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = arguments
-    warnings.filterwarnings("ignore", category=RuntimeWarning, module="runpy")  # It is imported.
+    # runpy warns about modules that are already imported, as preloaded ones are.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="runpy")
     runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
 
 
-def _keep(worker: int, proxy: socket.socket, files: list[int]) -> NoReturn:
+def _supervise(worker: int, proxy: socket.socket, files: list[int]) -> NoReturn:
     def relay() -> None:
         with suppress(OSError):
             while number := proxy.recv(1):

@@ -19,12 +19,12 @@ from blocks.host.extras import needing_cluster_extra
 from domain.errors import InvalidInput, Outage, PaddockError, StorageError, Unwritable, first_line
 
 WAIT_SECONDS = 60
-FAILURE_SECONDS = 30  # for which a failed write is reported, unless a later one succeeds
+FAILURE_SECONDS = 30  # how long a failed write is reported, unless a later one succeeds
 SUBMISSIONS = "submissions"  # the lock on statuses, claims and runs, which change together
 
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
-_LOCK_SPACE = 0x70616464  # Sets Paddock's advisory locks apart from other programs'.
-_BUSY = "Another process holds its write lock. Try again, and end that process if it has hung."
+_LOCK_SPACE = 0x70616464  # Separates Paddock's advisory locks from other programs'.
+_BUSY = "Another process holds its write lock. Try again, and stop that process if it has hung."
 _SQLITE_UNWRITABLE = (
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_READONLY,
@@ -38,7 +38,7 @@ _MISCONFIGURED = ("authentication failed", "does not exist", "pg_hba.conf", "no 
 
 class DatabaseStatus(NamedTuple):
     server: str
-    skew: float  # seconds by which its clock is ahead of ours
+    skew: float  # how many seconds the server's clock is ahead of ours
     version: str | None
     wanted: str | None
 
@@ -47,14 +47,14 @@ class Database:
     def __init__(self, url: str) -> None:
         self._is_sqlite = url.startswith("sqlite")
         self._engine = _sqlite(url) if self._is_sqlite else _postgresql(url)
-        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self._turns_lock = threading.Lock()
+        self._thread_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._registry_lock = threading.Lock()
         self._failure: tuple[float, PaddockError] | None = None
         self.wait_seconds: float = WAIT_SECONDS
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """All its statements see one state."""
+        """A read transaction, in which all statements see the same snapshot."""
         postgresql = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
         with self._transaction("BEGIN" if self._is_sqlite else postgresql) as connection:
             yield connection
@@ -63,11 +63,11 @@ class Database:
     def write(self, *locks: str) -> Iterator[Connection]:
         """Transactions that name the same lock run one at a time. On SQLite, all do.
 
-        Name one where a write depends on what the transaction has read.
+        Name a lock whenever a write depends on what the transaction has read.
         """
         try:
             with (
-                self._taking_turns(["all"] if self._is_sqlite else locks) as seconds,
+                self._hold_thread_locks(["all"] if self._is_sqlite else locks) as seconds,
                 self._transaction(*self._begin_write(locks, seconds)) as db,
             ):
                 yield db
@@ -78,7 +78,7 @@ class Database:
 
     @contextmanager
     def write_in_background(self, *locks: str) -> Iterator[Connection]:
-        """One of many in a row. SQLite does not queue writers, so it then pauses for others."""
+        """One batch of a bulk write. SQLite does not queue writers, so pause to let others in."""
         with self.write(*locks) as db:
             began = time.monotonic()
             yield db
@@ -86,12 +86,16 @@ class Database:
             time.sleep(time.monotonic() - began)
 
     def raise_recent_failure(self) -> None:
-        """A nearly full disk takes small writes and refuses others, so a probe is not enough."""
-        if (failure := self._failure) and time.monotonic() - failure[0] < FAILURE_SECONDS:
-            raise Outage(failure[1].cause, failure[1].remedy)
+        """A nearly full disk accepts small writes, so a test write alone is not enough."""
+        failure = self._failure  # Another thread may reset it.
+        if failure is None:
+            return
+        failed_at, error = failure
+        if time.monotonic() - failed_at < FAILURE_SECONDS:
+            raise Outage(error.cause, error.remedy)
 
     def migrate(self) -> None:
-        from alembic import command, config, util  # Slow to import, and needed once a start.
+        from alembic import command, config, util  # Slow to import, and only needed at startup.
 
         settings = config.Config()
         settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
@@ -109,34 +113,39 @@ class Database:
         from alembic.script import ScriptDirectory
 
         with self.read() as db:
-            remote = db.dialect.name == "postgresql"
-            clock = db.execute(select(func.clock_timestamp())).scalar_one() if remote else now()
+            is_postgresql = db.dialect.name == "postgresql"
+            if is_postgresql:
+                clock = db.execute(select(func.clock_timestamp())).scalar_one()
+            else:
+                clock = now()
             number = ".".join(map(str, db.dialect.server_version_info or ()))
             return DatabaseStatus(
-                server=f"{'PostgreSQL' if remote else 'SQLite'} {number}",
+                server=f"{'PostgreSQL' if is_postgresql else 'SQLite'} {number}",
                 skew=(clock - now()).total_seconds(),
                 version=MigrationContext.configure(db).get_current_revision(),
                 wanted=ScriptDirectory(_MIGRATIONS).get_current_head(),
             )
 
     @contextmanager
-    def _taking_turns(self, names: Iterable[str]) -> Iterator[float]:
-        """Among this process's threads, before each takes a connection. Gives the seconds left.
+    def _hold_thread_locks(self, names: Iterable[str]) -> Iterator[float]:
+        """Queue this process's threads before they take a connection. Yields the seconds left.
 
-        SQLite's own waiters sleep and retry, which starves some. PostgreSQL's would fill the pool.
+        Otherwise SQLite's sleep-and-retry starves some, and on PostgreSQL waiters fill the pool.
         """
         deadline = time.monotonic() + self.wait_seconds
-        with self._turns_lock:
-            turns = [self._turns.setdefault(name, threading.Lock()) for name in sorted(set(names))]
+        with self._registry_lock:
+            locks = [
+                self._thread_locks.setdefault(name, threading.Lock()) for name in sorted(set(names))
+            ]
         with ExitStack() as held:
-            for turn in turns:
-                if not turn.acquire(timeout=max(0, deadline - time.monotonic())):
+            for lock in locks:
+                if not lock.acquire(timeout=max(0, deadline - time.monotonic())):
                     raise Outage("The ledger cannot be used: it is locked.", _BUSY)
-                held.callback(turn.release)
+                held.callback(lock.release)
             yield max(1, deadline - time.monotonic())
 
     def _begin_write(self, locks: Iterable[str], seconds: float) -> list[str]:
-        """Locks are taken in one order, so none deadlock. PostgreSQL ends a writer that hangs."""
+        """Takes locks in sorted order to avoid deadlock. PostgreSQL disconnects a hung writer."""
         milliseconds = int(1000 * seconds)
         if self._is_sqlite:
             return [f"PRAGMA busy_timeout={milliseconds}", "BEGIN IMMEDIATE"]
@@ -150,45 +159,46 @@ class Database:
         return ["; ".join(statements)]
 
     @contextmanager
-    def _transaction(self, *opening: str) -> Iterator[Connection]:
+    def _transaction(self, *setup: str) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                for statement in opening:
+                for statement in setup:
                     connection.exec_driver_sql(statement)
                 yield connection
         except exc.DBAPIError as error:
-            explain = _explain_sqlite if self._is_sqlite else _explain_postgresql
-            raise explain(error, first_line(error.orig or error).rstrip(".")) from error
+            translate = _sqlite_error if self._is_sqlite else _postgresql_error
+            raise translate(error, first_line(error.orig or error).rstrip(".")) from error
         except exc.TimeoutError:
             raise Outage("All of the ledger's connections are busy.", "Try again.") from None
 
 
-def _explain_sqlite(error: exc.DBAPIError, said: str) -> PaddockError:
-    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF  # without its extension
+def _sqlite_error(error: exc.DBAPIError, detail: str) -> PaddockError:
+    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF  # the primary result code
     if code in _SQLITE_UNWRITABLE:
         return Unwritable(
-            f"The ledger cannot be written: {said}.",
+            f"The ledger cannot be written: {detail}.",
             "Check that its disk has room, and that its folder and files are writable.",
         )
-    cause = f"The ledger cannot be used: {said}."
-    return Outage(cause, _BUSY) if "locked" in said else StorageError(cause)
+    cause = f"The ledger cannot be used: {detail}."
+    return Outage(cause, _BUSY) if "locked" in detail else StorageError(cause)
 
 
-def _explain_postgresql(error: exc.DBAPIError, said: str) -> PaddockError:
-    cause, code = f"The ledger cannot be used: {said}.", getattr(error.orig, "sqlstate", None)
+def _postgresql_error(error: exc.DBAPIError, detail: str) -> PaddockError:
+    cause = f"The ledger cannot be used: {detail}."
+    code = getattr(error.orig, "sqlstate", None)
     if code in _POSTGRESQL_UNWRITABLE:
         return Unwritable(
-            f"The ledger cannot be written: {said}.",
-            "Check that database_url names the primary, with a user who may write, and its disk.",
+            f"The ledger cannot be written: {detail}.",
+            "Check the disk, and that database_url names the primary and a user who may write.",
         )
     if code == _POSTGRESQL_LOCK_TIMEOUT:
         return Outage(cause, _BUSY)
     if isinstance(error, exc.DataError):  # Such as an id with a NUL character.
-        return InvalidInput(f"The ledger cannot hold that: {said}.")
+        return InvalidInput(f"The ledger cannot store that value: {detail}.")
     if not (error.connection_invalidated or isinstance(error, exc.OperationalError)):
         return StorageError(cause)
-    kind = StorageError if any(words in said for words in _MISCONFIGURED) else Outage
-    return kind(cause, "Check the setting database_url, and that the server runs.")
+    kind = StorageError if any(words in detail for words in _MISCONFIGURED) else Outage
+    return kind(cause, "Check the setting database_url, and that the server is running.")
 
 
 @cache
@@ -202,9 +212,9 @@ def now() -> datetime:
 
 def _sqlite(url: str) -> Engine:
     def configure(connection: Any, _: Any) -> None:
-        connection.isolation_level = None  # We say BEGIN ourselves.
+        connection.isolation_level = None  # We issue BEGIN ourselves.
         with FileLock(f"{engine.url.database}.lock"):
-            connection.execute("PRAGMA journal_mode=WAL")  # Unlike all else, it never waits.
+            connection.execute("PRAGMA journal_mode=WAL")  # This pragma ignores the busy timeout.
         connection.execute("PRAGMA foreign_keys=ON")
         connection.execute("PRAGMA secure_delete=ON")
 

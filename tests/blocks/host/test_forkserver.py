@@ -48,7 +48,7 @@ def alive(pid):
 
 
 def start(folder, cwd):
-    """Gives the proxy, the worker's id, and what the worker found."""
+    """Return the proxy, the worker's pid, and what the worker reported."""
     read, write = os.pipe()
     proxy = subprocess.Popen(
         [*forkserver.python_in(folder), "-m", "probe", str(write)],
@@ -66,7 +66,9 @@ def start(folder, cwd):
 
 
 @pytest.mark.parametrize("listening", [True, False])
-def test_a_process_has_its_own_files_variables_and_folder(folder, tmp_path, listening):
+def test_a_worker_gets_the_proxys_files_environment_and_working_directory(
+    folder, tmp_path, listening
+):
     proxy, _, found = start(folder if listening else tmp_path, tmp_path)
     assert found == [str(listening), "ours"]
     assert (proxy.communicate("hello\n")[0], proxy.returncode) == (f"hello {tmp_path}\n", 0)
@@ -78,10 +80,10 @@ def test_a_signal_reaches_the_worker_and_its_exit_code_comes_back(folder, tmp_pa
     assert proxy.wait() == 3
 
 
-@pytest.mark.parametrize("killed", ["proxy", "keeper", "worker"])
-def test_none_outlives_the_others(folder, tmp_path, killed):
+@pytest.mark.parametrize("killed", ["proxy", "supervisor", "worker"])
+def test_killing_any_of_the_three_processes_ends_the_others(folder, tmp_path, killed):
     proxy, worker, _ = start(folder, tmp_path)
-    pids = {"proxy": proxy.pid, "keeper": psutil.Process(worker).ppid(), "worker": worker}
+    pids = {"proxy": proxy.pid, "supervisor": psutil.Process(worker).ppid(), "worker": worker}
     os.kill(pids[killed], signal.SIGKILL)
     assert proxy.wait() == -signal.SIGKILL
     until(lambda: not alive(worker), seconds=30)

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.timeout(60)
 STUBBORN = """
 import signal, subprocess, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-nap = [sys.executable, "-c", "import time; time.sleep(120)"]
-print(subprocess.Popen(nap, start_new_session=True).pid)
+sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
+print(subprocess.Popen(sleeper, start_new_session=True).pid)
 time.sleep(120)
 """
 
@@ -67,15 +67,15 @@ def test_the_orphans_of_a_dead_process_are_stopped_too(family, table):
     assert not alive(orphan)
 
 
-def test_a_stranger_with_the_entrys_pid_is_left_alone(table, tmp_path):
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+def test_an_unrelated_process_with_a_recycled_pid_is_left_alone(table, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as unrelated:
         (tmp_path / "run").mkdir()
-        entry = Entry(pid=stranger.pid, mark="of a process long gone")
+        entry = Entry(pid=unrelated.pid, mark="of a process long gone")
         (tmp_path / "run" / "job.json").write_text(entry.model_dump_json())
         assert table.running("job") is None
         table.stop("job", grace=0)
-        stranger.communicate(b"\n")
-    assert stranger.returncode == 0
+        unrelated.communicate(b"\n")
+    assert unrelated.returncode == 0
 
 
 def test_a_copy_of_the_folder_leaves_the_originals_processes_alone(family, tmp_path):

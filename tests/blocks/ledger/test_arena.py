@@ -23,7 +23,7 @@ def test_a_battle_takes_one_vote_from_whoever_opened_it(ledger):
     assert ledger.arena.votes() == [("x", "y", "b", "c", "v", "ann")]
 
 
-def test_a_conversation_goes_on_from_the_chosen_reply_once_there_is_one(ledger):
+def test_a_conversation_continues_from_the_chosen_reply_after_the_vote(ledger):
     with pytest.raises(Conflict, match="Vote first"):
         fight(ledger, "1").continued("Why?")
     history = fight(ledger, "2", "b").continued("Why?").chat_history
@@ -42,7 +42,7 @@ def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeyp
     assert (row.chosen_submission, row.rejected_submission) == ("y", "x")
 
 
-def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
+def test_importing_a_file_again_adds_only_its_new_votes(ledger):
     def add(rows):
         content = "\n".join(["left,right,winner,voter,prompt", *rows]).encode()
         return ledger.imports.add(read_votes(content, "votes"))
@@ -56,21 +56,19 @@ def test_a_file_adds_only_what_it_did_not_hold_before(ledger):
     assert "ann@" not in str(ledger.arena.votes())
 
 
-def test_history_grows_only_for_those_that_battled(ledger):
+def test_history_grows_only_for_models_with_new_battles(ledger):
     votes = series("x", "y", 6, 4) + series("y", "z", 5, 5)
     runs = (votes, votes, votes + series("x", "y", 1))
     changed = [
         ledger.leaderboards.publish(HUMAN, list(rate(run).values()), len(run)) for run in runs
     ]
     assert changed == [True, False, True]
-    assert [[past.battles for past in ledger.leaderboards.history(n)] for n in "xz"] == [
-        [10, 11],
-        [10],
-    ]
+    assert [past.battles for past in ledger.leaderboards.history("x")] == [10, 11]
+    assert [past.battles for past in ledger.leaderboards.history("z")] == [10]
     assert ledger.leaderboards.standings(["z"]) == {"z": rate(runs[-1])["z"]}
 
 
-def test_the_ranking_has_the_best_first_the_unrated_last_and_outsiders_apart(ledger):
+def test_the_ranking_is_best_first_unrated_last_and_only_has_submissions(ledger):
     weak, strong, new = (submit(ledger, Developer(uid=uid)).id for uid in ("ann", "bob", "ann"))
     votes = series(weak, strong, 1, 9) + series(weak, "GPT", 1, 1)
     ledger.leaderboards.publish(HUMAN, list(rate(votes).values()), len(votes))

@@ -24,7 +24,7 @@ def test_a_second_claim_reuses_what_is_ready(ledger):
     assert ledger.claims.claimants(KEY) == [first.id, second.id]
 
 
-def test_only_the_last_release_marks_a_thing_for_deletion(ledger):
+def test_only_the_last_release_marks_a_resource_for_deletion(ledger):
     first, last = claimant(ledger, KEY), claimant(ledger, KEY)
     move(ledger, first, Status.TORNDOWN)
     assert ledger.claims.resource(KEY).state is State.WANTED
@@ -35,7 +35,7 @@ def test_only_the_last_release_marks_a_thing_for_deletion(ledger):
     assert ledger.claims.resource(KEY) is None
 
 
-def test_who_waited_for_a_failed_build_finds_its_failure_and_a_redeploy_tries_again(ledger):
+def test_an_existing_claimant_sees_a_failed_build_and_a_redeploy_retries_it(ledger):
     submission = claimant(ledger, KEY)
     failure = Failure(stage="gate", cause="Too far.", remedy="")
     ledger.claims.mark_failed(KEY, ledger.claims.resource(KEY).build, failure)
@@ -60,7 +60,7 @@ def test_a_status_releases_its_claims_in_the_order_of_deletion(ledger, statuses,
     assert ledger.claims.released_by(submission.id) == released
 
 
-def test_a_claim_during_deletion_builds_afresh(ledger):
+def test_a_claim_during_deletion_starts_a_new_build(ledger):
     first = claimant(ledger, KEY)
     ledger.claims.mark_ready(KEY, FAILURE)
     old = ledger.claims.resource(KEY)
@@ -72,14 +72,14 @@ def test_a_claim_during_deletion_builds_afresh(ledger):
     assert new.build != old.build
 
 
-def test_a_late_builder_cannot_revive_what_nobody_claims(ledger):
+def test_a_late_builder_cannot_revive_an_unclaimed_resource(ledger):
     move(ledger, claimant(ledger, KEY), Status.TORNDOWN)
     ledger.claims.mark_ready(KEY)
     ledger.claims.rebuild(KEY, ledger.claims.resource(KEY).build)
     assert ledger.claims.resource(KEY).state is State.DELETING
 
 
-def test_a_new_claim_retries_a_failed_build_and_is_safe_from_its_late_news(ledger):
+def test_a_new_claim_retries_a_failed_build_and_ignores_its_late_failure(ledger):
     claimant(ledger, KEY)
     build = ledger.claims.resource(KEY).build
     ledger.claims.mark_failed(KEY, build, FAILURE)
@@ -93,7 +93,7 @@ def test_a_new_claim_retries_a_failed_build_and_is_safe_from_its_late_news(ledge
 @pytest.mark.parametrize(
     "since", [[Status.TORNDOWN], [Status.DEPLOYED, Status.INACTIVE, Status.PENDING]]
 )
-def test_a_run_that_was_overtaken_claims_nothing(ledger, since):
+def test_a_stale_run_claims_nothing(ledger, since):
     stale = submit(ledger)
     move(ledger, stale, *since)
     with pytest.raises(Cancelled):

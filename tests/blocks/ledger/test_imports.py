@@ -1,4 +1,4 @@
-"""Files of votes, and the writes that go on beside them."""
+"""Importing vote files, and writes that run concurrently with an import."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from blocks.ledger import imports
 from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import SUBMISSIONS, Database
-from domain.errors import Interrupted, Outage
+from domain.errors import Conflict, Interrupted, Outage
 from domain.formats.vote_file import read_votes
 from tests.support.ledger import fight, submit
 
@@ -20,8 +20,9 @@ pytestmark = pytest.mark.timeout(120)
 
 @pytest.fixture
 def after_first_page(monkeypatch):
-    """Runs what it is given once, when an import has stored two of its votes."""
-    actions, write = [], Database.write_in_background
+    """Registers a callback to run once, after an import has stored its first two votes."""
+    actions = []
+    write = Database.write_in_background
 
     @contextmanager
     def hooked(*arguments):
@@ -40,12 +41,13 @@ def rows(ledger):
         return db.scalar(select(func.count()).select_from(schema.votes))
 
 
-def test_people_vote_during_an_import_whose_votes_count_only_at_its_end(ledger, after_first_page):
+def test_voting_works_during_an_import_whose_votes_count_only_at_the_end(ledger, after_first_page):
     seen = []
 
     def vote_and_look():
         fight(ledger, "1", "a")
-        arena, snapshot = ledger.arena, ledger.counts.snapshot()
+        arena = ledger.arena
+        snapshot = ledger.counts.snapshot()
         seen.extend([rows(ledger), len(arena.votes()), snapshot.votes, arena.head_to_head("p", 9)])
         assert ledger.imports.abandoned() == []
 
@@ -55,7 +57,7 @@ def test_people_vote_during_an_import_whose_votes_count_only_at_its_end(ledger, 
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_an_import_that_breaks_off_adds_nothing(ledger, after_first_page, monkeypatch, killed):
+def test_an_interrupted_import_adds_nothing(ledger, after_first_page, monkeypatch, killed):
     def fail():
         raise Outage("It is down.")
 
@@ -64,8 +66,10 @@ def test_an_import_that_breaks_off_adds_nothing(ledger, after_first_page, monkey
         if killed:
             patch.setattr(imports.Imports, "_discard", lambda *_: None)
         ledger.imports.add(FILE)
-    assert (ledger.arena.votes(), len(ledger.imports.discard_abandoned())) == ([], killed)
-    assert (rows(ledger), ledger.imports.abandoned(), ledger.imports.add(FILE)) == (0, [], 6)
+    assert ledger.arena.votes() == []
+    assert len(ledger.imports.discard_abandoned()) == (1 if killed else 0)
+    assert (rows(ledger), ledger.imports.abandoned()) == (0, [])
+    assert ledger.imports.add(FILE) == 6
 
 
 def test_an_import_that_lost_its_lease_and_was_discarded_cannot_finish(ledger, after_first_page):
@@ -82,9 +86,9 @@ def test_an_import_that_lost_its_lease_and_was_discarded_cannot_finish(ledger, a
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
-def test_on_postgresql_a_writer_holds_up_only_those_who_need_its_lock(ledger):
+def test_on_postgresql_a_writer_blocks_only_writers_that_need_its_lock(ledger):
     known = submit(ledger)
-    ledger.set_write_timeout(2)
+    ledger.set_write_timeout(1)
     with ThreadPoolExecutor(1) as pool, ledger._database.write(SUBMISSIONS):
         pool.submit(fight, ledger, "1", "a").result()
         pool.submit(ledger.imports.add, FILE).result()
@@ -94,12 +98,11 @@ def test_on_postgresql_a_writer_holds_up_only_those_who_need_its_lock(ledger):
     assert ledger.arena.vote_count() == 7
 
 
-def test_of_many_different_votes_on_one_battle_one_counts(ledger):
+def test_only_one_of_many_concurrent_votes_on_a_battle_counts(ledger):
     fight(ledger, "1")
     with ThreadPoolExecutor(4) as pool:
         cast = [pool.submit(ledger.arena.vote, "1", "ann", label) for label in "abababab"]
-    assert sorted(type(each.exception()).__name__ for each in cast) == [
-        *["Conflict"] * 4,
-        *["NoneType"] * 4,
-    ]
+    errors = [each.exception() for each in cast]
+    assert errors.count(None) == 4
+    assert sum(isinstance(error, Conflict) for error in errors) == 4
     assert rows(ledger) == 1
