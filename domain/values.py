@@ -1,4 +1,4 @@
-"""The frozen models in which data crosses a boundary, and their validation messages."""
+"""Base classes for immutable data models, and readable validation errors."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -17,9 +17,8 @@ from pydantic import (
 )
 
 from domain.errors import InvalidInput
-from domain.nesting import TOO_DEEP, too_deep
 
-MAX_PROBLEMS = 20  # in one error
+MAX_PROBLEMS = 20  # reported in one error message
 
 
 class Value(BaseModel):
@@ -34,21 +33,22 @@ class Value(BaseModel):
 
 
 class Input(Value):
-    """A value that a user writes: an unknown key is refused, with the nearest valid name."""
+    """User input. An unknown key is rejected, and the error suggests the closest valid one."""
 
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _reject_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
-            unknown = (cls._unknown(str(key)[:100]) for key in data if key not in cls.model_fields)
-            if said := "; ".join(islice(unknown, MAX_PROBLEMS)):
-                raise ValueError(said)
+            unknown = (str(key)[:100] for key in data if key not in cls.model_fields)
+            problems = [cls._unknown_key_message(key) for key in islice(unknown, MAX_PROBLEMS)]
+            if problems:
+                raise ValueError("; ".join(problems))
         return data
 
     @classmethod
-    def _unknown(cls, key: str) -> str:
+    def _unknown_key_message(cls, key: str) -> str:
         return f"unknown key {key!r} ({suggest(key, cls.model_fields)})"
 
     @classmethod
@@ -60,8 +60,6 @@ class Input(Value):
 
     @classmethod
     def parse_json(cls, text: str) -> Self:
-        if too_deep(text):
-            raise InvalidInput(f"The JSON is {TOO_DEEP}.")
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
@@ -70,7 +68,7 @@ class Input(Value):
 
 def _storable(text: str) -> str:
     if "\0" in text:
-        raise ValueError("holds a NUL character")
+        raise ValueError("contains a NUL character")
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -83,7 +81,7 @@ Text = Annotated[str, STORABLE]
 Name = Annotated[str, Field(max_length=200), STORABLE]
 
 
-# Old clients cannot read "Z".
+# Old clients cannot parse the "Z" suffix, so write "+00:00".
 Timestamp = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
 
 
@@ -95,13 +93,14 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:
-    """Pydantic's problems as one error that names each field. Values, maybe secret, stay out."""
+    """Merge pydantic's errors into one that names each field. Omits values: they may be secret."""
     sentences = []
     for problem in islice(problems, MAX_PROBLEMS):
         field = ".".join(str(part) for part in problem["loc"] if _names_a_field(part))
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "json_invalid":
-            field, message = "", f"The body is not JSON: {problem['ctx']['error']}"
+            field = ""
+            message = f"The body is not JSON: {problem['ctx']['error']}"
         elif tuple(problem["loc"]) == ("body",) and problem["type"] != "value_error":
             message = "The body should be a JSON object, sent as application/json"
         sentences.append(f"{field}: {message}" if field else message)
@@ -109,5 +108,5 @@ def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:
 
 
 def _names_a_field(part: str | int) -> bool:
-    """Pydantic puts the members of a union into the path too; ours are tagged `[name]`."""
+    """Pydantic's error paths also include union members, which we tag as `[name]`."""
     return part != "body" and not str(part).endswith("]")

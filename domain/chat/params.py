@@ -43,10 +43,10 @@ class GenerationParams(Input):
     )
 
     @classmethod
-    def _unknown(cls, key: str) -> str:
+    def _unknown_key_message(cls, key: str) -> str:
         if key == "repetition_penalty":
             return "repetition_penalty is not supported (use frequency_penalty)"
-        return super()._unknown(key)
+        return super()._unknown_key_message(key)
 
     @property
     def shape(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Latency statistics, and the choice of concurrency levels in a profile."""
+"""Latency statistics, and the concurrency levels that a latency profile measures."""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +7,16 @@ from statistics import fmean
 
 from domain.values import Value
 
-REFERENCE_LATENCY = 3.7  # seconds; the latency at which Chaiverse states throughput
+REFERENCE_LATENCY = 3.7  # seconds; the latency at which Chaiverse reports throughput
 PERCENTILES = (5, *range(10, 100, 10), 95, 99)
-SATURATION_GAIN = 1.2  # a doubling that raises throughput by less than this has saturated
+SATURATION_GAIN = 1.2  # saturated once doubling the concurrency gains less than this factor
 
 
 def percentile(values: Sequence[float], rank: float) -> float:
-    """Linear interpolation between the two nearest values."""
-    ordered = sorted(values)
-    position = (len(ordered) - 1) * rank / 100
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return below + (above - below) * (position % 1)
+    """Return the linearly interpolated percentile."""
+    import numpy as np  # Imported here to keep the CLI's startup fast.
+
+    return float(np.percentile(values, rank))
 
 
 class StressCheck(Value):
@@ -36,7 +35,7 @@ class StressCheck(Value):
 
 
 class Level(Value):
-    """What `batch_size` clients saw, each sending its next request as soon as it could."""
+    """Measurements with `batch_size` concurrent clients, each sending requests back to back."""
 
     batch_size: int
     throughput: float
@@ -61,7 +60,7 @@ class Profile(Value):
     key: str
     hardware: str
     levels: tuple[Level, ...]
-    disturbed: bool  # live replicas worked on the same machine meanwhile
+    disturbed: bool  # live replicas served traffic on the same machine during the measurement
 
     @property
     def peak_throughput(self) -> float:
@@ -69,28 +68,29 @@ class Profile(Value):
 
 
 def throughput_at(levels: Sequence[Level], latency: float) -> float | None:
-    """Requests a second when the mean latency is `latency`; None outside the measured range."""
+    """Interpolate requests/s at this mean latency. Returns None outside the measured range."""
     if (pair := _bracket(levels, latency)) is None:
         return None
     low, high = pair
     span = high.latency_mean - low.latency_mean
-    share = (latency - low.latency_mean) / span if span else 0.0
-    return round((low.batch_size + share * (high.batch_size - low.batch_size)) / latency, 2)
+    fraction = (latency - low.latency_mean) / span if span else 0.0
+    concurrency = low.batch_size + fraction * (high.batch_size - low.batch_size)
+    return round(concurrency / latency, 2)
 
 
-def next_level(levels: Sequence[Level], target: float, most: int) -> int | None:
-    """The concurrency to measure next: double up to saturation, and bracket the target closely."""
+def next_level(levels: Sequence[Level], target: float, max_concurrency: int) -> int | None:
+    """Choose the next concurrency: double until saturation, then bisect around the target."""
     if not levels:
         return 1
     ordered = sorted(levels, key=lambda level: level.batch_size)
     top = ordered[-1]
-    if top.batch_size < most:
+    if top.batch_size < max_concurrency:
         best_below = max((level.throughput for level in ordered[:-1]), default=0.0)
         if top.throughput >= SATURATION_GAIN * best_below:
-            return min(2 * top.batch_size, most)
+            return min(2 * top.batch_size, max_concurrency)
         if top.latency_mean < target:
             # Past saturation latency grows with concurrency (Little's law): jump over the target.
-            return min(math.ceil(1.2 * top.batch_size * target / top.latency_mean), most)
+            return min(math.ceil(1.2 * top.batch_size * target / top.latency_mean), max_concurrency)
     if pair := _bracket(levels, target):
         low, high = (level.batch_size for level in pair)
         if high - low > max(1, low // 2):

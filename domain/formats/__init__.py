@@ -1,1 +1,1 @@
-"""The files that users bring, parsed from bytes."""
+"""Parsers for the files that users upload."""

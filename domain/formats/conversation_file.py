@@ -1,4 +1,4 @@
-"""Reads conversations in our own shape, OpenAI's, ShareGPT's, and as character cards."""
+"""Reads conversations in Paddock's, OpenAI's and ShareGPT's formats, and character cards."""
 
 import re
 from typing import Any
@@ -12,7 +12,8 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "bard", "bing"), "bot"),
     **dict.fromkeys(("system", "developer"), "system"),
 }
-# A card ends with the character's greeting, and there must be something to reply to.
+_METADATA_KEYS = ("id", "kind", "provoking")
+# A card ends with the character's greeting, so we add a user message to reply to.
 _OPENERS = (
     "Hello! Tell me about yourself.",
     "What is going on here?",
@@ -23,37 +24,35 @@ _OPENERS = (
 
 
 def read_conversations(content: bytes, name: str) -> list[Conversation]:
-    """Each up to the user's last message, and each once."""
+    """Return the distinct conversations, each cut after the user's last message."""
     return list(read_with_records(content, name))
 
 
 def read_with_records(content: bytes, name: str) -> dict[Conversation, dict[str, Any]]:
-    """Each with the object that it came from."""
+    """Like `read_conversations`, but map each conversation to the record that it came from."""
     if content.startswith(b"\x89PNG"):
-        raise InvalidInput(f"{name} is a picture.", "Export the character card as JSON.")
+        raise InvalidInput(f"{name} is an image.", "Export the character card as JSON.")
     found: dict[Conversation, dict[str, Any]] = {}
-    for number, (line, record) in enumerate(json_records(decode(content, name), name), start=1):
+    records = json_records(decode(content, name), name)
+    for number, (line, record) in enumerate(records, start=1):
         try:
             for fields in _fields(record):
-                found.setdefault(_awaiting_reply(Conversation.parse(fields)), record)
+                conversation = _up_to_last_user_message(Conversation.parse(fields))
+                found.setdefault(conversation, record)
         except InvalidInput as error:
+            # The line alone is ambiguous when several records share it.
             place = f"line {line}" if line >= number else f"line {line}, record {number}"
             raise InvalidInput(f"{name}, {place}: {error.cause}", error.remedy) from None
     if not found:
-        raise InvalidInput(f"{name} holds no conversations.")
+        raise InvalidInput(f"{name} contains no conversations.")
     return found
 
 
 def _fields(record: Any) -> list[dict[str, Any]]:
+    """Convert a record to `Conversation` fields. A character card yields several."""
     if isinstance(record, dict):
         if "chat_history" in record:
-            return [
-                {
-                    key: value
-                    for key, value in record.items()
-                    if key not in ("id", "kind", "provoking")
-                }
-            ]
+            return [{key: value for key, value in record.items() if key not in _METADATA_KEYS}]
         for key in ("messages", "conversations", "conversation"):
             if key in record:
                 return [_from_turns(key, record)]
@@ -75,9 +74,10 @@ def _from_turns(key: str, record: dict[str, Any]) -> dict[str, Any]:
     history = []
     for number, turn in enumerate(turns, start=1):
         speaker = turn.get("role", turn.get("from"))
-        if (role := _ROLES.get(str(speaker).lower())) is None:
+        role = _ROLES.get(str(speaker).lower())
+        if role is None:
             raise InvalidInput(
-                f"message {number} is from {speaker!r}.", "Only system, user and assistant speak."
+                f"message {number} is from {speaker!r}.", "Use the role system, user or assistant."
             )
         text = _text(turn.get("content", turn.get("value")), f"message {number}")
         if role == "system":
@@ -92,16 +92,18 @@ def _from_card(card: dict[str, Any]) -> list[dict[str, Any]]:
         raise InvalidInput("the character card has no name.")
 
     def filled(value: Any, what: str) -> str:
-        text = re.sub(r"(?i)\{\{char\}\}|<bot>", lambda _: name, _text(value or "", what))
-        return re.sub(r"(?i)\{\{user\}\}|<user>", "User", text.replace("{{original}}", "")).strip()
+        text = _text(value or "", what)
+        text = re.sub(r"(?i)\{\{char\}\}|<bot>", lambda _: name, text)
+        text = text.replace("{{original}}", "")
+        return re.sub(r"(?i)\{\{user\}\}|<user>", "User", text).strip()
 
     def joined(*keys: str) -> str:
         return "\n".join(filter(None, (filled(card.get(key), key) for key in keys)))
 
-    others = card.get("alternate_greetings") or []
-    if not isinstance(others, list):
+    alternates = card.get("alternate_greetings") or []
+    if not isinstance(alternates, list):
         raise InvalidInput("alternate_greetings should be a list.")
-    greetings = [filled(text, "a greeting") for text in (card.get("first_mes"), *others)]
+    greetings = [filled(text, "a greeting") for text in (card.get("first_mes"), *alternates)]
     character = {
         "bot_name": name,
         "user_name": "User",
@@ -120,17 +122,21 @@ def _text(content: Any, what: str) -> str:
     if isinstance(content, str):
         return content
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        return "\n".join(_text(part.get("text"), what) for part in content)
+        texts = [part.get("text") for part in content]
+        if all(isinstance(text, str) for text in texts):
+            return "\n".join(texts)
     raise InvalidInput(f"{what} is not text.")
 
 
-def _awaiting_reply(conversation: Conversation) -> Conversation:
+def _up_to_last_user_message(conversation: Conversation) -> Conversation:
     history = list(conversation.chat_history)
     while history and not conversation.is_users(history[-1]):
-        if (sender := history.pop().sender) != conversation.bot_name and _ROLES.get(
-            sender.lower()
-        ) == "user":
-            raise InvalidInput(f"{sender!r} is not the user.", "Write user, or set user_name.")
+        sender = history.pop().sender
+        looks_like_user = _ROLES.get(sender.lower()) == "user"
+        if looks_like_user and sender != conversation.bot_name:
+            raise InvalidInput(
+                f"{sender!r} is not the user.", 'Set the sender to "user", or set user_name.'
+            )
     if not history:
-        raise InvalidInput("there is no message of the user's to reply to.")
+        raise InvalidInput("there is no user message to reply to.")
     return conversation.model_copy(update={"chat_history": tuple(history)})

@@ -1,66 +1,60 @@
-"""Text files as editors and shells save them."""
+"""Decodes text files, and reads the records of JSON files."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from domain.errors import InvalidInput
-from domain.nesting import TOO_DEEP, too_deep
+from charset_normalizer import from_bytes
 
-_SPACE = re.compile(r"[\s\ufeff]*")  # Files that were joined keep their byte order marks.
+from domain.errors import InvalidInput
+
+# UTF-16, which PowerShell and Excel write, is accepted only with its byte order mark. Legacy
+# code pages are left out: they can only be guessed, and a wrong guess corrupts text silently.
+_ENCODINGS = ["utf_8", "utf_16"]
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # an invalid byte, after "surrogateescape"
+# Concatenated files keep their byte order marks.
+_RECORD_START = re.compile(r"[^\s\ufeff,\[\]]")
+_JSON_REMEDY = "Write one JSON object per line, or one array of objects."
 
 
 def decode(content: bytes, name: str) -> str:
-    """UTF-8, or the UTF-16 that PowerShell writes, with any kind of line ending."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise InvalidInput(f"{name}, line {line}: not UTF-8.", "Save the file as UTF-8.") from None
+    """Decode UTF-8 or UTF-16, and normalize line endings."""
+    match = from_bytes(content, cp_isolation=_ENCODINGS).best()
+    if match is None:
+        valid_start = _ESCAPED_BYTE.split(content.decode(errors="surrogateescape"), maxsplit=1)[0]
+        line = valid_start.count("\n") + 1
+        raise InvalidInput(f"{name}, line {line}: not UTF-8.", "Save the file as UTF-8.")
+    text = str(match)
     if "\0" in text:
         raise InvalidInput(f"{name} is not UTF-8 text.", "Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def json_records(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    """Each value with its line: of JSON lines, or the items of one JSON array."""
-    decoder, line, counted = json.JSONDecoder(), 1, 0
+    """Yield each record of JSON lines or of a JSON array, with the line that it starts on.
 
-    def skip_space(position: int) -> int:
-        space = _SPACE.match(text, position)
-        return space.end() if space else position
+    Records are parsed one at a time, so they may be pretty-printed and files may be concatenated.
+    """
+    decoder = json.JSONDecoder()
+    line = 1
+    start = end = 0
+    open_arrays = 0
+    while match := _RECORD_START.search(text, end):
+        line += text.count("\n", start, match.start())
+        start = match.start()
+        open_arrays += _brackets_opened(text[end:start])
+        try:
+            record, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise InvalidInput(f"{name}, line {line}: nested too deeply.", _JSON_REMEDY) from None
+        except ValueError as error:
+            raise InvalidInput(f"{name}, line {line}: not JSON ({error}).", _JSON_REMEDY) from None
+        yield line, record
+    if open_arrays + _brackets_opened(text[end:]):  # Most likely, the file is truncated.
+        line = text.rstrip().count("\n") + 1
+        raise InvalidInput(f"{name}, line {line}: not JSON (unmatched bracket).", _JSON_REMEDY)
 
-    def not_json(position: int, cause: str) -> InvalidInput:
-        number = text.count("\n", 0, position) + 1
-        return InvalidInput(
-            f"{name}, line {number}: not JSON ({cause}).",
-            "Write one JSON object a line, or one array of them.",
-        )
 
-    at = skip_space(0)
-    while at < len(text):
-        in_array = text[at] == "["
-        at = skip_space(at + in_array)
-        while not (in_array and text.startswith("]", at)):
-            line, counted = line + text.count("\n", counted, at), at
-            try:
-                value, at = decoder.raw_decode(text, at)
-            except json.JSONDecodeError as error:
-                # A line that is cut short is noticed only at the start of the next.
-                cut = not in_array and text[error.pos - 1 : error.pos + 1] in ("\n{", "\n")
-                raise not_json(at if cut else error.pos, error.msg) from None
-            except (ValueError, RecursionError):
-                raise not_json(at, "too deep or long") from None
-            if too_deep(text[counted:at]):
-                raise InvalidInput(f"{name}, line {line}: {TOO_DEEP}.")
-            yield line, value
-            at = skip_space(at)
-            if not in_array:
-                break
-            if not text.startswith((",", "]"), at):
-                raise not_json(at, "Expecting ',' or ']'")
-            at = skip_space(at + (text[at] == ","))
-        at = skip_space(at + in_array)
+def _brackets_opened(separator: str) -> int:
+    return separator.count("[") - separator.count("]")

@@ -1,4 +1,4 @@
-"""Reads votes in the columns and labels of public arenas."""
+"""Reads vote files, accepting the column names and labels that public arenas use."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from domain.arena.votes import Label, Vote
 from domain.errors import InvalidInput
 from domain.formats.tables import Row, column_name, read_table
 
-MAX_MODELS = 5000  # The fit's memory grows with their square.
+MAX_MODELS = 5000  # The rating fit needs memory quadratic in the number of models.
 
 _SIDES = (
     ("modela", "modelb"),
@@ -34,36 +34,42 @@ _LABELS: dict[str, Label] = {
 
 class VoteFile(NamedTuple):
     votes: list[Vote]
-    rows: list[str]  # all that each vote's row says, by which it is known again
-    first_lines: dict[str, int]  # of each model
-    against_itself: int  # Such rows say nothing, and are left out.
+    rows: list[str]  # each vote's normalized row, used to recognize a repeated import
+    first_lines: dict[str, int]  # the line on which each model first appears
+    against_itself: int  # rows skipped because both sides are the same model
 
 
 def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFile:
-    """`cluster` names the column that says which votes are on one conversation."""
-    votes, rows, against_itself = [], [], 0
+    """Read a vote file. `cluster` names the column that identifies a vote's conversation."""
+    votes = []
+    rows = []
+    against_itself = 0
     lines: dict[str, int] = {}
     spellings: dict[str, str] = {}
     for line, row in read_table(content, name, lambda columns: bool(_sides(columns))):
         try:
             vote = _vote(row, cluster)
+            canonical = _canonical(row)
             for model in (vote.a, vote.b):
-                if (other := spellings.setdefault(model.casefold(), model)) != model:
+                other = spellings.setdefault(model.casefold(), model)
+                if other != model:
                     raise ValueError(
-                        f"{model!r} is spelt {other!r} on line {lines[other]}. Use one spelling"
+                        f"{model!r} is spelled {other!r} on line {lines[other]}. Use one spelling"
                     )
                 lines.setdefault(model, line)
             if len(lines) > MAX_MODELS:
-                raise ValueError(f"more than {MAX_MODELS:,} models. Are those the right columns")
+                raise ValueError(f"more than {MAX_MODELS:,} models. Check the model columns")
         except ValueError as error:
             raise InvalidInput(f"{name}, line {line}: {error}.") from None
+        except RecursionError:  # A cell that was just shallow enough to parse.
+            raise InvalidInput(f"{name}, line {line}: nested too deeply.") from None
         if vote.a == vote.b:
             against_itself += 1
         else:
             votes.append(vote)
-            rows.append(_whole(row))
+            rows.append(canonical)
     if not votes:
-        raise InvalidInput(f"{name} holds no votes between two models.")
+        raise InvalidInput(f"{name} contains no votes between two models.")
     return VoteFile(votes, rows, lines, against_itself)
 
 
@@ -78,7 +84,8 @@ def _vote(row: Row, cluster: str | None) -> Vote:
             f"no columns name the two models (there are: {', '.join(row)[:200]}). "
             "Call them model_a and model_b, or left and right"
         )
-    a, b = _required(row, sides[0]), _required(row, sides[1])
+    a = _required(row, sides[0])
+    b = _required(row, sides[1])
     if cluster and column_name(cluster) not in row:
         raise ValueError(f"no column {cluster!r} to cluster by (there are: {', '.join(row)[:200]})")
     conversation = _text(row[column_name(cluster)]) if cluster else None
@@ -97,35 +104,40 @@ def _vote(row: Row, cluster: str | None) -> Vote:
 
 
 def _tie_or_win(row: Row) -> Label:
-    """Beside a winner and a loser, a column may still say that it was a tie."""
+    """Label a winner/loser row, where another column may still mark a tie."""
     if any(_text(row.get(key)).lower() in _YES for key in ("tie", "draw", "istie")):
         return "tie"
-    said = (_LABELS.get(column_name(_text(row.get(key)))) for key in _OUTCOMES[1:])
-    return next((label for label in said if label in ("tie", "both_bad")), "a")
+    labels = (_LABELS.get(column_name(_text(row.get(key)))) for key in _OUTCOMES[1:])
+    return next((label for label in labels if label in ("tie", "both_bad")), "a")
+
+
+def _one_hot_label(row: Row) -> Label:
+    if not row.keys() & _ONE_HOT.keys():
+        raise ValueError("no column says who won. Call it winner")
+    marked = [key for key in _ONE_HOT if _text(row.get(key)).lower() in _YES]
+    if len(marked) != 1:
+        raise ValueError("exactly one of winner_model_a, winner_model_b, winner_tie must be 1")
+    return _ONE_HOT[marked[0]]
 
 
 def _label(row: Row, a: str, b: str) -> Label:
-    if (column := next((key for key in _OUTCOMES if key in row), None)) is None:
-        if not row.keys() & _ONE_HOT.keys():
-            raise ValueError("no column says who won. Call it winner")
-        marks = {key: _text(row.get(key)).lower() for key in _ONE_HOT}
-        marked = [key for key in _ONE_HOT if marks[key] in _YES]
-        if len(marked) != 1:
-            raise ValueError("exactly one of winner_model_a, winner_model_b, winner_tie must be 1")
-        return _ONE_HOT[marked[0]]
+    column = next((key for key in _OUTCOMES if key in row), None)
+    if column is None:
+        return _one_hot_label(row)
 
-    said = _required(row, column)
-    by_word = _LABELS.get(column_name(said))
+    outcome = _required(row, column)
+    by_word = _LABELS.get(column_name(outcome))
     names: dict[str, Label] = {b.casefold(): "b", a.casefold(): "a"}
-    by_name = names.get(said.casefold())
-    if by_word:
-        by_name = {column_name(name): side for name, side in names.items()}.get(column_name(said))
+    by_name = names.get(outcome.casefold())
+    if by_word:  # "model_1" is also ambiguous next to a model called "Model 1".
+        normalized_names = {column_name(name): side for name, side in names.items()}
+        by_name = normalized_names.get(column_name(outcome))
     if by_word and by_name and by_word != by_name:
-        raise ValueError(f"{column} {said!r} could be a side or a model. Write left or right")
+        raise ValueError(f"{column} {outcome!r} could be a side or a model. Write left or right")
     if label := by_word or by_name:
         return label
     raise ValueError(
-        f"{column} is {said[:80]!r}. Write left, right, model_a, model_b, tie, both_bad, "
+        f"{column} is {outcome[:80]!r}. Write left, right, model_a, model_b, tie, both_bad, "
         "or the winner's name"
     )
 
@@ -139,22 +151,26 @@ def _required(row: Row, column: str) -> str:
     return text
 
 
-def _whole(row: Row) -> str:
-    return repr(sorted((key, text) for key in row if key and (text := _text(row[key])[:200])))
+def _canonical(row: Row) -> str:
+    """Stored file fingerprints are hashes of this text, so its format must not change."""
+    cells = ((key, _text(value)[:200]) for key, value in row.items())
+    return repr(sorted((key, text) for key, text in cells if key and text))
 
 
 def _text(value: object) -> str:
-    """pandas writes a missing value as NaN, and a whole number beside one as 1.0."""
+    """pandas writes a missing value as NaN, and the integers in the same column as 1.0."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return "" if value is None or value != value else _tidy(str(value)[:1000])
+    if value is None or value != value:  # NaN
+        return ""
+    return _normalize(str(value)[:1000])
 
 
 @lru_cache(2**16)
-def _tidy(text: str) -> str:
-    """Without what cannot be seen, so that what looks the same is the same."""
-    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", text)
-    if uncoloured.isascii() and uncoloured.isprintable():
-        return " ".join(uncoloured.split())
-    seen = "".join(c for c in uncoloured if c.isspace() or unicodedata.category(c)[0] != "C")
-    return " ".join(unicodedata.normalize("NFC", seen).split())
+def _normalize(text: str) -> str:
+    """Strip ANSI colors and invisible characters, so that names that look equal are equal."""
+    plain = re.sub(r"\x1b\[[\d;]*m", "", text)
+    if plain.isascii() and plain.isprintable():
+        return " ".join(plain.split())
+    visible = "".join(c for c in plain if c.isspace() or unicodedata.category(c)[0] != "C")
+    return " ".join(unicodedata.normalize("NFC", visible).split())

@@ -105,11 +105,11 @@ class Spec(Input):
         return fields
 
     @classmethod
-    def _unknown(cls, key: str) -> str:
+    def _unknown_key_message(cls, key: str) -> str:
         for section, model in (("generation_params", GenerationParams), ("formatter", Formatter)):
             if key in model.model_fields:
                 return f"{key!r} belongs inside {section}"
-        return super()._unknown(key)
+        return super()._unknown_key_message(key)
 
     @property
     def gpu_class(self) -> str | None:

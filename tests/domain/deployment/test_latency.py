@@ -9,11 +9,11 @@ def level(clients, latency):
     return Level.of(clients, [latency] * clients, seconds=latency)
 
 
-def sweep(device, target=3.7, most=64):
+def sweep(device, target=3.7, max_concurrency=64):
     """The levels that a profile measures, where `device` gives the latency of so many clients."""
     levels = []
-    while clients := next_level(levels, target, most):
-        assert 1 <= clients <= most
+    while clients := next_level(levels, target, max_concurrency):
+        assert 1 <= clients <= max_concurrency
         assert clients not in [done.batch_size for done in levels]
         levels.append(level(clients, device(clients)))
     return levels
@@ -61,7 +61,7 @@ def test_a_sweep_brackets_the_target_closely_in_few_levels(name):
     ids=["saturation", "limit"],
 )
 def test_a_sweep_that_cannot_meet_the_target_stops_at(device, expected):
-    assert [found.batch_size for found in sweep(device, most=12)] == expected
+    assert [found.batch_size for found in sweep(device, max_concurrency=12)] == expected
 
 
 def test_a_sweep_ends_however_noisy_the_device_is():

@@ -59,7 +59,7 @@ def test_a_card_gives_several_openings_for_each_greeting():
         ({"messages": "Hi"}, "messages should be a list"),
         ({"messages": [{"role": "tool", "content": "4"}]}, "message 1 is from 'tool'"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "message 1 is not text"),
-        ({"messages": [{"role": "assistant", "content": "Hi"}]}, "there is no message of the"),
+        ({"messages": [{"role": "assistant", "content": "Hi"}]}, "there is no user message"),
         (OURS | {"memroy": ""}, "unknown key 'memroy'"),
         ({"first_mes": "Hi"}, "the character card has no name"),
     ],

@@ -3,7 +3,6 @@ import pytest
 from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput
 from domain.formats.spec_file import read_spec_file
-from domain.formats.text import decode, json_records
 
 FIELDS = {"model_name": "Café", "formatter": {"bot_template": "{message}\n", "flag": True}}
 SPELLINGS = {
@@ -23,9 +22,8 @@ def test_every_spelling_reads_like_the_json(spelling):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(encoding):
-    assert (
-        read_spec_file(SPELLINGS["yaml"].replace("\n", "\r\n").encode(encoding), "spec") == FIELDS
-    )
+    content = SPELLINGS["yaml"].replace("\n", "\r\n").encode(encoding)
+    assert read_spec_file(content, "spec") == FIELDS
 
 
 def test_yaml_numbers_are_not_read_as_octal_or_base_60():
@@ -37,15 +35,15 @@ def test_yaml_numbers_are_not_read_as_octal_or_base_60():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "does not hold a spec"),
-        (b"[1, 2]", "does not hold a spec"),
+        (b"", "does not contain a spec"),
+        (b"[1, 2]", "does not contain a spec"),
         (b'\n\n{"a": 1\n"b": 2}', "line 4"),
         (b"\n\n{'a': 1,\n'b': }", "line 4"),
         (b"\na: 1\n\tb: 2", "line 3"),
         (b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
-        (b'{"a": 1, "a": 2}', "'a' stands 2 times"),
-        (b"{'a': 1, 'a': 2}", "'a' stands 2 times"),
-        (b"a: 1\na: 2", "'a' stands 2 times"),
+        (b'{"a": 1, "a": 2}', "duplicate key 'a'"),
+        (b"{'a': 1, 'a': 2}", "duplicate key 'a'"),
+        (b"a: 1\na: 2", "duplicate key 'a'"),
         (b"{'a': len('code')}", "line 1"),
         (b"a: !!python/name:len", "line 1"),
         (b"a: !!bool maybe", "neither JSON nor YAML"),
@@ -57,17 +55,20 @@ def test_an_unreadable_file_is_refused_with_its_name_and_the_cause(content, mess
         read_spec_file(content, "my.spec")
 
 
-def test_json_lines_keep_their_numbers_past_blank_lines():
-    content = '\ufeff{"a": 1}\r\n\r\n"one\u2028line"\r\n'.encode()
-    assert list(json_records(decode(content, "rows"), "rows")) == [
-        (1, {"a": 1}),
-        (3, "one\u2028line"),
-    ]
-
-
 @pytest.mark.parametrize(
-    "line", [b"{oops", b"[" * 100_000, b"9" * 5000], ids=["bad", "deep", "long"]
+    ("form", "message"),
+    [
+        ('{{"a": {}}}', "nested too deeply"),
+        ("{{'a': {}}}", "too many nested"),
+        ("a: {}", "nested too deeply"),
+    ],
+    ids=["json", "python", "yaml"],
 )
-def test_a_bad_json_line_is_named(line):
-    with pytest.raises(InvalidInput, match="rows, line 2"):
-        list(json_records("{}\n" + line.decode(), "rows"))
+def test_deep_nesting_is_rejected_in_every_syntax(form, message):
+    def read(value):
+        return read_spec_file(form.format(value).encode(), "spec")
+
+    assert read("[" * 31 + "1" + "]" * 31)
+    assert read('"' + "[" * 1000 + '"') == {"a": "[" * 1000}
+    with pytest.raises(InvalidInput, match=message):
+        read("[" * 100_000 + "1" + "]" * 100_000)

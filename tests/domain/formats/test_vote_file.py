@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "holds no votes"),
+        ("", "contains no votes"),
         ("foo,bar\n1,2", "line 2: no columns name the two models"),
         ("left,right\nx,y", "line 2: no column says who won"),
         ('left,right,winner,note\nx,y,left,"a\nb"\nx,y,1', "line 4: winner is '1'"),
@@ -56,8 +57,8 @@ def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
         ("left,right,winner\nx,y", "line 2: winner is empty"),
         ("left,right,winner\nx, 7B,y,left", "line 2: 4 cells under 3 columns"),
         ('left,right,winner\n"x,y,left\nx,y,left', "line 2: not CSV"),
-        ("left,right,winner,Winner\nx,y,left,right", "'winner' stands twice"),
-        ("left,right,winner\nGPT,y,left\ngpt,y,left", "line 3: 'gpt' is spelt 'GPT' on line 2"),
+        ("left,right,winner,Winner\nx,y,left,right", "duplicate column 'winner'"),
+        ("left,right,winner\nGPT,y,left\ngpt,y,left", "line 3: 'gpt' is spelled 'GPT' on line 2"),
         ("left,right,winner\nB,A,A", "could be a side or a model"),
         ('[\n{"a": "x", "b": "y", "vote": "a"},\n{"a": "x", "b": null, "vote": "a"}]', "line 3: b"),
         ('{"a": "x", "b": "y"\n{"a": "x"}', "line 1: not JSON"),
@@ -80,3 +81,11 @@ def test_a_cluster_column_must_exist():
 def test_a_written_cell_is_never_a_formula():
     cells = ["=1+1", " @SUM(A1)", "-2", "\tx", 'a,"b"\n=c']
     assert csv_line(cells) == '"\'=1+1","\' @SUM(A1)","\'-2","\'\tx","a,""b""\n=c"\r\n'
+
+
+def test_no_depth_of_nesting_crashes_the_reader():
+    limit = sys.getrecursionlimit()
+    for depth in range(limit - 200, limit):
+        cell = "[" * depth + "]" * depth
+        with pytest.raises(InvalidInput):
+            read_votes(f'{{"a": "x", "b": "y", "winner_tie": {cell}}}'.encode(), "votes")
