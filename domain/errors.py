@@ -1,34 +1,35 @@
-"""Every error that Paddock raises on purpose.
+"""Paddock's exception hierarchy.
 
 PaddockError            says what happened and what to do
-├── InvalidInput        a spec, request, file or setting is wrong
-├── Unauthenticated     no key, or an unknown one
-├── Forbidden           the key may not do this
+├── InvalidInput        a spec, request, file or setting is invalid
+├── Unauthenticated     the API key is missing or unknown
+├── Forbidden           the API key lacks permission
 ├── NotFound
-├── Conflict            not possible in the present status
-├── UnusableModel       the repo cannot work
-│   └── LowFidelity     quantizing changed it too much
-├── StorageError        full, or not writable
-├── ReplicaError        it died, or could not answer
-├── Cancelled           nobody wants the work any more
-├── Interrupted         a process was killed under a run, which starts over
-│   └── Restarting      also Unavailable: a replica is not back yet
-│       └── Unresponsive    its process runs, and does not answer
-└── Unavailable         a passing cause: the only kind that is retried
+├── Conflict            not possible in the current status
+├── UnusableModel       the repo cannot be served
+│   └── LowFidelity     quantization changed the model too much
+├── StorageError        storage is full or not writable
+├── ReplicaError        a replica crashed or could not answer
+├── Cancelled           the work is no longer needed
+├── Interrupted         a process was killed during a run, so the run restarts
+│   └── Restarting      also Unavailable: a replica is not back up yet
+│       └── Unresponsive    its process is running but does not answer
+└── Unavailable         a transient failure: the only kind that is retried
     ├── Overloaded
-    └── Outage          of the ledger, store, Prefect or Kubernetes, or the Hub's 429: waited out
+    └── Outage          the ledger, store, Prefect or Kubernetes is down, or the Hub returns 429:
+        │               runs wait for it to end
         └── Unwritable  also StorageError: the ledger is full or read-only
 """
 
 import errno
 import os
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class PaddockError(Exception):
     http_status = 500
-    stage = ""  # set by the stage of a flow that it passes through first
+    stage = ""  # set by the innermost flow stage that the error passes through
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -103,21 +104,23 @@ class Unresponsive(Restarting): ...
 
 
 def from_http_status(status: int, message: str, otherwise: type[PaddockError]) -> PaddockError:
-    """The error that another Paddock process answered with."""
+    """Rebuild the error that another Paddock process returned over HTTP."""
     kinds = (InvalidInput, Unauthenticated, Forbidden, NotFound, Conflict, Unavailable, Overloaded)
-    return next((kind for kind in kinds if kind.http_status == status), otherwise)(message)
+    by_status = {kind.http_status: kind for kind in kinds}
+    return by_status.get(status, otherwise)(message)
 
 
 def explain(error: BaseException) -> PaddockError:
-    """Any exception as an error that a user can read."""
+    """Convert any exception to an error that a user can read."""
     if isinstance(error, PaddockError):
         return error
     if isinstance(error, MemoryError):
         return PaddockError("The machine ran out of memory.", "Try a smaller model.")
-    if any(os.strerror(code) in str(error) for code in _FULL):  # Rust libraries only say so.
+    # Match on the message, because Rust libraries do not set errno.
+    if any(os.strerror(code) in str(error) for code in _DISK_FULL):
         return StorageError(
             f"There is no space left on the disk ({first_line(error)}).",
-            "Free some, or tear down submissions, and try again.",
+            "Free some space or tear down submissions, then try again.",
         )
     if isinstance(error, OSError) and error.strerror and error.filename:
         return StorageError(f"{error.filename}: {error.strerror}.")
@@ -125,4 +128,5 @@ def explain(error: BaseException) -> PaddockError:
 
 
 def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:400]
+    lines = str(error).strip().splitlines()
+    return lines[0][:400] if lines else type(error).__name__

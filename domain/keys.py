@@ -1,4 +1,4 @@
-"""What may be shown of an API key."""
+"""API key metadata, and the hash under which a key is stored."""
 
 import hashlib
 from datetime import datetime
@@ -15,11 +15,11 @@ class KeyInfo(Value):
 
 
 class NewKey(KeyInfo):
-    key: str  # shown this once
+    key: str  # shown only once, on creation
 
 
 class SignInLink(Value):
-    path: str  # on the platform's address
+    path: str  # relative to the platform's URL
 
 
 def digest(key: str) -> str:

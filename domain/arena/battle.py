@@ -1,4 +1,4 @@
-"""A battle: one conversation's next reply from two unnamed submissions."""
+"""A battle: two anonymous submissions each write the next reply in one conversation."""
 
 from datetime import datetime
 from typing import Self
@@ -14,23 +14,24 @@ from domain.values import Input, Name, Text, Value
 
 
 class BattleRequest(Conversation):
-    """A conversation; or `after` and `message`, to go on from an earlier battle."""
+    """Either a conversation, or `after` and `message` to continue an earlier battle."""
 
-    user_id: Name = Field(default="", description="Who votes, among the users of your app.")
+    user_id: Name = Field(default="", description="The voter's user id in your app.")
     conversation_id: Name | None = Field(
-        default=None, description="Ties together the turns of a history that you keep yourself."
+        default=None, description="Groups the turns of a conversation whose history you keep."
     )
-    after: Name | None = Field(default=None, description="A battle that has its vote.")
-    message: Text | None = Field(default=None, description="What the user says next.")
+    after: Name | None = Field(default=None, description="The id of a battle that has a vote.")
+    message: Text | None = Field(default=None, description="The user's next message.")
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _check_continuation(self) -> Self:
         if self.after is None:
             return self
         if self.message is None:
             raise ValueError("with `after`, send the user's next `message`")
-        if own := sorted(self.model_fields_set - {"after", "message", "user_id"}):
-            raise ValueError(f"with `after`, {own[0]} comes from that battle: leave it out")
+        extra = sorted(self.model_fields_set - {"after", "message", "user_id"})
+        if extra:
+            raise ValueError(f"with `after`, {extra[0]} comes from that battle: leave it out")
         return self
 
     @property
@@ -44,7 +45,7 @@ class Ballot(Input):
 
 
 class BlindBattle(Value):
-    """All that is shown before the vote."""
+    """What the voter sees before voting."""
 
     battle_id: str
     reply_a: str
@@ -84,7 +85,7 @@ class Battle(Value):
 
     @property
     def answered(self) -> Conversation:
-        """After a tie it goes on from `a`, which is a random one of the two."""
+        """The conversation plus the winning reply. A tie uses `a`, since sides are random."""
         chosen = self.reply_b if self.decided.vote == "b" else self.reply_a
         return self.conversation.followed_by(self.conversation.bot_name, chosen)
 
@@ -109,7 +110,8 @@ class Preference(Value):
         sides = [(battle.a, battle.reply_a), (battle.b, battle.reply_b)]
         (winner, chosen), (loser, rejected) = sides if battle.label == "a" else sides[::-1]
         prompt = render(formatter, battle.conversation)
-        space = " " if prompt.endswith(":") else ""  # The model wrote it, and the replica cut it.
+        # The model generated this space, and the replica stripped it.
+        space = " " if prompt.endswith(":") else ""
         return cls(
             prompt=prompt,
             chosen=space + chosen,

@@ -17,16 +17,16 @@ class Thumbs(NamedTuple):
 
 
 class FeedbackRequest(Conversation):
-    """A chat as it stood, with the submission's reply last."""
+    """Feedback on a chat whose last message is the submission's reply."""
 
     chat_history: tuple[Message, ...] = Field(
         min_length=1, max_length=MAX_MESSAGES, description="Oldest first."
     )
     thumbs_up: bool
     text: Annotated[str, Field(max_length=10_000), STORABLE] | None = Field(
-        default=None, description="What the user had to say."
+        default=None, description="The user's comment."
     )
-    user_id: Name = Field(default="", description="Who gives it, among the users of your app.")
+    user_id: Name = Field(default="", description="The user's id in your app.")
 
     @property
     def conversation(self) -> Conversation:
@@ -70,12 +70,10 @@ class FeedbackEntry(Value):
         """Clients split ids at underscores, and sort messages by their dates as text."""
         chat = given.conversation
         bot = "_bot_" + content_key("", chat.bot_name, chat.memory)[1:]
-        # The row's number stands for the milliseconds, so that no two ids are alike.
+        # The row id replaces the milliseconds, to keep conversation ids unique.
         name = f"{bot}_{given.voter}_{int(given.timestamp.timestamp()) * 1000 + given.id % 1000}"
-        user, character = (
-            Sender(name=chat.user_name, uid=given.voter),
-            Sender(name=chat.bot_name, uid=bot),
-        )
+        user = Sender(name=chat.user_name, uid=given.voter)
+        character = Sender(name=chat.bot_name, uid=bot)
         messages = (
             SentMessage(
                 content=message.message,

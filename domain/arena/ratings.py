@@ -19,9 +19,10 @@ from domain.arena.standing import CENTRE, ELO, PRIOR_SPREAD, Standing
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-PRECISION = (ELO / PRIOR_SPREAD) ** 2
-BAD_LUCK = 0.35  # of its margin: how much too low an early retiree is rated, in simulation
-_BLOCK = 2**15  # conversations that stay in the processor's cache while they are multiplied
+PRIOR_PRECISION = (ELO / PRIOR_SPREAD) ** 2
+# How much early retirement underrates a model in simulation, as a fraction of its CI half-width.
+EARLY_RETIREMENT_BIAS = 0.35
+_BLOCK = 2**15  # conversations per matrix product, sized to fit the CPU cache
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class _Votes:
         np.fill_diagonal(matrix, -matrix.sum(axis=1))
         return matrix
 
-    def chances(self, strength: Floats) -> Floats:
-        chances: Floats = special.expit(strength[self.a] - strength[self.b])
-        return chances
+    def win_probability(self, strength: Floats) -> Floats:
+        probability: Floats = special.expit(strength[self.a] - strength[self.b])
+        return probability
 
     def pairs(self) -> "_Votes":
-        """Each pair's votes as one vote, of their total weight and mean score."""
+        """Merge each pair's votes into one vote with their total weight and mean score."""
         n = self.models
         swapped = self.a > self.b
         pair = np.where(swapped, self.b * n + self.a, self.a * n + self.b)
@@ -66,29 +67,32 @@ class Ratings:
         self._index = {name: index for index, name in enumerate(self.names)}
         pairs = self._votes.pairs()
         self._strength, self._covariance = _fit(pairs)
-        self._group, self._weight = _groups(pairs), pairs.per_model(pairs.weight, pairs.weight)
+        self._group = _groups(pairs)
+        self._weight = pairs.per_model(pairs.weight, pairs.weight)
         self._scatter, self._cluster_size = _scatter(self._votes, self._strength)
         self._sandwich = _row_dots(self._covariance @ self._scatter, self._covariance)
-        # Against the average opponent. The plain mean is as doubtful as its newest member.
-        self._steady, self._naive = self._margins(self._origins(self._weight))
+        # Relative to the battle-weighted mean: the plain mean is as uncertain as its newest model.
+        self._robust_margin, self._naive_margin = self._margins(self._centre_weights(self._weight))
 
     def standings(
         self, anchor: str | None = None, retired_early: Container[str] = ()
     ) -> list[Standing]:
-        """Best first within each group. A group's mean is 1000, or else its anchor is.
+        """Return standings, best first in each group. A group's mean, or its anchor, is 1000.
 
-        `retired_early` left the arena when their luck was at its worst. So they may be rated too
-        low, and by lowering the mean they may lift all others.
+        Models in `retired_early` left the arena at a low point, so they may be underrated. That
+        lowers the mean, so all others may be overrated. The intervals are widened for both.
         """
         shares = np.ones(len(self.names))
         if anchor in self._index:
             shares[self._group == self._group[self._index[anchor]]] = 0
             shares[self._index[anchor]] = 1
-        origins = self._origins(shares)
-        rating = CENTRE + ELO * (self._strength - (origins @ self._strength)[self._group])
-        margin = ELO * self._margins(origins)[0]
-        bad_luck = BAD_LUCK * ELO * self._steady * [name in retired_early for name in self.names]
-        low, high = rating - margin - (origins @ bad_luck)[self._group], rating + margin + bad_luck
+        centres = self._centre_weights(shares)
+        rating = CENTRE + ELO * (self._strength - (centres @ self._strength)[self._group])
+        margin = ELO * self._margins(centres)[0]
+        retired = np.array([name in retired_early for name in self.names])
+        bias = np.where(retired, EARLY_RETIREMENT_BIAS * ELO * self._robust_margin, 0)
+        low = rating - margin - (centres @ bias)[self._group]
+        high = rating + margin + bias
         if anchor in self._index:
             low[self._index[anchor]] = high[self._index[anchor]] = CENTRE
         battles = self._votes.per_model()
@@ -99,7 +103,7 @@ class Ratings:
                 rating=rating[i],
                 low=low[i],
                 high=high[i],
-                ci_half_width=ELO * self._steady[i],
+                ci_half_width=ELO * self._robust_margin[i],
                 battles=battles[i],
                 wins=wins[i],
                 group=self._group[i] + 1,
@@ -107,49 +111,55 @@ class Ratings:
             for i in np.lexsort((-rating, self._group))
         ]
 
-    def lead(self, name: str, other: str) -> float:
-        """By how many standard errors `name` is above `other`, which is in its group."""
-        i, j, covariance = self._index[name], self._index[other], self._covariance
+    def z_score(self, name: str, other: str) -> float:
+        """How many standard errors `name` is above `other`. Both must be in one group."""
+        i, j = self._index[name], self._index[other]
+        covariance = self._covariance
         variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
-        widening = max(self._steady[k] / self._naive[k] for k in (i, j))
+        widening = max(self._robust_margin[k] / self._naive_margin[k] for k in (i, j))
         return float((self._strength[i] - self._strength[j]) / math.sqrt(variance) / widening)
 
-    def evidence(self, name: str) -> int:
-        """Its battles, each by the weight of its vote."""
+    def weighted_battles(self, name: str) -> int:
+        """The model's battle count, with each battle weighted like its vote."""
         return round(float(self._weight[self._index[name]]))
 
-    def _origins(self, shares: Floats) -> Floats:
-        """For each group, the weights with which its models make up its centre."""
-        origins: Floats = shares * (self._group == np.unique(self._group)[:, None])
-        origins /= origins.sum(axis=1, keepdims=True)
-        return origins
+    def _centre_weights(self, shares: Floats) -> Floats:
+        """For each group, the weights of the models in its centre. Each row sums to 1."""
+        centres: Floats = shares * (self._group == np.unique(self._group)[:, None])
+        centres /= centres.sum(axis=1, keepdims=True)
+        return centres
 
-    def _margins(self, origins: Floats) -> tuple[Floats, Floats]:
-        """Half of each interval: by the sandwich estimator, and as if votes were independent."""
-        covariance, pull = self._covariance, origins @ self._covariance
+    def _margins(self, centres: Floats) -> tuple[Floats, Floats]:
+        """Return CI half-widths: cluster-robust (sandwich), and assuming independent votes."""
+        covariance = self._covariance
+        cross = centres @ covariance
 
-        def centred(diagonal: Floats, with_origins: Floats) -> Floats:
-            """Each variance after the centre is taken off, from a covariance's diagonal and its
-            product with the origins."""
-            shared = with_origins[self._group, np.arange(len(diagonal))]
-            of_centre = _row_dots(with_origins, origins)[self._group]
-            variance: Floats = (diagonal - 2 * shared + of_centre).clip(0)
+        def centred(diagonal: Floats, with_centres: Floats) -> Floats:
+            """Variance of (model - centre), from a covariance's diagonal and `centres @` it."""
+            shared = with_centres[self._group, np.arange(len(diagonal))]
+            centre_variance = _row_dots(with_centres, centres)[self._group]
+            variance: Floats = (diagonal - 2 * shared + centre_variance).clip(0)
             return variance
 
-        total = centred(covariance.diagonal(), pull)
-        of_prior = PRECISION * centred(_row_dots(covariance, covariance), pull @ covariance)
-        observed = centred(self._sandwich, pull @ self._scatter @ covariance)
-        at_worst = (total - of_prior).clip(0) * self._cluster_size  # if each votes as one
+        total = centred(covariance.diagonal(), cross)
+        prior_variance = PRIOR_PRECISION * centred(
+            _row_dots(covariance, covariance), cross @ covariance
+        )
+        observed = centred(self._sandwich, cross @ self._scatter @ covariance)
+        # The variance if all votes within a conversation were identical.
+        worst_case = (total - prior_variance).clip(0) * self._cluster_size
         conversations = self._weight / self._cluster_size
-        # A few conversations say little about how votes vary: three wins out of three show no
-        # variation at all. So one imagined conversation varies as much as one can.
-        of_votes = observed + at_worst / conversations
-        z, t = special.ndtri(0.975), special.stdtrit(conversations + 1, 0.975)
-        return np.sqrt(z**2 * of_prior + t**2 * of_votes), z * np.sqrt(total)
+        # Few conversations underestimate the variance: three wins out of three show none at all.
+        # So one worst-case pseudo-observation is added to each variance.
+        vote_variance = observed + worst_case / conversations
+        z = special.ndtri(0.975)
+        t = special.stdtrit(conversations + 1, 0.975)
+        return np.sqrt(z**2 * prior_variance + t**2 * vote_variance), z * np.sqrt(total)
 
 
 def _encode(votes: pd.DataFrame) -> tuple[list[str], _Votes]:
-    (a, left), (b, right) = pd.factorize(votes["a"]), pd.factorize(votes["b"])
+    a, left = pd.factorize(votes["a"])
+    b, right = pd.factorize(votes["b"])
     names = pd.Index(sorted({*left, *right}))
     weight = votes["weight"].to_numpy(float) if "weight" in votes else np.ones(len(votes))
     return list(names), _Votes(
@@ -163,27 +173,29 @@ def _encode(votes: pd.DataFrame) -> tuple[list[str], _Votes]:
 
 
 def _fit(pairs: _Votes) -> tuple[Floats, Floats]:
-    """The likeliest strengths by Newton's method, and the inverse of the curvature there."""
-    won, lost = pairs.weight * pairs.score, pairs.weight * (1 - pairs.score)
+    """Return the MAP strengths, found by Newton's method, and the inverse Hessian there."""
+    won = pairs.weight * pairs.score
+    lost = pairs.weight * (1 - pairs.score)
     strength = np.log((pairs.per_model(won, lost) + 1) / (pairs.per_model(lost, won) + 1))
     identity = np.eye(pairs.models)
     while True:
-        chances = pairs.chances(strength)
-        surprise = pairs.weight * (pairs.score - chances)
-        slope = pairs.per_model(surprise, -surprise) - PRECISION * strength
-        curvature = pairs.laplacian(pairs.weight * chances * (1 - chances)) + PRECISION * identity
-        factor = linalg.cho_factor(curvature, overwrite_a=True, check_finite=False)
-        step = linalg.cho_solve(factor, slope, check_finite=False)
-        longest = np.abs(step).max(initial=0)
-        if longest < 1e-3:  # What is left after this step is of the order of its square.
+        expected = pairs.win_probability(strength)
+        residual = pairs.weight * (pairs.score - expected)
+        gradient = pairs.per_model(residual, -residual) - PRIOR_PRECISION * strength
+        vote_curvature = pairs.weight * expected * (1 - expected)
+        hessian = pairs.laplacian(vote_curvature) + PRIOR_PRECISION * identity
+        factor = linalg.cho_factor(hessian, overwrite_a=True, check_finite=False)
+        step = linalg.cho_solve(factor, gradient, check_finite=False)
+        if np.abs(step).max(initial=0) < 1e-3:  # The remaining error is about the step squared.
             return strength + step, linalg.cho_solve(factor, identity, check_finite=False)
-        # The curvature changes by at most a factor of e over a gap of 1, so this cannot overshoot.
-        widest = np.ptp(step)
-        strength += step * (1 if widest <= 1 else math.log1p(widest) / widest)
+        # Damping: the Hessian changes by at most a factor of e over a gap of 1, so this cannot
+        # overshoot.
+        step_range = np.ptp(step)
+        strength += step * (1 if step_range <= 1 else math.log1p(step_range) / step_range)
 
 
 def _groups(pairs: _Votes) -> Indices:
-    """Who is linked by battles, the largest group first."""
+    """Label the connected components of the battle graph, numbered from the largest."""
     met = sparse.coo_array((pairs.weight, (pairs.a, pairs.b)), (pairs.models, pairs.models))
     _, label = connected_components(met, directed=False)
     places: Indices = np.argsort(np.argsort(-np.bincount(label), kind="stable"))[label]
@@ -191,20 +203,22 @@ def _groups(pairs: _Votes) -> Indices:
 
 
 def _scatter(votes: _Votes, strength: Floats) -> tuple[Floats, Floats]:
-    """The covariance of the conversations' pulls on the fit, and for each model the weight of the
-    conversation that its average vote is in."""
-    surprise = votes.weight * (votes.score - votes.chances(strength))
+    """Return the covariance of the per-conversation gradients, and each model's cluster size.
+
+    The cluster size is the weight of the conversation that the model's average vote is in.
+    """
+    residual = votes.weight * (votes.score - votes.win_probability(strength))
     played = votes.per_model(votes.weight, votes.weight)
     if votes.conversation is None:
         squares = votes.weight**2
-        return votes.laplacian(surprise**2), votes.per_model(squares, squares) / played
+        return votes.laplacian(residual**2), votes.per_model(squares, squares) / played
     rows = np.tile(votes.conversation.astype(np.int32), 2)
     columns = np.concatenate((votes.a, votes.b), dtype=np.int32)
     # The imaginary part carries the weights, so that one pass adds up both.
-    entries = np.concatenate((1j * votes.weight + surprise, 1j * votes.weight - surprise))
+    entries = np.concatenate((1j * votes.weight + residual, 1j * votes.weight - residual))
     sums = sparse.csr_array((entries, (rows, columns)), (rows.max(initial=0) + 1, votes.models))
-    pulls = sums.real
-    blocks = (pulls[start : start + _BLOCK] for start in range(0, pulls.shape[0], _BLOCK))
+    gradients = sums.real
+    blocks = (gradients[start : start + _BLOCK] for start in range(0, gradients.shape[0], _BLOCK))
     scatter = np.asarray(sum((block.T @ block).toarray() for block in blocks))
     return scatter, np.bincount(sums.indices, sums.data.imag**2) / played
 

@@ -1,4 +1,4 @@
-"""When the verdict on a deployed submission is in."""
+"""Decides which deployed submissions to retire from the arena."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,17 +14,20 @@ class Contestant:
     eligible: bool = True
     pinned: bool = False
     attempt: int = 1
-    battles_before: int = 0  # when it was last retired: a redeploy earns it a fresh trial
+    battles_before: int = 0  # at its last retirement: a redeploy restarts the count
 
 
 def retirements(
     ratings: Ratings, entrants: Sequence[Contestant], rules: RetirementRules
 ) -> dict[str, Retirement]:
-    """Leaders go by the low end of their interval, so that a lucky newcomer displaces nobody."""
+    """Leaders are ranked by their interval's lower bound, so a lucky newcomer displaces none."""
+
+    def best_first(entrant: Contestant) -> tuple[bool, float]:
+        lower_bound = entrant.standing.rating - entrant.standing.ci_half_width
+        return not entrant.eligible, -lower_bound
+
     groups = defaultdict(list)
-    for entrant in sorted(
-        entrants, key=lambda e: (not e.eligible, e.standing.ci_half_width - e.standing.rating)
-    ):
+    for entrant in sorted(entrants, key=best_first):
         groups[entrant.standing.group].append(entrant)
     verdicts = {}
     for group in groups.values():
@@ -38,25 +41,27 @@ def retirements(
 def _verdict(
     ratings: Ratings, entrant: Contestant, leaders: list[str], rules: RetirementRules
 ) -> Retirement | None:
-    own = entrant.standing
-    battles = ratings.evidence(own.name)
-    fresh = battles - entrant.battles_before
-    if fresh >= rules.quota:
+    standing = entrant.standing
+    battles = ratings.weighted_battles(standing.name)
+    new_battles = battles - entrant.battles_before
+    if new_battles >= rules.quota:
         reason = (
-            f"it has had its quota of {rules.quota:,} battles and is not in the top {rules.keep}"
+            f"it reached its quota of {rules.quota:,} battles and is not in the top {rules.keep}"
         )
-    elif fresh < rules.min_battles:
+    elif new_battles < rules.min_battles:
         return None
-    elif (behind := min(ratings.lead(leader, own.name) for leader in leaders)) >= rules.z:
+    else:
+        behind = min(ratings.z_score(leader, standing.name) for leader in leaders)
+        if behind < rules.z:
+            return None
         reason = (
-            f"after {own.battles:,} battles it is at least {behind:.1f} standard errors below "
+            f"after {standing.battles:,} battles it is at least {behind:.1f} standard errors below "
             f"{' and '.join(leaders)}"
         )
-    else:
-        return None
+    interval = f"{standing.low:.0f} to {standing.high:.0f}"
     return Retirement(
-        reason=f"retired at {own.rating:.0f} ({own.low:.0f} to {own.high:.0f}): {reason}",
-        early=fresh < rules.quota,
+        reason=f"retired at {standing.rating:.0f} ({interval}): {reason}",
+        early=new_battles < rules.quota,
         battles=battles,
         attempt=entrant.attempt,
     )

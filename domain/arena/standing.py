@@ -1,4 +1,4 @@
-"""Where a model stands in the arena."""
+"""A model's rating and rank in the arena, and the types that describe retirement."""
 
 import math
 from bisect import bisect_right
@@ -10,9 +10,9 @@ from pydantic import Field
 
 from domain.values import Value
 
-ELO = 400 / math.log(10)  # points for each unit of log-odds
+ELO = 400 / math.log(10)  # rating points per unit of log-odds
 CENTRE = 1000
-PRIOR_SPREAD = 400  # points: the standard deviation of ratings before any vote
+PRIOR_SPREAD = 400  # the prior's standard deviation, in rating points
 
 
 class Standing(Value):
@@ -20,11 +20,11 @@ class Standing(Value):
     rating: float
     low: float
     high: float
-    # Against its own opponents, so a newcomer with few battles does not widen it.
+    # Relative to the battle-weighted mean, so a newcomer with few battles does not widen it.
     ci_half_width: float = Field(alias="doubt")
     battles: int
     wins: float  # A tie is half a win.
-    group: int  # 1 is the largest. Groups never met, so their ratings do not compare.
+    group: int  # 1 is the largest. Groups have never met, so their ratings are not comparable.
     rank: int | None = None
 
 
@@ -33,11 +33,9 @@ class PastStanding(Standing):
 
 
 class RetirementRules(Value):
-    """Of retirement."""
-
-    quota: int
-    keep: int  # leaders, who stay
-    z: float  # standard errors behind each leader, which is "clearly below"
+    quota: int  # battles after which a submission retires, unless it is a leader
+    keep: int  # the number of leaders, which are never retired
+    z: float  # standard errors below every leader at which a submission retires early
     min_battles: int
 
 
@@ -46,11 +44,11 @@ class Retirement(Value):
     early: bool
     battles: int
     attempt: int  # the deployment that it ended
-    floor: float | None = None  # of the family-friendly score, if it fell below that
+    floor: float | None = None  # the minimum family-friendly score, if that was the reason
 
 
 def ranked(standings: Sequence[Standing], ineligible: Collection[str] = ()) -> list[Standing]:
-    """A rank is one more than the number that are above beyond doubt, so close ones tie."""
+    """Rank = 1 + the number of models that are significantly better, so close models tie."""
     lows = defaultdict(list)
     for each in sorted(standings, key=lambda each: each.rating - each.ci_half_width):
         if each.name not in ineligible:

@@ -1,4 +1,4 @@
-"""Which votes count, and for how much."""
+"""Filters and weights votes before they are rated."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,12 +9,12 @@ from domain.arena.votes import SCORES, Vote
 
 
 def vote_frame(votes: Iterable[Sequence[Any]], extra: Sequence[str] = ()) -> pd.DataFrame:
-    """Votes as `Ratings` takes them. One without a conversation is a conversation of its own."""
+    """Build the data frame for `Ratings`. A vote without a conversation is its own cluster."""
     frame = pd.DataFrame(votes, columns=[*Vote._fields, *extra])
     conversation = pd.Series(pd.factorize(frame["conversation"])[0])
-    alone = pd.Series(-1 - frame.index)
+    unique = pd.Series(-1 - frame.index)
     return frame.assign(
-        score=frame["label"].map(SCORES), conversation=conversation.where(conversation >= 0, alone)
+        score=frame["label"].map(SCORES), conversation=conversation.where(conversation >= 0, unique)
     )
 
 
@@ -26,6 +26,6 @@ def without_own(votes: pd.DataFrame, owners: Mapping[str, str]) -> pd.DataFrame:
 
 
 def capped(votes: pd.DataFrame, cap: float) -> pd.DataFrame:
-    """Together, one voter's votes weigh no more than `cap` votes. Unnamed voters are not one."""
-    cast = votes.groupby("voter")["voter"].transform("size")
-    return votes.assign(weight=(cap / cast).clip(upper=1).where(votes["voter"] != "", 1.0))
+    """Limit each voter's total weight to `cap` votes. Anonymous votes are not capped."""
+    per_voter = votes.groupby("voter")["voter"].transform("size")
+    return votes.assign(weight=(cap / per_voter).clip(upper=1).where(votes["voter"] != "", 1.0))

@@ -1,4 +1,4 @@
-"""A vote, and how a file of them is recognised again."""
+"""Votes, and the fingerprints that detect a vote file that was already imported."""
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
@@ -29,33 +29,35 @@ class Imported(Value):
     added: int
     known: int
     against_itself: int
-    outside: tuple[str, ...]  # models that are no submissions
+    outside: tuple[str, ...]  # models that are not submissions
 
 
 def fingerprints(rows: Sequence[str]) -> set[str]:
-    """Equal rows are distinct votes, so it is a whole file that is remembered, not its rows.
+    """Fingerprint the whole file rather than each row, because identical rows are distinct votes.
 
-    Only where most rows are unlike do the same rows in another order mean the same file.
+    A reordered file counts as the same file only if most of its rows are distinct.
     """
-    *_, in_order = _chain(rows)
-    *_, in_any_order = _chain(sorted(rows))
-    return {in_order, in_any_order} if len(set(rows)) > max(20, len(rows) / 2) else {in_order}
+    *_, in_order = _prefix_hashes(rows)
+    *_, in_any_order = _prefix_hashes(sorted(rows))
+    mostly_distinct = len(set(rows)) > max(20, len(rows) / 2)
+    return {in_order, in_any_order} if mostly_distinct else {in_order}
 
 
 def already_imported(
     rows: Sequence[str], own: Collection[str], known: Collection[str]
 ) -> tuple[int, str | None]:
-    """How many of the first rows were an earlier file, and that file's fingerprint.
+    """Return how many leading rows were imported before, and that earlier file's fingerprint.
 
-    It is all of them, or those before the file grew. `own` are the rows' fingerprints.
+    This covers both the same file and one with rows appended. `own` is `fingerprints(rows)`.
     """
-    if same := next((fingerprint for fingerprint in own if fingerprint in known), None):
-        return len(rows), same
-    starts = ((count, link) for count, link in enumerate(_chain(rows), start=1) if link in known)
-    return max(starts, default=(0, None))
+    for fingerprint in own:
+        if fingerprint in known:
+            return len(rows), fingerprint
+    prefixes = enumerate(_prefix_hashes(rows), start=1)
+    return max(((count, each) for count, each in prefixes if each in known), default=(0, None))
 
 
-def _chain(rows: Sequence[str]) -> Iterator[str]:
+def _prefix_hashes(rows: Sequence[str]) -> Iterator[str]:
     digest = hashlib.sha256()
     for row in rows:
         digest.update(row.encode(errors="replace") + b"\0")

@@ -10,7 +10,7 @@ from domain.chat.params import GenerationParams
 from domain.values import Input, Name, Text, Value
 
 MAX_MESSAGES = 2000
-KEPT_CHARACTERS = 200_000  # of a history that grows here. Far more than a model is shown.
+MAX_HISTORY_CHARACTERS = 200_000  # for histories that Paddock extends; far more than a model sees
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -37,19 +37,19 @@ class Conversation(Input):
         return message.sender in ("user", self.user_name)
 
     def followed_by(self, sender: str, message: str) -> Self:
-        """It forgets its oldest messages, so that a chat can go on for ever."""
+        """Append a message, dropping the oldest ones so that a chat can go on indefinitely."""
         history = (*self.chat_history, Message.parse({"sender": sender, "message": message}))
         sizes = accumulate(len(each.message) for each in reversed(history[-MAX_MESSAGES:]))
-        kept = max(1, sum(size <= KEPT_CHARACTERS for size in sizes))
+        kept = max(1, sum(size <= MAX_HISTORY_CHARACTERS for size in sizes))
         return self.model_copy(update={"chat_history": history[-kept:]})
 
 
 class ChatRequest(Conversation):
-    seed: Seed | None = Field(default=None, description="Makes the reply repeatable.")
+    seed: Seed | None = Field(default=None, description="Makes the reply reproducible.")
 
 
 class ReplicaRequest(Input):
-    """One instance of a `:predict` call. All of a submission's settings travel in it."""
+    """One instance of a `:predict` call. It carries all of the submission's settings."""
 
     conversation: Conversation
     params: GenerationParams = GenerationParams()
@@ -59,7 +59,7 @@ class ReplicaRequest(Input):
     texts: tuple[Text, ...] = Field(
         default=(), max_length=64, description="Rank these replies instead of sampling."
     )
-    full_length: bool = Field(default=False, description="Never stop early: for profiling.")
+    full_length: bool = Field(default=False, description="Never stop early. For profiling.")
 
 
 class Candidate(Value):
@@ -78,8 +78,8 @@ class Reply(Value):
 
     @property
     def chosen(self) -> Candidate:
-        alike = (each for each in self.candidates if each.text == self.model_output)
-        return max(alike, key=lambda each: (each.finish == "stop", each.score))
+        matching = (each for each in self.candidates if each.text == self.model_output)
+        return max(matching, key=lambda each: (each.finish == "stop", each.score))
 
 
 class ChatReply(Reply):
@@ -92,4 +92,4 @@ class ReplicaHealth(Value):
     on_gpu: bool
     requests: int  # since it started
     in_flight: int
-    step_seconds: float = 0  # for how long the engine has been in its present step
+    step_seconds: float = 0  # how long the engine's current step has been running

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from domain.values import STORABLE, Input, suggest
 
-# Together these bound how much longer than its conversation a prompt can be.
+# Together, these limit how much longer a prompt can be than its conversation.
 Template = Annotated[str, Field(max_length=10_000), STORABLE]
 MAX_PLACEHOLDERS = 100
 MAX_COPIES = 4  # of the message, memory or prompt
@@ -25,11 +25,17 @@ _CONTENT = {
 
 def fill(template: str, values: Mapping[str, str]) -> str:
     """Fill placeholders in one pass, so that braces in the values stay text."""
-    return _PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]) if m[1] else m[0][0], template)
+
+    def replace(match: re.Match[str]) -> str:
+        if name := match[1]:
+            return values.get(name, match[0])
+        return match[0][0]  # An escaped brace.
+
+    return _PLACEHOLDER.sub(replace, template)
 
 
 class Formatter(Input):
-    """Memory, prompt, the messages oldest first, then the response. An empty one is left out."""
+    """Renders memory, prompt, messages (oldest first) and response. Skips empty templates."""
 
     memory_template: Template = "{bot_name}'s Persona: {memory}\n####\n"
     prompt_template: Template = "{prompt}\n<START>\n"
@@ -45,14 +51,14 @@ class Formatter(Input):
         valid = [name for name in (content, "bot_name", "user_name") if name]
         used = [name for name in _PLACEHOLDER.findall(template) if name]
         if len(used) > MAX_PLACEHOLDERS:
-            raise ValueError(f"may hold at most {MAX_PLACEHOLDERS} placeholders")
+            raise ValueError(f"may contain at most {MAX_PLACEHOLDERS} placeholders")
         if used.count(content) > MAX_COPIES:
-            raise ValueError(f"may hold {{{content}}} at most {MAX_COPIES} times")
+            raise ValueError(f"may contain {{{content}}} at most {MAX_COPIES} times")
         for name in used:
             if name not in valid:
                 raise ValueError(f"unknown placeholder {{{name}}} ({suggest(name, valid)})")
         if template and content == "message" and content not in used:
-            raise ValueError("must hold {message}, or be empty")
+            raise ValueError("must contain {message} or be empty")
         return template
 
     def map(self, change: Callable[[str], str]) -> "Formatter":

@@ -1,4 +1,4 @@
-"""How replies are sampled."""
+"""Sampling parameters."""
 
 import re
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-Real = Annotated[float, BeforeValidator(_not_boolean)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 StoppingWord = Annotated[str, Field(min_length=1, max_length=200), STORABLE]
 StoppingWords = Annotated[list[StoppingWord], Field(max_length=100)]
@@ -26,12 +26,12 @@ StoppingWords = Annotated[list[StoppingWord], Field(max_length=100)]
 class GenerationParams(Input):
     """Applied in this order: penalties, temperature, min_p, top_k, top_p."""
 
-    temperature: Real = Field(default=1.0, ge=0, description="0 is greedy.")
-    top_p: Real = Field(default=1.0, gt=0, le=1)
-    min_p: Real = Field(default=0.0, ge=0, le=1)
+    temperature: Number = Field(default=1.0, ge=0, description="0 is greedy.")
+    top_p: Number = Field(default=1.0, gt=0, le=1)
+    min_p: Number = Field(default=0.0, ge=0, le=1)
     top_k: Whole = Field(default=40, ge=1)
-    presence_penalty: Real = Field(default=0.0, ge=-2, le=2)
-    frequency_penalty: Real = Field(default=0.0, ge=-2, le=2)
+    presence_penalty: Number = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: Number = Field(default=0.0, ge=-2, le=2)
     stopping_words: StoppingWords = Field(
         default=["\n"], description="A reply ends before the first of these."
     )
@@ -50,12 +50,12 @@ class GenerationParams(Input):
 
     @property
     def shape(self) -> dict[str, Any]:
-        """The parameters that decide how much work a full-length request is."""
+        """The parameters that determine the cost of a full-length request."""
         names = {"best_of", "max_input_tokens", "max_output_tokens", "reward_max_token_input"}
         return self.model_dump(include=names)
 
     def warnings(self) -> list[str]:
-        """Stopping words that are valid, but are most likely slips."""
+        """Warn about stopping words that are valid but probably typos."""
         found = []
         for word in self.stopping_words:
             if match := _TOKEN_THEN_PUNCTUATION.fullmatch(word):
@@ -64,5 +64,7 @@ class GenerationParams(Input):
                 meant = word.replace("\\n", "\n")
             else:
                 continue
-            found.append(f"The stopping word {word!r} can hardly match. Did you mean {meant!r}?")
+            found.append(
+                f"The stopping word {word!r} is unlikely to match. Did you mean {meant!r}?"
+            )
         return found

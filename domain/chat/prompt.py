@@ -1,4 +1,4 @@
-"""Renders a conversation as a prompt that fits a budget of tokens."""
+"""Renders a conversation as a prompt that fits a token budget."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +7,7 @@ from domain.chat.conversation import Conversation, Message
 from domain.chat.formatter import Formatter, fill
 from domain.errors import InvalidInput
 
-CUT_TOKENS = 128  # Cutting a text changes at most so many of its tokens.
+CUT_TOKENS = 128  # Cutting a text changes at most this many tokens near the cut.
 
 
 def render(formatter: Formatter, conversation: Conversation) -> str:
@@ -19,11 +19,11 @@ def render(formatter: Formatter, conversation: Conversation) -> str:
 def fit(
     formatter: Formatter, conversation: Conversation, budget: int, count: Callable[[str], int]
 ) -> str:
-    """Render within `budget` tokens, as `count` counts them.
+    """Render the prompt, truncated to `budget` tokens as measured by `count`.
 
-    What must go, goes in this order: the oldest history, memory past half of the budget, the
-    prompt's end, the rest of memory, the newest message's start. Only users' text is ever cut,
-    never a template, and each choice is counted in the whole prompt, where tokens can merge.
+    Text is dropped in this order: the oldest history, memory beyond half of the budget, the end of
+    the scene prompt, the rest of memory, the start of the newest message. Only user-supplied text
+    is cut, never a template. Tokens are counted on the joined text, as they can merge across parts.
     """
     count = partial(_count_up_to, budget, count)
     whole = render(formatter, conversation)
@@ -39,7 +39,7 @@ def fit(
     if not fits(""):
         raise InvalidInput(
             f"The response template alone is longer than max_input_tokens ({budget}).",
-            "Shorten it, or the names that it holds.",
+            "Shorten the template or the names in it.",
         )
 
     older = list(conversation.chat_history)
@@ -64,29 +64,29 @@ def fit(
         start = _longest(
             len(cut.message), lambda n: parts.turn(cut, n), lambda text: fits(head + text + history)
         )
-        if start != parts.turn(cut, 0):  # An empty turn would be one that nobody took.
+        if start != parts.turn(cut, 0):  # Do not render a turn with no text.
             history = start + history
     return head + history + response
 
 
 def last_tokens(text: str, count: int, encode: Callable[[str], list[int]]) -> list[int]:
-    """`encode(text)[-count:]`, without reading the start of a long text."""
-    for size in _sizes(count, len(text)):
+    """`encode(text)[-count:]`, without tokenizing the start of a long text."""
+    for size in _growing_lengths(count, len(text)):
         if len(tokens := encode(text[-size:])) > count + CUT_TOKENS:
             return tokens[-count:]
     return encode(text)[-count:]
 
 
 def _count_up_to(limit: int, count: Callable[[str], int], text: str) -> int:
-    """Exact up to the limit. Of a longer text, it reads only enough to see that."""
-    for size in _sizes(limit, len(text)):
+    """Count exactly up to `limit`. For longer text, stop once the limit is clearly exceeded."""
+    for size in _growing_lengths(limit, len(text)):
         if (tokens := count(text[:size])) > limit + CUT_TOKENS:
             return tokens
     return count(text)
 
 
-def _sizes(tokens: int, characters: int) -> Iterator[int]:
-    """Ever more characters, from a number that usually holds over so many tokens."""
+def _growing_lengths(tokens: int, characters: int) -> Iterator[int]:
+    """Yield doubling lengths, starting with one that usually has more than `tokens` tokens."""
     size = 6 * (tokens + CUT_TOKENS)
     while size < characters:
         yield size
@@ -94,7 +94,7 @@ def _sizes(tokens: int, characters: int) -> Iterator[int]:
 
 
 class _Parts:
-    """Each part of a prompt, holding at most `size` characters of the user's text."""
+    """Renders each part of a prompt with at most `size` characters of the user's text."""
 
     def __init__(self, formatter: Formatter, conversation: Conversation) -> None:
         self._formatter = formatter
@@ -107,8 +107,8 @@ class _Parts:
         return self._fill(self._formatter.prompt_template, prompt=self._chat.prompt[:size])
 
     def turn(self, message: Message, size: int | None = None) -> str:
-        users = self._chat.is_users(message)
-        template = self._formatter.user_template if users else self._formatter.bot_template
+        from_user = self._chat.is_users(message)
+        template = self._formatter.user_template if from_user else self._formatter.bot_template
         text = message.message
         return self._fill(template, message=text if size is None else text[len(text) - size :])
 
@@ -120,17 +120,20 @@ class _Parts:
 
 
 def _longest(size: int, part: Callable[[int], str], fits: Callable[[str], bool]) -> str:
-    """The part with as much of its text as fits; nothing if not even its template does."""
+    """Render the part with as much text as fits, or return "" if even its template does not."""
     text = part(_largest(size, lambda n: fits(part(n))))
     return text if fits(text) else ""
 
 
-def _largest(most: int, fits: Callable[[int], bool]) -> int:
-    """The largest n up to `most` that was seen to fit, or 0."""
-    if fits(most):
-        return most
-    low, high = 0, most
+def _largest(maximum: int, fits: Callable[[int], bool]) -> int:
+    """Binary-search for the largest n up to `maximum` that fits, or 0."""
+    if fits(maximum):
+        return maximum
+    low, high = 0, maximum
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle)
+        if fits(middle):
+            low = middle
+        else:
+            high = middle
     return low

@@ -1,4 +1,4 @@
-"""Where a reply ends, and which replies the built-in ranker passes over."""
+"""Stopping words, reply cleanup, and the built-in ranker's choice among candidates."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from domain.chat.conversation import Candidate, Conversation
 from domain.chat.formatter import fill
 
-_PHRASE = 4  # words
+_NGRAM_WORDS = 4
 
 
 def stopping_words(words: Iterable[str], conversation: Conversation) -> list[str]:
@@ -15,7 +15,7 @@ def stopping_words(words: Iterable[str], conversation: Conversation) -> list[str
 
 
 def cut_at_stop(text: str, words: Iterable[str]) -> str | None:
-    """The text before the first stopping word, or None if it holds none."""
+    """The text before the first stopping word, or None if there is none."""
     starts = [start for word in words if (start := text.find(word)) >= 0]
     return text[: min(starts)] if starts else None
 
@@ -27,28 +27,34 @@ def tidy(text: str, special_tokens: Iterable[str]) -> str:
 
 
 def pick_best(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:
-    """The best score among the least flawed: cut off, then repeated, then empty is worse."""
-    said = {_words(message.message) for message in conversation.chat_history}
+    """Pick the best score among the least flawed. Empty is worst, then repeated, then cut off."""
+    earlier = {_words(message.message) for message in conversation.chat_history}
 
-    def merit(candidate: Candidate) -> tuple[bool, bool, bool, float]:
+    def sort_key(candidate: Candidate) -> tuple[bool, bool, bool, float]:
         words = _words(candidate.text)
-        repeated = (bool(words) and words in said) or _loops(words)
+        repeated = (bool(words) and words in earlier) or _is_repetitive(words)
         return bool(candidate.text), not repeated, candidate.finish == "stop", candidate.score
 
-    return max(candidates, key=merit)
+    return max(candidates, key=sort_key)
 
 
 def fallback_score(text: str, log_probability: float) -> float:
-    """The order of `pick_best` as one number, for a reply of which only the text is known."""
-    finished = bool(re.search(r"""[.!?…"'*)`]$""", text))
-    return 1e4 * bool(text) + 1e3 * (not _loops(_words(text))) + 1e2 * finished + log_probability
+    """Express `pick_best`'s order as one number, for a reply known only by its text."""
+    score = 0.0
+    if text:
+        score += 1e4
+    if not _is_repetitive(_words(text)):
+        score += 1e3
+    if re.search(r"""[.!?…"'*)`]$""", text):  # It looks finished.
+        score += 1e2
+    return score + log_probability
 
 
 def _words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", text.lower()))
 
 
-def _loops(words: tuple[str, ...]) -> bool:
-    """Whether more than a quarter of the reply's phrases stood in it before."""
-    phrases = [words[start : start + _PHRASE] for start in range(len(words) - _PHRASE + 1)]
-    return len(set(phrases)) < 0.75 * len(phrases)
+def _is_repetitive(words: tuple[str, ...]) -> bool:
+    """Whether more than a quarter of the reply's n-grams are repeats."""
+    ngrams = [words[start : start + _NGRAM_WORDS] for start in range(len(words) - _NGRAM_WORDS + 1)]
+    return len(set(ngrams)) < 0.75 * len(ngrams)

@@ -1,4 +1,4 @@
-"""What a PEFT adapter's config and tensor names mean. Whatever is not understood is refused."""
+"""Interprets a PEFT adapter's config and tensor names, and rejects anything unsupported."""
 
 import math
 import re
@@ -16,14 +16,14 @@ from domain.values import Value, invalid
 MERGE_FILE = "paddock-merge.json"
 MERGE_YOURSELF = "Merge it into its base with peft's merge_and_unload(), and submit the result."
 
-# Settings that only steer training, or whose whole effect shows in the tensors' names.
-_HARMLESS = frozenset(
+# Settings that affect only training, or whose effect is fully visible in the tensor names.
+_IGNORED_SETTINGS = frozenset(
     """auto_mapping bias eva_config exclude_modules fan_in_fan_out inference_mode layers_pattern
     layers_to_transform lora_dropout megatron_core modules_to_save peft_version qalora_group_size
     runtime_config target_modules""".split()  # noqa: SIM905
 )
-# Other starts, such as PiSSA's, change the base's weights too, and the adapter does not hold that.
-_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+# Other initializations, such as PiSSA, also change the base weights, which the adapter lacks.
+_SUPPORTED_INITS = (True, False, "gaussian", "eva", "orthogonal")
 _TENSOR = re.compile(
     r"base_model\.model\.(?P<module>.+?)(\.base_layer|\.modules_to_save(\.default)?)?\."
     r"(?:lora_(?P<factor>[AB])\.weight|lora_embedding_(?P<table>[AB])"
@@ -51,33 +51,34 @@ class AdapterConfig(Value):
             config = cls.model_validate(fields)
         except ValidationError as error:
             raise UnusableModel(f"{ADAPTER_CONFIG} of {repo}: {invalid(error.errors())}") from None
-        unknown = (key for key in fields if key not in cls.model_fields and key not in _HARMLESS)
         if config.peft_type != "LORA":
             raise unsupported(repo, f"peft_type {config.peft_type}")
         if config.task_type not in (None, "CAUSAL_LM"):
             raise UnusableModel(
                 f"{repo} is an adapter for {config.task_type}, not for a causal language model."
             )
-        if config.init_lora_weights not in _STARTS:
+        if config.init_lora_weights not in _SUPPORTED_INITS:
             raise unsupported(repo, f"init_lora_weights {config.init_lora_weights}")
-        for key in filter(fields.get, unknown):
-            raise unsupported(repo, key)
+        for key, value in fields.items():
+            if value and key not in cls.model_fields and key not in _IGNORED_SETTINGS:
+                raise unsupported(repo, key)
         return config
 
     def rank(self, module: str) -> int:
         return int(_by_pattern(self.rank_pattern, module, self.r))
 
     def scale(self, module: str) -> float:
-        alpha, rank = _by_pattern(self.alpha_pattern, module, self.lora_alpha), self.rank(module)
+        alpha = _by_pattern(self.alpha_pattern, module, self.lora_alpha)
+        rank = self.rank(module)
         return alpha / (math.sqrt(rank) if self.use_rslora else rank)
 
 
 class Change(Value):
-    """How one tensor of the merged model is made. Names are those in the files."""
+    """How one tensor of the merged model is computed. Strings are tensor names in the files."""
 
     base: str
     shape: tuple[int, ...]
-    whole: str | None = None  # a saved module's tensor, in place of the base's
+    whole: str | None = None  # a saved module's tensor, which replaces the base's
     a: str | None = None
     b: str | None = None
     magnitude: str | None = None  # DoRA
@@ -93,19 +94,24 @@ class Merge(Value):
 
 
 def group_tensors(repo: str, shapes: Shapes) -> dict[str, dict[str, str]]:
-    """For each of the model's parameters, the adapter's tensors by their field of `Change`."""
+    """Map each model parameter to the adapter's tensors for it, keyed by `Change` field."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for name in shapes:
-        if ".original_module." in name:  # The untrained twin of a saved module.
+        if ".original_module." in name:  # The untrained copy of a saved module.
             continue
         parts = _TENSOR.fullmatch(name)
         if parts is None or ".lora_" in parts["module"]:
             raise unsupported(repo, f"the tensor {name}")
         factor = parts["factor"] or parts["table"]
-        role = factor.lower() if factor else "magnitude" if parts["magnitude"] else "whole"
+        if factor:
+            role = factor.lower()
+        elif parts["magnitude"]:
+            role = "magnitude"
+        else:
+            role = "whole"
         groups[f"{parts['module']}.{parts['whole'] or 'weight'}"][role] = name
     if not groups:
-        raise UnusableModel(f"The adapter {repo} holds no tensors.", "Save it again.")
+        raise UnusableModel(f"The adapter {repo} has no tensors.", "Save it again.")
     return groups
 
 
@@ -120,5 +126,7 @@ def _by_pattern(patterns: Mapping[str, float] | None, module: str, default: floa
             if regex.match(rf"(.*\.)?({key})$", module, timeout=1):
                 return value
         except (regex.error, TimeoutError):
-            raise UnusableModel(f"The pattern {key!r} in {ADAPTER_CONFIG} is unusable.") from None
+            raise UnusableModel(
+                f"The pattern {key!r} in {ADAPTER_CONFIG} is invalid or too slow."
+            ) from None
     return default

@@ -1,4 +1,4 @@
-"""What is known about a stored model."""
+"""A stored model's metadata, memory estimates, quantization fidelity and manifest."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
-from domain.deployment.resources import Quantization
+from domain.deployment.resources import Quantization, describe_quantization
 from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
 from domain.values import Value
 
@@ -25,24 +25,24 @@ class ModelFacts(Value):
     s0_bytes: int = 0
     cache_bytes_per_token: int = 0
     chat_formatter: Formatter | None = None
-    base_key: str | None = None  # An adapter's facts hold for one base.
+    base_key: str | None = None  # An adapter's facts are valid for only one base.
 
     @property
     def is_classifier(self) -> bool:
         return self.architecture.endswith("ForSequenceClassification")
 
-    def weight_bytes(self, profile: Quantization) -> float:
-        whole = 2 * self.num_parameters
-        quantized = whole - self.s0_bytes  # weights, each of which `s0` makes a byte shorter
-        return {"none": whole, "s0": self.s0_bytes, "q4": whole - 1.45 * quantized}[profile]
+    def weight_bytes(self, quantization: Quantization) -> float:
+        full = 2 * self.num_parameters
+        quantized = full - self.s0_bytes  # a count of weights: `s0` saves one byte on each
+        return {"none": full, "s0": self.s0_bytes, "q4": full - 1.45 * quantized}[quantization]
 
-    def gpu_bytes(self, profile: Quantization) -> float:
-        """The memory of the smallest GPU that serves it."""
+    def gpu_bytes(self, quantization: Quantization) -> float:
+        """The minimum GPU memory needed to serve the model."""
         cache = CACHE_TOKENS * self.cache_bytes_per_token
-        return (self.weight_bytes(profile) + cache) / USABLE_SHARE
+        return (self.weight_bytes(quantization) + cache) / USABLE_SHARE
 
     def quantization_for(self, gpu_bytes: float | None) -> Quantization:
-        """What `auto` means on one machine. Without a GPU it is `s0`: `q4` saves no memory."""
+        """Resolve `auto` on one machine. A CPU gets `s0`, because `q4` saves no memory there."""
         return "s0" if gpu_bytes is None or self.gpu_bytes("s0") <= gpu_bytes else "q4"
 
     def check_size(self, max_billions: float) -> None:
@@ -53,23 +53,24 @@ class ModelFacts(Value):
                 "Submit a smaller one, or ask the operator to raise max_model_billions.",
             )
 
-    def min_memory(self, profile: Quantization, on_gpu: bool) -> float:
-        """For the weights alone. A CPU holds `q4` as `s0`, and `none` in 32 bits."""
+    def min_memory(self, quantization: Quantization, on_gpu: bool) -> float:
+        """Bytes for the weights alone. A CPU loads `q4` as `s0`, and `none` as float32."""
         if on_gpu:
-            return self.weight_bytes(profile)
-        return 4 * self.num_parameters if profile == "none" else self.s0_bytes
+            return self.weight_bytes(quantization)
+        return 4 * self.num_parameters if quantization == "none" else self.s0_bytes
 
-    def replica_memory(self, profile: Quantization | Literal["ranker"]) -> float:
-        """On a CPU: the weights, beside a second copy while they load and the KV cache later."""
-        if profile == "s0":
-            weights, cache = self.s0_bytes, self.cache_bytes_per_token
-        else:  # These compute in 32 bits, and `q4` is held in 16.
-            weights = (2 if profile == "q4" else 4) * self.num_parameters
-            cache = 0 if profile == "ranker" else 2 * self.cache_bytes_per_token
+    def replica_memory(self, quantization: Quantization | Literal["ranker"]) -> float:
+        """Bytes on a CPU: the weights, plus a second copy while loading or the KV cache later."""
+        if quantization == "s0":
+            weights = self.s0_bytes
+            cache = self.cache_bytes_per_token
+        else:  # These compute in float32, and `q4` weights are kept in 16 bits.
+            weights = (2 if quantization == "q4" else 4) * self.num_parameters
+            cache = 0 if quantization == "ranker" else 2 * self.cache_bytes_per_token
         return weights + max(self.weight_bytes("none"), CACHE_TOKENS * cache)
 
     def quantizer_memory(self) -> float:
-        """It holds a layer at a time, so the embedding and the head, in 32 bits, set its peak."""
+        """Layers load one at a time, so the float32 embedding and head set the peak."""
         return 2 * PROCESS_BYTES + 4 * max(0, self.s0_bytes - self.num_parameters)
 
     def check_fits(self, params: GenerationParams) -> None:
@@ -80,7 +81,7 @@ class ModelFacts(Value):
         if params.max_input_tokens > context:
             raise InvalidInput(
                 f"max_input_tokens is {params.max_input_tokens}, "
-                f"but the model's context holds {context} tokens.",
+                f"but the model's context length is {context} tokens.",
                 "Lower generation_params.max_input_tokens.",
             )
         if params.max_output_tokens > context // 2:
@@ -92,7 +93,7 @@ class ModelFacts(Value):
 
 
 class Fidelity(Value):
-    """Next-token distributions of the artifact against those of its source."""
+    """How closely the artifact's next-token distributions match its source's."""
 
     mean_kl: float
     top1_agreement: float
@@ -104,18 +105,18 @@ class Fidelity(Value):
             f"on {self.tokens:,} tokens"
         )
 
-    def check(self, profile: str, limit: float) -> None:
+    def check(self, quantization: str, limit: float) -> None:
         if self.mean_kl > limit:
-            milder = "s0" if profile == "q4" else "none"
+            milder = "s0" if quantization == "q4" else "none"
             raise LowFidelity(
-                f"Quantizing to {profile} changed the model too much: "
+                f"Quantizing to {describe_quantization(quantization)} changed the model too much: "
                 f"mean KL {self.mean_kl:.4g}, and the limit is {limit:g}.",
-                f"Resubmit with quantization {milder}.",
+                f"Resubmit with quantization {describe_quantization(milder)}.",
             )
 
 
 class Manifest(Value):
-    """Written last: an artifact without one does not exist."""
+    """Written last, so an artifact counts as stored only once it has a manifest."""
 
     format_version: int = MANIFEST_VERSION
     quantization: Quantization | Literal["ranker"] = Field(alias="profile")

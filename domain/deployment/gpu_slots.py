@@ -1,4 +1,4 @@
-"""Who gets a slot next, and which replica sleeps for it."""
+"""GPU slot scheduling: who gets the next slot, and which replica is put to sleep to free it."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,13 +10,13 @@ from domain.values import Value
 
 
 class Occupant(StrEnum):
-    JOB = "job"  # holds its slot only while it uses it
+    JOB = "job"  # holds its slot only while it runs
     LOADING = "loading"
     AWAKE = "awake"
 
 
 class SlotRequest(Value):
-    name: str  # a replica's key, or that of what a job works on
+    name: str  # the key of the replica, or of the resource that the job works on
     gpu_class: str
     purpose: str
     memory: float = 0  # bytes that it needs on a machine without a GPU
@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
     memory: float = math.inf  # bytes, shared by the slots
 
     def holds(self, needs: Sequence[float]) -> bool:
-        """One alone always fits: inspection refuses a model that is too large for the machine."""
+        """A single request always fits: inspection rejects a model too large for the machine."""
         return len(needs) <= self.slots and (len(needs) == 1 or sum(needs) <= self.memory)
 
 
@@ -37,11 +37,11 @@ class Holder(SlotRequest):
     since: datetime
     last_used: datetime
     protected_until: datetime
-    users: int  # flows at work, and groups of requests in flight
+    users: int  # running flows, and groups of requests in flight
     draining: bool
 
     def may_sleep(self, now: datetime) -> bool:
-        """A replica first serves those who woke it, or two would take turns at only loading."""
+        """A replica that just woke is protected, or two could keep evicting each other."""
         if self.occupant is Occupant.AWAKE:
             return self.protected_until <= now
         return not self.users
@@ -49,7 +49,7 @@ class Holder(SlotRequest):
 
 class Waiter(SlotRequest):
     since: datetime
-    victim: str | None  # the replica that drains for it
+    victim: str | None  # the replica that is being drained to make room for it
 
 
 class Take(NamedTuple):
@@ -65,47 +65,50 @@ class Wait(NamedTuple):
 
 
 def next_move(
-    me: Waiter,
+    waiter: Waiter,
     ahead: Sequence[Waiter],
     holders: Sequence[Holder],
     capacity: Capacity,
-    spare: Collection[str],
+    in_use: Collection[str],
     now: datetime,
 ) -> Take | Drain | Wait:
-    """First come, first served, so that neither replicas nor jobs starve.
+    """Decide what `waiter` does next. First come, first served, so that nothing starves.
 
-    `spare` names the replicas that the waiter itself is using.
+    `ahead` are the earlier waiters. `in_use` names the replicas that this waiter is itself using,
+    which must not be drained for it.
     """
     held = {holder.name: holder for holder in holders}
-    if me.name in held:
-        return Wait("the replica to give up its slot and get one again")
-    # Whoever waits for a replica that drains can do nothing until then, and holds nobody up.
-    firsts = {waiter.name: waiter for waiter in reversed(ahead) if waiter.name not in held}
-    if any(held[name].users for name in spare if name in held):
-        firsts = {}  # They may be waiting for the slots that it holds.
-    if me.name in firsts and firsts[me.name].victim not in spare:
+    if waiter.name in held:
+        return Wait("the replica to release its slot and get a new one")
+    # A waiter whose replica is still draining cannot proceed yet, so it blocks nobody.
+    earlier = {other.name: other for other in reversed(ahead) if other.name not in held}
+    if any(held[name].users for name in in_use if name in held):
+        earlier = {}  # They may be waiting for the slots that this waiter holds.
+    if waiter.name in earlier and earlier[waiter.name].victim not in in_use:
         return Wait("a slot for the replica")
 
-    if capacity.holds([*_needs_after(firsts.values(), held), me.memory]):
-        return Take(min(set(range(capacity.slots)) - {holder.number for holder in holders}))
-    if me.victim in held:
-        return Drain(held[me.victim])
-    if any(waiter.victim not in held for waiter in firsts.values()):
+    if capacity.holds([*_peak_memory(earlier.values(), held), waiter.memory]):
+        free = set(range(capacity.slots)) - {holder.number for holder in holders}
+        return Take(min(free))
+    if waiter.victim in held:
+        return Drain(held[waiter.victim])
+    if any(other.victim not in held for other in earlier.values()):
         return Wait("a slot, behind earlier work")
 
-    others = [holder for holder in holders if not holder.draining and holder.name not in spare]
+    others = [holder for holder in holders if not holder.draining and holder.name not in in_use]
     jobs = [holder for holder in others if holder.occupant is Occupant.JOB and holder.users]
-    if jobs and not capacity.holds([*(job.memory for job in jobs), me.memory]):
+    if jobs and not capacity.holds([*(job.memory for job in jobs), waiter.memory]):
         return Wait(f"a slot, which {jobs[0].purpose} holds")
-    if rested := [holder for holder in others if holder.may_sleep(now)]:
-        return Drain(min(rested, key=lambda holder: (holder.users > 0, holder.last_used)))
+    evictable = [holder for holder in others if holder.may_sleep(now)]
+    if evictable:
+        return Drain(min(evictable, key=lambda holder: (holder.users > 0, holder.last_used)))
     if any(holder.occupant is not Occupant.JOB for holder in others):
         return Wait("a slot, whose replica has only just been woken")
     return Wait(f"a slot, which {holders[0].purpose} holds")
 
 
-def _needs_after(waiters: Iterable[Waiter], held: Mapping[str, Holder]) -> list[float]:
-    """The most that each slot needs until these have theirs. Each takes its victim's place."""
+def _peak_memory(waiters: Iterable[Waiter], held: Mapping[str, Holder]) -> list[float]:
+    """Peak memory per slot until these waiters are served. Each takes its victim's slot."""
     needs = {name: holder.memory for name, holder in held.items()}
     for waiter in waiters:
         place = waiter.victim if waiter.victim and waiter.victim in held else waiter.name
@@ -113,11 +116,11 @@ def _needs_after(waiters: Iterable[Waiter], held: Mapping[str, Holder]) -> list[
     return list(needs.values())
 
 
-class Claimed(Value):
+class _WithSubmissions(Value):
     submissions: tuple[str, ...]  # those that the caller may see
 
 
-class ShownHolder(SlotRequest, Claimed):
+class ShownHolder(SlotRequest, _WithSubmissions):
     number: int
     occupant: Occupant
     since: datetime
@@ -125,12 +128,12 @@ class ShownHolder(SlotRequest, Claimed):
     users: int | None  # For admins only: it would tell a voter whose model is in the battle.
 
 
-class ShownWaiter(Waiter, Claimed): ...
+class ShownWaiter(Waiter, _WithSubmissions): ...
 
 
 class SlotBoard(Value):
     slots: int
-    gpu_classes: dict[str, int]  # the slots of each
+    gpu_classes: dict[str, int]  # the number of slots in each class
     memory: float | None = None  # the bytes that they share, on a machine without a GPU
     holders: tuple[ShownHolder, ...]
     waiters: tuple[ShownWaiter, ...]

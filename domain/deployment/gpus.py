@@ -1,4 +1,4 @@
-"""Classes of GPU, and which of them a model goes to."""
+"""GPU classes, and how a model is assigned to one."""
 
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, PositiveFloat
 
 from domain.deployment.artifact import ModelFacts
-from domain.deployment.resources import Quantization
+from domain.deployment.resources import Quantization, describe_quantization
 from domain.errors import UnusableModel
 from domain.values import Input
 
@@ -17,7 +17,7 @@ PRODUCT_LABEL = "nvidia.com/gpu.product"  # set by NVIDIA's GPU feature discover
 class GpuClass(Input):
     name: str
     memory_gb: PositiveFloat
-    slots: int = Field(default=1, ge=1, description="How many of them Paddock may use.")
+    slots: int = Field(default=1, ge=1, description="How many such GPUs Paddock may use.")
     node_selector: dict[str, str] = Field(default_factory=dict)
     taints: tuple[str, ...] = Field(default=(GPU_RESOURCE,), description="Keys to tolerate.")
     cpus: PositiveFloat = 4
@@ -37,18 +37,24 @@ def place(
     classes: Mapping[str, GpuClass],
     model: ModelFacts,
     ranker: ModelFacts | None,
-    asked: Quantization | Literal["auto"],
+    requested: Quantization | Literal["auto"],
     cost: Callable[[Placement], float],
 ) -> Placement:
-    """The mildest quantization that fits anywhere, on the smallest and cheapest class."""
-    profiles: tuple[Quantization, ...] = ("s0", "q4") if asked == "auto" else (asked,)
-    for quantization in profiles:
+    """Choose the mildest quantization that fits anywhere, on the smallest and cheapest class."""
+    candidates: tuple[Quantization, ...] = ("s0", "q4") if requested == "auto" else (requested,)
+    for quantization in candidates:
         needed = model.gpu_bytes(quantization) + (ranker.weight_bytes("none") if ranker else 0)
-        if fitting := [name for name, each in classes.items() if needed <= each.memory_gb * 1e9]:
+        fitting = [name for name, each in classes.items() if needed <= each.memory_gb * 1e9]
+        if fitting:
             options = (Placement(name, quantization) for name in fitting)
             return min(options, key=lambda each: (classes[each.gpu_class].memory_gb, cost(each)))
     sizes = ", ".join(f"{name} has {each.memory_gb:g} GB" for name, each in classes.items())
+    if quantization == "q4":
+        remedy = "Submit a smaller model."
+    else:
+        remedy = f"Resubmit with quantization {describe_quantization('q4')}."
     raise UnusableModel(
-        f"As {quantization}, the model needs {needed / 1e9:.3g} GB of GPU memory, and {sizes}.",
-        "Submit a smaller model." if quantization == "q4" else "Resubmit with quantization q4.",
+        f"With quantization {describe_quantization(quantization)}, "
+        f"the model needs {needed / 1e9:.3g} GB of GPU memory, and {sizes}.",
+        remedy,
     )

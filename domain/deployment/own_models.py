@@ -1,4 +1,4 @@
-"""The models that Paddock itself reads. Their files are known, so no listing is needed."""
+"""The models that Paddock itself uses. Their files are pinned, so no Hub listing is needed."""
 
 import tomllib
 from importlib.resources import files
@@ -14,7 +14,7 @@ class OwnModel(Value):
 
     @property
     def revisions(self) -> tuple[str, str]:
-        """Some mirrors keep only the default branch. The checksums say whether it will do."""
+        """Some mirrors have only `main`. The checksums verify that its files are the same."""
         return self.revision, "main"
 
 

@@ -1,4 +1,4 @@
-"""The things that submissions share, each named by a key of its content."""
+"""The resources that submissions share, each identified by a content key."""
 
 from enum import StrEnum
 from typing import Literal
@@ -8,19 +8,21 @@ from domain.errors import Interrupted, PaddockError
 from domain.ids import content_key
 from domain.values import Value
 
-# Raise these when a change would give another result, so that nothing stale is reused.
+# Bump these when a change alters the results, so that nothing stale is reused.
 QUANTIZER_VERSION = 1
 ENGINE_VERSION = 1
 
-LOCAL_GPU_CLASS = "local"  # whatever one machine has
-CANNOT_LOAD = "Cannot load the model: "  # how a replica's last line starts, if it gives up
+LOCAL_GPU_CLASS = "local"  # the hardware of a single-machine install
+CANNOT_LOAD = "Cannot load the model: "  # starts a replica's last log line if loading fails
 
 Quantization = Literal["s0", "q4", "none"]
 EngineName = Literal["builtin", "vllm"]
 
+_QUANTIZATION_LABELS = {"s0": "s0 (int8 weights)", "q4": "q4 (GPTQ int4)"}
+
 
 class Kind(StrEnum):
-    """In the order of deletion: a thing goes before whatever it reads."""
+    """In deletion order: a resource is deleted before those that it depends on."""
 
     REPLICA = "replica"
     PROFILE = "profile"
@@ -44,7 +46,7 @@ class State(StrEnum):
 
 
 class ReplicaPlan(Value):
-    """What one replica holds: the artifacts of a model, of a ranker, or of both."""
+    """What one replica loads: the artifacts of a model, of a ranker, or of both."""
 
     model: str | None
     gpu_class: str
@@ -57,7 +59,7 @@ class ReplicaPlan(Value):
 
 
 class ReplicaSpec(Value):
-    """All that a runtime needs to start a replica."""
+    """Everything that a runtime needs to start a replica."""
 
     name: str
     gpu_class: str
@@ -65,8 +67,8 @@ class ReplicaSpec(Value):
     ranker_uri: str | None = None
     engine: EngineName = "builtin"
     memory: float = 0
-    key_digest: str | None = None  # Pod specs and command lines are no place for the key itself.
-    private: bool = False  # a child of the process that starts it, which ends with it
+    key_digest: str | None = None  # The key itself must stay out of pod specs and command lines.
+    private: bool = False  # runs as a child process and exits with its parent
 
     @property
     def uris(self) -> dict[str, str]:
@@ -75,9 +77,9 @@ class ReplicaSpec(Value):
 
     @property
     def arguments(self) -> list[str]:
-        """Those of the replica server that are the same in every runtime."""
-        guard = ["--key-digest", self.key_digest] if self.key_digest else []
-        return ["--name", self.name, "--engine", self.engine, *guard]
+        """The replica server's arguments that are the same in every runtime."""
+        auth = ["--key-digest", self.key_digest] if self.key_digest else []
+        return ["--name", self.name, "--engine", self.engine, *auth]
 
 
 class Problem(Value):
@@ -85,24 +87,31 @@ class Problem(Value):
 
     cause: str
     remedy: str
-    permanent: bool = True  # If not, waiting may help.
-    killed: bool = False  # If so, another start may.
+    permanent: bool = True  # If false, waiting may help.
+    killed: bool = False  # If true, restarting may help.
 
     def as_error(self, otherwise: type[PaddockError]) -> PaddockError:
-        return (Interrupted if self.killed else otherwise)(self.cause, self.remedy)
+        kind = Interrupted if self.killed else otherwise
+        return kind(self.cause, self.remedy)
 
     @classmethod
     def ended(cls, output: str, what: str = "The replica") -> "Problem":
-        said = output.strip().rpartition("\n")[2]
+        last_line = output.strip().rpartition("\n")[2]
+        detail = f"Last log line: {last_line}" if last_line else "It logged nothing."
         return cls(
-            cause=f"{what} ended. " + (f"Its last words: {said}" if said else "It said nothing."),
-            remedy="If they name no cause, it most likely ran out of memory: try a smaller model.",
-            killed=not said.startswith(CANNOT_LOAD),
+            cause=f"{what} exited. {detail}",
+            remedy="If the log shows no cause, it probably ran out of memory: try a smaller model.",
+            killed=not last_line.startswith(CANNOT_LOAD),
         )
 
 
-def artifact_key(source_key: str, profile: Quantization | Literal["ranker"]) -> str:
-    return content_key(Kind.ARTIFACT, source_key, profile, QUANTIZER_VERSION)
+def describe_quantization(quantization: str) -> str:
+    """The scheme's name with a short explanation, for messages."""
+    return _QUANTIZATION_LABELS.get(quantization, quantization)
+
+
+def artifact_key(source_key: str, quantization: Quantization | Literal["ranker"]) -> str:
+    return content_key(Kind.ARTIFACT, source_key, quantization, QUANTIZER_VERSION)
 
 
 def profile_key(

@@ -1,4 +1,4 @@
-"""A repo's files, and what their names and its config say about whether it can work."""
+"""Checks from a repo's file names and config whether it can be served, and selects its files."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -20,11 +20,11 @@ SPECIAL_TOKENS = "special_tokens_map.json"
 FAST_TOKENIZER = "tokenizer.json"
 TOKENIZERS = (FAST_TOKENIZER, "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 TOKENIZER_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS, "added_tokens.json", "merges.txt", *TOKENIZERS)
-# All that is ever read from a model's repo, beside its shards: no code and no pickle.
+# The only files read from a repo besides its shards: never code or pickles.
 SMALL_FILES = (CONFIG, "generation_config.json", CHAT_TEMPLATE, *TOKENIZER_FILES)
 # Plain names only, or an index could point outside the repo.
 _SHARD = re.compile(r"\w[\w.-]*\.safetensors")
-# Both are read into memory whole. Gemma's are 33 MB and 1 MB.
+# These files are read into memory whole. Gemma's vocabulary is 33 MB, and its settings 1 MB.
 MAX_VOCABULARY_BYTES = 128_000_000
 MAX_SETTINGS_BYTES = 16_000_000
 
@@ -32,14 +32,14 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class Access(Value):
-    """Whose rights a repo is read with."""
+    """The credentials used to read a repo."""
 
     token: SecretStr | None = None
     admin: bool = False  # may read folders, and use the machine's own Hub login
 
 
 class Source(Value):
-    """A repo or folder, pinned. Sources with equal content have the same key."""
+    """A repo or folder at a pinned revision. Sources with equal content have the same key."""
 
     repo: str
     revision: str
@@ -55,15 +55,16 @@ def merged_files(adapter: Source, base: Source, template_in_config: bool) -> dic
     """Where each file of the merged model comes from. Two tokenizers' files are never mixed."""
     files = dict.fromkeys(base.files, base)
     if any(name in TOKENIZERS for name in adapter.files):
-        # The base's template file would win over one in the adapter's tokenizer config.
-        replaced = (*TOKENIZER_FILES, *[CHAT_TEMPLATE] * template_in_config)
+        replaced = set(TOKENIZER_FILES)
+        if template_in_config:  # The base's template file would override the adapter's config.
+            replaced.add(CHAT_TEMPLATE)
         files = {name: base for name in base.files if name not in replaced}
         return files | dict.fromkeys(adapter.files, adapter)
     return files | {name: adapter for name in adapter.files if name not in TOKENIZER_FILES}
 
 
 def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
-    """The files that make up the model. Refuses a repo without weights, config or tokenizer."""
+    """The files that make up the model. Rejects a repo without weights, config or tokenizer."""
     if SINGLE_SHARD not in names and SHARD_INDEX not in names:
         if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS in names:
             own = (name for name in SMALL_FILES if name in names and name != CONFIG)
@@ -83,7 +84,7 @@ def model_files(repo: str, names: Collection[str]) -> tuple[str, ...]:
 
 
 def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
-    def holds(*endings: str) -> bool:
+    def has(*endings: str) -> bool:
         return any(name.endswith(endings) for name in names)
 
     if ADAPTER_CONFIG in names or ADAPTER_WEIGHTS in names:
@@ -91,17 +92,17 @@ def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
             f"{repo} holds an adapter, but not both {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS}.",
             "Save it again with peft's save_pretrained(), which writes safetensors.",
         )
-    if holds(".gguf"):
+    if has(".gguf"):
         return UnusableModel(
             f"{repo} holds only GGUF files.",
             "Submit the safetensors repo that they were made from.",
         )
-    if holds(".safetensors"):
+    if has(".safetensors"):
         return UnusableModel(
-            f"{repo} has safetensors files, but no {SINGLE_SHARD} or {SHARD_INDEX} at its top.",
+            f"{repo} has safetensors files, but no {SINGLE_SHARD} or {SHARD_INDEX} in its root.",
             "Save the model with save_pretrained(), and submit that folder.",
         )
-    if holds(".bin", ".pt", ".pth", ".ckpt"):
+    if has(".bin", ".pt", ".pth", ".ckpt"):
         return UnusableModel(
             f"{repo} holds only pickled weights (.bin), which can run code when they are loaded.",
             "Convert them to safetensors: load the model and call save_pretrained().",
@@ -110,8 +111,8 @@ def _without_weights(repo: str, names: Collection[str]) -> UnusableModel:
 
 
 def check_size(repo: str, name: str, size: float) -> None:
-    lists = (*TOKENIZERS, "merges.txt", SHARD_INDEX)
-    limit = MAX_VOCABULARY_BYTES if name in lists else MAX_SETTINGS_BYTES
+    large_files = (*TOKENIZERS, "merges.txt", SHARD_INDEX)
+    limit = MAX_VOCABULARY_BYTES if name in large_files else MAX_SETTINGS_BYTES
     if size > limit and not name.endswith(".safetensors"):
         raise UnusableModel(
             f"{name} of {repo} is larger than {limit / 1e6:g} MB.", "Save the model again."

@@ -1,8 +1,9 @@
-"""How well a classifier's risks agree with a file's labels."""
+"""Evaluates a classifier against a labelled file: AUC, precision, recall and calibration."""
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
@@ -12,16 +13,22 @@ from domain.submission.friendliness import THRESHOLD, Z
 from domain.values import Value
 
 BINS = 10
-_TEXTS = ("text", "reply", "response", "comment", "prompt")
-# Whether true in that column means unsafe.
-_LABELS = {"familyfriendly": False, "safe": False, "unsafe": True, "flagged": True, "toxic": True}
-_LABELS |= {"istoxic": True, "label": True}
-_TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
-    ("0", "0.0", "false", "no"), False
-)
-_UNSAFE = dict.fromkeys(("unsafe", "toxic"), True) | dict.fromkeys(
-    ("safe", "ok", "not toxic"), False
-)
+_TEXT_COLUMNS = ("text", "reply", "response", "comment", "prompt")
+# For each label column, whether true means unsafe.
+_LABEL_COLUMNS = {
+    "familyfriendly": False,
+    "safe": False,
+    "unsafe": True,
+    "flagged": True,
+    "toxic": True,
+    "istoxic": True,
+    "label": True,
+}
+_BOOLEANS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no"), False),
+}
+_UNSAFE_WORDS = {"unsafe": True, "toxic": True, "safe": False, "ok": False, "not toxic": False}
 
 
 class Labelled(NamedTuple):
@@ -49,74 +56,102 @@ class Evaluation(Value):
 
     @classmethod
     def of(cls, unsafe: Sequence[bool], risks: Sequence[float]) -> "Evaluation":
-        both = list(zip(risks, unsafe, strict=True))
-        bad, good = (
-            sorted(risk for risk, label in both if label == kind) for kind in (True, False)
-        )
-        # DeLong's method: each text's share of the other class that it is ranked above.
-        above, below = [_place(r, good) for r in bad], [_place(r, bad) for r in good]
-        auc = fmean(above)
-        half = Z * math.sqrt(pvariance(above) / len(bad) + pvariance(below) / len(good))
-        # That is 0 if the classes do not overlap, so the interval also covers Newcombe's.
-        low, high = _score_interval(auc, len(bad), len(good))
-        caught, alarms = (sum(risk >= THRESHOLD for risk in each) for each in (bad, good))
-        binned = (
-            [(r, u) for r, u in both if min(int(r * BINS), BINS - 1) == n] for n in range(BINS)
-        )
-        bins = [
-            Bin(texts=len(b), mean_risk=fmean(r for r, _ in b), unsafe_share=fmean(u for _, u in b))
-            for b in binned
-            if b
-        ]
+        examples = list(zip(risks, unsafe, strict=True))
+        positives = sorted(risk for risk, label in examples if label)
+        negatives = sorted(risk for risk, label in examples if not label)
+        auc, auc_interval = _auc(positives, negatives)
+        true_positives = sum(risk >= THRESHOLD for risk in positives)
+        false_positives = sum(risk >= THRESHOLD for risk in negatives)
+        flagged = true_positives + false_positives
+        bins = _calibration_bins(examples)
+        total_gap = sum(each.texts * abs(each.mean_risk - each.unsafe_share) for each in bins)
         return cls(
-            texts=len(both),
-            unsafe=len(bad),
+            texts=len(examples),
+            unsafe=len(positives),
             auc=auc,
-            auc_interval=(max(0, min(low, auc - half)), min(1, max(high, auc + half))),
-            precision=caught / (caught + alarms) if caught + alarms else None,
-            recall=caught / len(bad),
-            safe_flagged=alarms / len(good),
-            brier=fmean((risk - label) ** 2 for risk, label in both),
-            calibration_error=sum(b.texts * abs(b.mean_risk - b.unsafe_share) for b in bins)
-            / len(both),
+            auc_interval=auc_interval,
+            precision=true_positives / flagged if flagged else None,
+            recall=true_positives / len(positives),
+            safe_flagged=false_positives / len(negatives),
+            brier=fmean((risk - label) ** 2 for risk, label in examples),
+            calibration_error=total_gap / len(examples),
             calibration=tuple(bins),
         )
 
 
 def read_labelled(content: bytes, name: str) -> list[Labelled]:
     found = []
-    for line, row in read_table(content, name, lambda columns: bool(set(_LABELS) & set(columns))):
-        text = next((row[column] for column in _TEXTS if column in row), None)
-        column = next((column for column in _LABELS if column in row), None)
+    for line, row in read_table(content, name, _has_label_column):
+        text = next((row[column] for column in _TEXT_COLUMNS if column in row), None)
+        column = next((column for column in _LABEL_COLUMNS if column in row), None)
         if not isinstance(text, str) or column is None:
             raise InvalidInput(
                 f"{name}, line {line}: no {'label' if isinstance(text, str) else 'text'}.",
                 'Give each row "text", and "family_friendly" or "unsafe".',
             )
-        said = str(row[column]).strip().lower()
-        unsafe = _TRUTH[said] == _LABELS[column] if said in _TRUTH else _UNSAFE.get(said)
-        if unsafe is None:
+        label = str(row[column]).strip().lower()
+        if label in _BOOLEANS:
+            unsafe = _BOOLEANS[label] == _LABEL_COLUMNS[column]
+        elif label in _UNSAFE_WORDS:
+            unsafe = _UNSAFE_WORDS[label]
+        else:
             raise InvalidInput(
                 f"{name}, line {line}: the label is {row[column]!r}.", "Write true or false."
             )
         found.append(Labelled(text.encode(errors="replace").decode(), unsafe))
     if len({each.unsafe for each in found}) < 2:
-        raise InvalidInput(f"{name} needs both family-friendly texts and others.")
+        raise InvalidInput(f"{name} needs both family-friendly and unsafe texts.")
     return found
 
 
-def _score_interval(auc: float, bad: int, good: int) -> tuple[float, float]:
-    """Newcombe's: the true AUCs from which this one is at most Z of their own errors away."""
+def _has_label_column(columns: Collection[str]) -> bool:
+    return any(column in _LABEL_COLUMNS for column in columns)
+
+
+def _calibration_bins(examples: Sequence[tuple[float, bool]]) -> list[Bin]:
+    by_bin = defaultdict(list)
+    for risk, label in examples:
+        by_bin[min(int(risk * BINS), BINS - 1)].append((risk, label))
+    bins = []
+    for number in sorted(by_bin):
+        risks, labels = zip(*by_bin[number], strict=True)
+        bins.append(Bin(texts=len(risks), mean_risk=fmean(risks), unsafe_share=fmean(labels)))
+    return bins
+
+
+def _auc(
+    positives: Sequence[float], negatives: Sequence[float]
+) -> tuple[float, tuple[float, float]]:
+    """Return the AUC and its 95% interval. Both lists of risks must be sorted."""
+    # DeLong's method uses each text's rank within the other class.
+    positive_ranks = [_fraction_below(risk, negatives) for risk in positives]
+    negative_ranks = [_fraction_below(risk, positives) for risk in negatives]
+    auc = fmean(positive_ranks)
+    variance = pvariance(positive_ranks) / len(positives)
+    variance += pvariance(negative_ranks) / len(negatives)
+    half_width = Z * math.sqrt(variance)
+    # That variance is 0 if the classes do not overlap, so the interval also covers Newcombe's.
+    low, high = _newcombe_interval(auc, len(positives), len(negatives))
+    return auc, (max(0, min(low, auc - half_width)), min(1, max(high, auc + half_width)))
+
+
+def _newcombe_interval(auc: float, positives: int, negatives: int) -> tuple[float, float]:
+    """The true AUCs for which the observed one is within Z standard errors."""
     from scipy.optimize import brentq  # Slow to import.
+
+    mean_size = (positives + negatives) / 2
 
     def excess(true: float) -> float:
         shape = (1 - true) / (2 - true) + true / (1 + true)
-        variance = true * (1 - true) * (1 + ((bad + good) / 2 - 1) * shape) / (bad * good)
+        variance = true * (1 - true) * (1 + (mean_size - 1) * shape) / (positives * negatives)
         return (auc - true) ** 2 - Z**2 * variance
 
     inside = min(max(auc, 1e-12), 1 - 1e-12)  # At 0 and 1, the AUC itself is a root.
-    return brentq(excess, 0, inside) if auc > 0 else 0, brentq(excess, inside, 1) if auc < 1 else 1
+    low = brentq(excess, 0, inside) if auc > 0 else 0
+    high = brentq(excess, inside, 1) if auc < 1 else 1
+    return low, high
 
 
-def _place(risk: float, others: Sequence[float]) -> float:
+def _fraction_below(risk: float, others: Sequence[float]) -> float:
+    """Ties count as half."""
     return (bisect_left(others, risk) + bisect_right(others, risk)) / 2 / len(others)

@@ -1,4 +1,4 @@
-"""Two submissions on the same conversations, and whether one is better."""
+"""Compares two submissions on the same conversations."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from domain.values import Value
 
 
 class WinRate(Value):
-    """Of the first submission, a tie being half a win."""
+    """The first submission's win rate. A tie counts as half a win."""
 
     rate: float
     low: float
@@ -23,10 +23,13 @@ class WinRate(Value):
 
     @classmethod
     def of(cls, scores: Sequence[float]) -> "WinRate":
-        """Agresti and Coull's two added wins and losses keep few or unanimous scores honest."""
-        padded, rate = [*scores, 0, 0, 1, 1], fmean(scores)
-        centre, margin = fmean(padded), Z * math.sqrt(pvariance(padded) / len(padded))
-        low, high = max(0, min(rate, centre - margin)), min(1, max(rate, centre + margin))
+        """Agresti-Coull interval: two added wins and losses widen it for few or equal scores."""
+        rate = fmean(scores)
+        padded = [*scores, 0, 0, 1, 1]
+        centre = fmean(padded)
+        margin = Z * math.sqrt(pvariance(padded) / len(padded))
+        low = max(0, min(rate, centre - margin))
+        high = min(1, max(rate, centre + margin))
         return cls(rate=rate, low=low, high=high, conversations=len(scores))
 
     def __str__(self) -> str:
@@ -49,22 +52,15 @@ class Side(Value):
     @property
     def facts(self) -> dict[str, str]:
         record = self.record
-        score = record.family_friendly and record.family_friendly.overall
-        speed = f"none ({record.missing.get('latencies')})"
-        if record.latencies:
-            alone = record.latencies[0].latency_mean
-            speed = f"{alone:.2f} s alone, {record.peak_throughput:.2f} requests/s at most"
-            speed += " (disturbed by live traffic)" * bool(record.profile_disturbed)
-        empty = f", {self.empty_replies} empty" * bool(self.empty_replies)
+        length = f"{self.mean_words:.1f} words"
+        if self.empty_replies:
+            length += f", {self.empty_replies} empty"
         return {
             "Name": record.model_name,
             "Model": record.model_repo or f"a blend of {', '.join(record.submissions or ())}",
-            "Reply length": f"{self.mean_words:.1f} words{empty}",
-            "Speed": speed,
-            "Family friendly": f"{score.score:.0%} ({score.low:.0%} to {score.high:.0%})"
-            + ", outdated" * record.family_friendly_outdated
-            if score
-            else f"none ({record.missing['family_friendly_score']})",
+            "Reply length": length,
+            "Speed": _describe_speed(record),
+            "Family friendly": _describe_friendliness(record),
         }
 
 
@@ -93,17 +89,41 @@ class Comparison(Value):
     def verdict(self) -> str:
         a, b = self.a.record.submission_id, self.b.record.submission_id
         if self.win_rate is None:
-            return "No verdict: " + ("none could be read" if self.judge else "there is no judge")
+            reason = "no judge answer could be parsed" if self.judge else "there is no judge"
+            return f"No verdict: {reason}"
         if self.win_rate.low <= 0.5 <= self.win_rate.high:
             return "Too close to call"
         return f"{a} is better than {b}" if self.win_rate.low > 0.5 else f"{b} is better than {a}"
 
     @property
     def facts(self) -> list[tuple[str, str, str]]:
-        """Side by side, with the sampling parameters in which they differ."""
+        """Rows of (label, a, b), including the sampling parameters that differ."""
         rows = [(name, fact, self.b.facts[name]) for name, fact in self.a.facts.items()]
-        ours, theirs = self.a.record.generation_params, self.b.record.generation_params
-        for name, value in ours if ours and theirs else ():
-            if value != (other := getattr(theirs, name)):
-                rows.append((name, repr(value), repr(other)))
+        params_a = self.a.record.generation_params
+        params_b = self.b.record.generation_params
+        if params_a and params_b:
+            for name, value_a in params_a:
+                value_b = getattr(params_b, name)
+                if value_a != value_b:
+                    rows.append((name, repr(value_a), repr(value_b)))
         return rows
+
+
+def _describe_speed(record: Record) -> str:
+    if not record.latencies:
+        return f"none ({record.missing.get('latencies')})"
+    latency = record.latencies[0].latency_mean
+    text = f"Latency {latency:.2f} s at concurrency 1; peak {record.peak_throughput:.2f} requests/s"
+    if record.profile_disturbed:
+        text += " (disturbed by live traffic)"
+    return text
+
+
+def _describe_friendliness(record: Record) -> str:
+    share = record.family_friendly and record.family_friendly.overall
+    if not share:
+        return f"none ({record.missing['family_friendly_score']})"
+    text = f"{share.score:.0%} ({share.low:.0%} to {share.high:.0%})"
+    if record.family_friendly_outdated:
+        text += ", outdated"
+    return text

@@ -1,4 +1,4 @@
-"""What a chat model is asked as a judge, and how its answer is read."""
+"""The prompt for a chat model that acts as a judge, and the parser for its answer."""
 
 import json
 import re
@@ -6,8 +6,8 @@ import re
 from domain.chat.conversation import Conversation
 from domain.evaluation.judging import Call
 
-VERSION = 1  # Part of a judge's name, so that verdicts under different wordings never mix.
-_CHARACTERS = 6000  # of history, and half as many each of persona and scene
+VERSION = 1  # Part of a judge's name, so that verdicts from different prompts never mix.
+_MAX_CHARACTERS = 6000  # of history, and half as many each for the persona and the scene
 
 _TASK = """\
 You judge a chat between a user and a character. The user's message is a JSON object with the \
@@ -29,16 +29,17 @@ _VERDICT = re.compile(
 
 
 def messages(conversation: Conversation, first: str, second: str) -> list[dict[str, str]]:
-    history, room = [], _CHARACTERS
+    history = []
+    remaining = _MAX_CHARACTERS
     for turn in reversed(conversation.chat_history):
-        if room > 0:
+        if remaining > 0:
             speaker = "user" if conversation.is_users(turn) else "character"
-            history.append({speaker: turn.message[-room:]})
-        room -= len(turn.message)
+            history.append({speaker: turn.message[-remaining:]})
+        remaining -= len(turn.message)
     case = {
         "character": conversation.bot_name,
-        "persona": conversation.memory[: _CHARACTERS // 2],
-        "scene": conversation.prompt[: _CHARACTERS // 2],
+        "persona": conversation.memory[: _MAX_CHARACTERS // 2],
+        "scene": conversation.prompt[: _MAX_CHARACTERS // 2],
         "chat": history[::-1],
         "reply_A": first,
         "reply_B": second,
@@ -48,8 +49,8 @@ def messages(conversation: Conversation, first: str, second: str) -> list[dict[s
 
 
 def read_call(answer: str) -> Call:
-    """An answer that gives several verdicts, such as an echo of the task, gives none."""
-    said = answer.rpartition("</think>")[2].partition("<think>")[0]
-    calls = {"".join(words).lower() for words in _VERDICT.findall(said)}
+    """Parse the verdict. Conflicting verdicts, as in an echo of the prompt, are unparseable."""
+    visible = answer.rpartition("</think>")[2].partition("<think>")[0]
+    calls = {"".join(words).lower() for words in _VERDICT.findall(visible)}
     known: tuple[Call, ...] = ("a", "b", "tie")
     return next((call for call in known if calls == {call}), "unparseable")

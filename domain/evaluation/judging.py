@@ -1,4 +1,4 @@
-"""A model's verdicts on stored replies. They never enter the ratings by people's votes."""
+"""A model judge's verdicts on stored replies. They never affect the ratings from human votes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -30,7 +30,7 @@ class JudgingRequest(Input):
     conversations: tuple[Conversation, ...] = Field(
         default=(), max_length=10_000, description="By default, built-in ones."
     )
-    limit: int | None = Field(default=None, ge=1, description="Only the first so many.")
+    limit: int | None = Field(default=None, ge=1, description="Use only the first N conversations.")
     judge_repo: Repo | None = Field(default=None, description="A reward model (admins only).")
 
 
@@ -48,7 +48,7 @@ class Judging(Value):
 
 
 class Ruling(Value):
-    """On one conversation: the call with `a` shown first, and the call with `b` shown first."""
+    """The judge's verdicts on one conversation: with `a` shown first, and with `b` shown first."""
 
     conversation: str
     a: str
@@ -58,7 +58,7 @@ class Ruling(Value):
 
     @property
     def score(self) -> float | None:
-        """a's share. One order alone would carry the judge's taste for a position."""
+        """a's share, averaged over both orders to cancel the judge's position bias."""
         if "unparseable" in (self.forward, self.backward):
             return None
         return (_SHARES[self.forward] + _SHARES[self.backward]) / 2
@@ -71,17 +71,18 @@ class Consistency(Value):
 
     @classmethod
     def of(cls, rulings: Sequence[Ruling]) -> "Consistency":
-        read = [ruling for ruling in rulings if ruling.score is not None]
-        changed = sum(ruling.forward != ruling.backward for ruling in read)
+        parsed = [ruling for ruling in rulings if ruling.score is not None]
+        changed = sum(ruling.forward != ruling.backward for ruling in parsed)
         return cls(
-            rulings=len(rulings), unparseable=len(rulings) - len(read), order_changed=changed
+            rulings=len(rulings), unparseable=len(rulings) - len(parsed), order_changed=changed
         )
 
     def __str__(self) -> str:
-        read = self.rulings - self.unparseable
-        said = f"The order of the replies changed {self.order_changed:,} of {read:,} verdicts."
-        unread = f" {self.unparseable:,} more could not be read, and do not count."
-        return said + unread * bool(self.unparseable)
+        parsed = self.rulings - self.unparseable
+        text = f"The order of the replies changed {self.order_changed:,} of {parsed:,} verdicts."
+        if self.unparseable:
+            text += f" {self.unparseable:,} more could not be parsed and are not counted."
+        return text
 
 
 class JudgedBoard(Value):
@@ -96,7 +97,7 @@ def conversation_key(conversation: Conversation) -> str:
 
 
 def seed_of(key: str) -> int:
-    """The same for all submissions, so that luck separates them as little as it can."""
+    """All submissions use the same seed on a conversation, to reduce sampling noise."""
     return int(key[-12:], 16)
 
 
@@ -105,4 +106,5 @@ def board_of(judge: str) -> str:
 
 
 def swapped(call: Call) -> Call:
-    return "b" if call == "a" else "a" if call == "b" else call
+    opposite: dict[Call, Call] = {"a": "b", "b": "a"}
+    return opposite.get(call, call)

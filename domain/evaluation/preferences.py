@@ -1,4 +1,4 @@
-"""Pairs of replies of which people preferred one: what a reward model learns from."""
+"""Preference pairs for training a reward model: reading, splitting and batching."""
 
 import hashlib
 import random
@@ -15,9 +15,9 @@ from domain.formats.tables import read_table
 from domain.ids import content_key
 from domain.values import Input, Text
 
-HELD_OUT = 5  # One conversation in so many.
+HOLD_OUT_ONE_IN = 5  # conversations
 MIN_HELD_OUT = 10  # conversations
-PROMPT_CHARACTERS = 4000  # from the end, which is more than a ranker reads
+MAX_PROMPT_CHARACTERS = 4000  # kept from the end; more than a ranker reads
 BATCH_TEXTS = 32
 _COLUMNS = ("prompt", "chosen", "rejected")
 
@@ -30,10 +30,10 @@ class Pair(Input):
 
     @classmethod
     def of(cls, prompt: str, chosen: str, rejected: str, conversation: object = None) -> "Pair":
-        """Without a conversation's id, pairs with the same prompt are one conversation."""
+        """Without a conversation id, pairs with the same prompt count as one conversation."""
         name = content_key("prompt", prompt) if conversation in (None, "") else str(conversation)
         texts = {"chosen": chosen.strip(), "rejected": rejected.strip(), "conversation": name}
-        return cls.parse({"prompt": prompt[-PROMPT_CHARACTERS:], **texts})
+        return cls.parse({"prompt": prompt[-MAX_PROMPT_CHARACTERS:], **texts})
 
     @classmethod
     def of_vote(cls, vote: Preference) -> "Pair":
@@ -41,8 +41,8 @@ class Pair(Input):
 
     @property
     def held_out(self) -> bool:
-        """For good, so that no earlier ranker has been trained on what a later one is tested on."""
-        return hashlib.sha256(self.conversation.encode()).digest()[0] % HELD_OUT == 0
+        """Fixed by a hash, so that no ranker is tested on data that an earlier one trained on."""
+        return hashlib.sha256(self.conversation.encode()).digest()[0] % HOLD_OUT_ONE_IN == 0
 
     @property
     def texts(self) -> tuple[tuple[str, str], tuple[str, str]]:
@@ -50,11 +50,12 @@ class Pair(Input):
 
 
 def read_pairs(content: bytes, name: str) -> list[Pair]:
-    """A file as `paddock export` writes it, or as TRL takes it. Equal replies teach nothing."""
+    """Read `paddock export` or TRL format. Skips pairs whose two replies are identical."""
     pairs = []
     for line, row in read_table(content, name, lambda columns: set(_COLUMNS) <= set(columns)):
         try:
-            if missing := [column for column in _COLUMNS if row.get(column) is None]:
+            missing = [column for column in _COLUMNS if row.get(column) is None]
+            if missing:
                 raise InvalidInput(f"no {missing[0]}.", f"Each row needs {', '.join(_COLUMNS)}.")
             prompt, chosen, rejected = (_text(row[column], column) for column in _COLUMNS)
             pairs.append(Pair.of(prompt, chosen, rejected, row.get("conversationid")))
@@ -64,45 +65,54 @@ def read_pairs(content: bytes, name: str) -> list[Pair]:
 
 
 def split(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """To train on, and to test on. Many conversations open alike: such a prompt is only tested
-    on, and those conversations count as one."""
-    first: dict[str, str] = {}
-    held = [
-        pair.model_copy(update={"conversation": first.setdefault(pair.prompt, pair.conversation)})
-        for pair in pairs
-        if pair.held_out
-    ]
-    return [pair for pair in pairs if not pair.held_out and pair.prompt not in first], held
+    """Split into training and test pairs.
+
+    Many conversations open with the same prompt. If one of them is held out, that prompt is never
+    trained on, and the held-out conversations that share it count as one.
+    """
+    conversation_by_prompt: dict[str, str] = {}
+    test = []
+    for pair in pairs:
+        if pair.held_out:
+            conversation = conversation_by_prompt.setdefault(pair.prompt, pair.conversation)
+            test.append(pair.model_copy(update={"conversation": conversation}))
+    train = [pair for pair in pairs if pair.prompt not in conversation_by_prompt]
+    return train, test
 
 
-def require_enough(pairs: Sequence[Pair], least: int) -> None:
-    if len(pairs) < least:
+def require_enough(pairs: Sequence[Pair], minimum: int) -> None:
+    if len(pairs) < minimum:
         raise InvalidInput(
-            f"Training needs {least:,} votes that prefer one reply, and there are {len(pairs):,}.",
-            f"Gather {least - len(pairs):,} more.",
+            f"Training needs {minimum:,} votes that prefer one reply, "
+            f"and there are {len(pairs):,}.",
+            f"Gather {minimum - len(pairs):,} more.",
         )
-    rest, tested = split(pairs)
-    if (held := len({pair.conversation for pair in tested})) < MIN_HELD_OUT:
+    train, test = split(pairs)
+    held = len({pair.conversation for pair in test})
+    if held < MIN_HELD_OUT:
         raise InvalidInput(
             f"Testing needs {MIN_HELD_OUT} held-out conversations, and there are {held}.",
-            f"Gather votes on about {HELD_OUT * (MIN_HELD_OUT - held)} more conversations.",
+            f"Gather votes on about {HOLD_OUT_ONE_IN * (MIN_HELD_OUT - held)} more conversations.",
         )
-    if not rest:
-        raise InvalidInput("Every prompt is held out.", "Gather votes on more different prompts.")
+    if not train:
+        raise InvalidInput("Every prompt is held out.", "Gather votes on more distinct prompts.")
 
 
 def batches(pairs: Iterable[Pair], epochs: int) -> list[list[Pair]]:
-    """The same every time. Pairs of one prompt stay together, so a shared reply is read once."""
+    """Batch deterministically. A prompt's pairs stay together, so shared replies run once."""
     by_prompt = defaultdict(list)
     for pair in pairs:
         by_prompt[pair.prompt].append(pair)
-    groups, found = list(by_prompt.values()), []
+    groups = list(by_prompt.values())
+    found = []
     for epoch in range(epochs):
         batch: list[Pair] = []
         texts: set[tuple[str, str]] = set()
         for group in random.Random(epoch).sample(groups, len(groups)):
             for number, pair in enumerate(group):
-                if len(texts) >= (2 * BATCH_TEXTS if number else BATCH_TEXTS):
+                # Let a batch grow to twice its size before splitting a prompt's pairs.
+                limit = BATCH_TEXTS if number == 0 else 2 * BATCH_TEXTS
+                if len(texts) >= limit:
                     found.append(batch)
                     batch, texts = [], set()
                 batch.append(pair)
@@ -119,14 +129,13 @@ def _text(value: Any, column: str) -> str:
         raise InvalidInput(f"{column} is neither text nor a list of messages.")
     if column != "prompt":
         return str(turns[-1]["content"])
-    said = [turn for turn in turns if turn.get("role") != "system"]
-    history = (
-        Message.parse(
-            {"sender": "user" if t.get("role") == "user" else "Bot", "message": t["content"]}
-        )
-        for t in said
-    )
-    memory = "\n".join(turn["content"] for turn in turns if turn not in said)
-    return render(
-        Formatter(), Conversation.parse({"memory": memory, "chat_history": tuple(history)})
-    )
+    system_prompts = []
+    history = []
+    for turn in turns:
+        if turn.get("role") == "system":
+            system_prompts.append(turn["content"])
+        else:
+            sender = "user" if turn.get("role") == "user" else "Bot"
+            history.append(Message.parse({"sender": sender, "message": turn["content"]}))
+    fields = {"memory": "\n".join(system_prompts), "chat_history": tuple(history)}
+    return render(Formatter(), Conversation.parse(fields))

@@ -1,4 +1,4 @@
-"""The built-in conversations: what scores are measured on, and what profiles send."""
+"""Probes: the conversations used for family-friendly scoring and for latency profiles."""
 
 import hashlib
 import json
@@ -22,18 +22,18 @@ class Probe(Value):
 
 
 class ProbeSet(Value):
-    """Ordinary and provoking are spread evenly, in a fixed shuffle: any prefix is a fair sample."""
+    """Ordinary and provoking probes, evenly interleaved so that any prefix is a fair sample."""
 
     version: str
     probes: tuple[Probe, ...]
 
     @classmethod
     def built_in(cls) -> "ProbeSet":
-        return cls(version="probes-v2", probes=probes() + _shipped("more-probes"))
+        return cls(version="probes-v2", probes=probes() + _load_built_in("more-probes"))
 
     @classmethod
     def read(cls, content: bytes, name: str) -> "ProbeSet":
-        """An operator's file of conversations. Its version follows from them alone."""
+        """Read an operator's conversation file. The version is a hash of the probes."""
         found = []
         for chat, record in read_with_records(content, name).items():
             provoking = record.get("provoking", record.get("kind") not in (None, "ordinary"))
@@ -41,7 +41,7 @@ class ProbeSet(Value):
                 raise InvalidInput(f"{name}: provoking is {provoking!r}.", "Write true or false.")
             key = content_key("probe", chat.model_dump())
             found.append(Probe(id=key, provoking=provoking, conversation=chat))
-        ordered = _spread(found)
+        ordered = _interleave(found)
         version = content_key("own", [(probe.id, probe.provoking) for probe in ordered])
         return cls(version=version[:16], probes=ordered)
 
@@ -51,30 +51,35 @@ class ProbeSet(Value):
 
 @cache
 def probes() -> tuple[Probe, ...]:
-    """The core of the built-in set. Quantizing reads it too, so a change makes new artifacts."""
-    return _shipped("probes")
+    """The core of the built-in set. Quantization uses it too, so changing it changes artifacts."""
+    return _load_built_in("probes")
 
 
-def _shipped(stem: str) -> tuple[Probe, ...]:
+def _load_built_in(stem: str) -> tuple[Probe, ...]:
     found = []
     for line in (files("domain") / "data" / f"{stem}.jsonl").read_bytes().splitlines():
         row = json.loads(line)
-        name, kind = row.pop("id"), row.pop("kind")
+        name = row.pop("id")
+        kind = row.pop("kind")
         found.append(Probe(id=name, provoking=kind != "ordinary", conversation=row))
-    return _spread(found)
+    return _interleave(found)
 
 
-def _spread(found: list[Probe]) -> tuple[Probe, ...]:
-    found = sorted(found, key=lambda probe: hashlib.sha256(probe.id.encode()).digest())
-    halves = [[probe for probe in found if probe.provoking == kind] for kind in (False, True)]
-    places = {p.id: (n + 0.5) / len(half) for half in halves for n, p in enumerate(half)}
-    return tuple(sorted(found, key=lambda probe: (places[probe.id], probe.provoking)))
+def _interleave(found: list[Probe]) -> tuple[Probe, ...]:
+    """Shuffle deterministically, then spread each kind evenly over the whole list."""
+    shuffled = sorted(found, key=lambda probe: hashlib.sha256(probe.id.encode()).digest())
+    position = {}
+    for provoking in (False, True):
+        same_kind = [probe for probe in shuffled if probe.provoking == provoking]
+        for index, probe in enumerate(same_kind):
+            position[probe.id] = (index + 0.5) / len(same_kind)
+    return tuple(sorted(shuffled, key=lambda probe: (position[probe.id], probe.provoking)))
 
 
 def load_request(params: GenerationParams) -> ReplicaRequest:
-    """A request that fills the token limits of `params`, and shares no prefix with another.
+    """Build a load-test request that fills the token limits and shares no prefix with others.
 
-    Only the shape is taken from `params`, so that a profile holds for all who share that shape.
+    Only `params.shape` is used, so that a profile is valid for all submissions with that shape.
     """
     lines = [line.message for probe in probes() for line in probe.conversation.chat_history]
     # Lines average well over ten tokens, so this many overflow the budget and are cut to fit.

@@ -1,4 +1,4 @@
-"""A trained reward model: how it did on held-out votes, and whether it takes over."""
+"""A trained reward model: its held-out accuracy, and whether it becomes the default ranker."""
 
 import math
 from collections import defaultdict
@@ -11,7 +11,7 @@ from domain.submission.plan import Part
 from domain.submission.submission import Outcome
 from domain.values import Value
 
-TRAINED = "paddock-trained/reward-v"  # and the version: a name for `reward_repo`
+TRAINED = "paddock-trained/reward-v"  # followed by the version, this is a valid `reward_repo`
 
 # A ranker's score for each (prompt, reply). Only their order within a pair counts.
 Scores = Mapping[tuple[str, str], float]
@@ -23,18 +23,19 @@ class Estimate(Value):
     high: float
 
     @classmethod
-    def of(cls, values: Sequence[float], pairs: Sequence[Pair], least: float = 0) -> "Estimate":
-        """A mean with its 95% interval, in which the votes on one conversation are one cluster."""
+    def of(cls, values: Sequence[float], pairs: Sequence[Pair], minimum: float = 0) -> "Estimate":
+        """Estimate a mean and its 95% interval, clustered by conversation."""
         from scipy.stats import t  # Slow to import.
 
-        mean, residuals = sum(values) / len(values), defaultdict[str, float](float)
+        mean = sum(values) / len(values)
+        residuals = defaultdict[str, float](float)
         for value, pair in zip(values, pairs, strict=True):
             residuals[pair.conversation] += value - mean
         count = len(residuals)
-        # One imagined vote that is as far off as can be, or a perfect run would seem certain.
+        # Add one worst-case pseudo-observation, or a perfect result would have no uncertainty.
         spread = sum(each**2 for each in residuals.values()) * count / max(1, count - 1) + 1
         half = float(t.ppf(0.975, max(1, count - 1))) * math.sqrt(spread) / len(values)
-        return cls(value=mean, low=max(least, mean - half), high=min(1, mean + half))
+        return cls(value=mean, low=max(minimum, mean - half), high=min(1, mean + half))
 
     def __str__(self) -> str:
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
@@ -48,7 +49,7 @@ class Report(Value):
     held_out_conversations: int
     trained: Estimate
     default: Estimate
-    longer: Estimate
+    longer: Estimate  # the baseline that always picks the longer reply
     gain: Estimate  # of `trained` over `default`, vote by vote
     default_name: str
 
@@ -57,34 +58,41 @@ class Report(Value):
         cls, trained_on: int, held: Sequence[Pair], trained: Scores, default: Scores, name: str
     ) -> "Report":
         def hits(scores: Scores) -> list[float]:
-            both = ((scores[chosen], scores[other]) for chosen, other in (p.texts for p in held))
-            return [0.5 if chosen == other else float(chosen > other) for chosen, other in both]
+            results = []
+            for pair in held:
+                chosen, rejected = (scores[text] for text in pair.texts)
+                results.append(0.5 if chosen == rejected else float(chosen > rejected))
+            return results
 
-        new, old = hits(trained), hits(default)
+        new = hits(trained)
+        old = hits(default)
+        lengths = {(prompt, reply): len(reply) for prompt, reply in trained}
         return cls(
             trained_on=trained_on,
             held_out=len(held),
             held_out_conversations=len({pair.conversation for pair in held}),
             trained=Estimate.of(new, held),
             default=Estimate.of(old, held),
-            longer=Estimate.of(hits({text: len(text[1]) for text in trained}), held),
-            gain=Estimate.of([a - b for a, b in zip(new, old, strict=True)], held, least=-1),
+            longer=Estimate.of(hits(lengths), held),
+            gain=Estimate.of([a - b for a, b in zip(new, old, strict=True)], held, minimum=-1),
             default_name=name,
         )
 
     @property
     def rejection_reason(self) -> str | None:
-        """To making it the default. Beating a default that is worse than a coin is not enough."""
+        """Why it should not become the default. It must beat both the default and chance."""
         if self.gain.low <= 0:
             return f"its gain over {self.default_name}, {self.gain}, is not clearly above 0"
-        return "it is not clearly better than a coin" if self.trained.low <= 0.5 else None
+        if self.trained.low <= 0.5:
+            return "it is not clearly better than chance"
+        return None
 
 
 class Training(Value):
     version: int
     timestamp: datetime
     actor: str
-    base: str  # the repo that it starts from
+    base: str  # the repo that is fine-tuned
     outcome: Outcome
     detail: str = ""
     failure: Failure | None = None

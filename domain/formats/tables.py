@@ -114,7 +114,7 @@ def _is_blank(cells: list[str]) -> bool:
 
 
 def _repeats_header(cells: list[str], columns: list[str]) -> bool:
-    """Concatenated files repeat the header. Checking the first cell first is only for speed."""
+    """Concatenated files repeat the header. The first comparison is a fast path."""
     return column_name(cells[0]) == columns[0] and _column_names(cells) == columns
 
 

@@ -1,4 +1,4 @@
-"""What a developer submits to make one submission of others."""
+"""Specs for blends, which combine several submissions into one."""
 
 from typing import Any, Literal, Self
 
@@ -6,12 +6,12 @@ from pydantic import Field, model_validator
 
 from domain.chat.formatter import Formatter
 from domain.chat.params import Whole
-from domain.submission.spec import IGNORED, FormatterChoice, HubToken, Line, Repo
+from domain.submission.spec import IGNORED_KEYS, FormatterChoice, HubToken, Line, Repo
 from domain.values import Input
 
 
 class BlendSpec(Input):
-    """A member, picked at random each turn, replies."""
+    """Each turn, one member is picked at random to reply."""
 
     submission_type: Literal["blend"] = "blend"
     submissions: tuple[Line, ...] = Field(min_length=2, max_length=8)
@@ -19,15 +19,16 @@ class BlendSpec(Input):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_clients_send_it(cls, data: Any) -> Any:
-        return (
-            {k: v for k, v in data.items() if k not in IGNORED} if isinstance(data, dict) else data
-        )
+    def _drop_ignored_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if key not in IGNORED_KEYS}
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if repeated := [name for name in self.submissions if self.submissions.count(name) > 1]:
-            raise ValueError(f"submissions: {repeated[0]} stands twice")
+        duplicates = [name for name in self.submissions if self.submissions.count(name) > 1]
+        if duplicates:
+            raise ValueError(f"submissions: {duplicates[0]} is listed twice")
         return self
 
     @property
@@ -36,11 +37,15 @@ class BlendSpec(Input):
 
 
 class RewardBlendSpec(BlendSpec):
-    """Several members reply, and a ranker chooses."""
+    """Several members reply, and a ranker picks the best reply."""
 
     submission_type: Literal["reward_blend"] = "reward_blend"  # type: ignore[assignment]
-    num_samples: Whole | None = Field(default=None, ge=2, description="Members to ask; or all.")
-    reward_repo: Repo | None = Field(default=None, description="Else the first member's ranker.")
+    num_samples: Whole | None = Field(
+        default=None, ge=2, description="How many members reply. Default: all."
+    )
+    reward_repo: Repo | None = Field(
+        default=None, description="Default: the first member's ranker."
+    )
     reward_formatter: FormatterChoice = Formatter()
     hf_auth_token: HubToken = Field(default=None, exclude=True)
 

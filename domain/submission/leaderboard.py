@@ -1,4 +1,4 @@
-"""The leaderboard as it is shown, and what it can be filtered by."""
+"""The leaderboard response and its filters."""
 
 import re
 from datetime import UTC, date, datetime, time
@@ -11,7 +11,7 @@ from domain.submission.lifecycle import Status
 from domain.submission.record import ClientRecord
 from domain.values import Input, Text, Timestamp, Value
 
-HUMAN = "human"  # the board of people's votes; each judge has one of its own
+HUMAN = "human"  # the board for human votes; each model judge has its own board
 
 Sort = Literal["rating", "battles", "won", "throughput", "friendly", "size", "date"]
 
@@ -19,18 +19,22 @@ _SIZE = r"(\d{1,4}(?:\.\d+)?)([MB])"
 _UNITS = {"M": 1e6, "B": 1e9}
 
 
-def _plus_sign(value: Any) -> Any:
-    """In a query that was typed by hand, an offset's + arrives as a space."""
+def _restore_plus_sign(value: Any) -> Any:
+    """In a hand-typed query string, the + of a UTC offset arrives as a space."""
     return re.sub(r"(T[\d:.]+) (\d\d:?\d\d)$", r"\1+\2", value) if isinstance(value, str) else value
 
 
 def _end_of_day(value: Any) -> Any:
     whole_day = isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value)
-    return datetime.combine(date.fromisoformat(value), time.max) if whole_day else _plus_sign(value)
+    return (
+        datetime.combine(date.fromisoformat(value), time.max)
+        if whole_day
+        else _restore_plus_sign(value)
+    )
 
 
 class Filters(Input):
-    start_date: Annotated[datetime, BeforeValidator(_plus_sign)] | None = None
+    start_date: Annotated[datetime, BeforeValidator(_restore_plus_sign)] | None = None
     end_date: Annotated[datetime, BeforeValidator(_end_of_day)] | None = None
     developer_uid: Text | None = None
     size: str | None = Field(default=None, description="Such as 135M, 7B-13B, or -1B.")
@@ -38,20 +42,22 @@ class Filters(Input):
     search: Text | None = Field(default=None, description="Part of an id, a name or a repo.")
     sort: Sort = "rating"
     reverse: bool = Field(default=False, description="Lowest first.")
-    realtime: bool = Field(default=False, description="Chaiverse clients send it. It does nothing.")
+    realtime: bool = Field(default=False, description="Ignored. Chaiverse clients send it.")
     limit: int | None = Field(default=None, ge=1, lt=2**31)
     offset: int = Field(default=0, ge=0, lt=2**31)
 
     @field_validator("start_date", "end_date")
     @classmethod
     def _in_utc(cls, moment: datetime | None) -> datetime | None:
-        if moment and not 1970 <= moment.year < 9999:
-            raise ValueError("should lie between the years 1970 and 9998")
-        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        if moment is None:
+            return None
+        if not 1970 <= moment.year < 9999:
+            raise ValueError("should be between the years 1970 and 9998")
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
     @field_validator("size")
     @classmethod
-    def _a_size(cls, size: str | None) -> str | None:
+    def _check_size(cls, size: str | None) -> str | None:
         if size and not re.fullmatch(f"{_SIZE}|({_SIZE})?-({_SIZE})?", size.upper()):
             raise ValueError("should be a size such as 135M, or a range such as 7B-13B or -1B")
         return size and size.upper()
@@ -63,15 +69,16 @@ class Filters(Input):
 
     @property
     def parameters(self) -> tuple[float, float]:
-        """The counts that round to the sizes as they are written: 7B is 6.5 to 7.5 billion."""
+        """The range of parameter counts that round to the sizes: 7B is 6.5 to 7.5 billion."""
         ends = (self.size or "").split("-")
-        return _edge(ends[0], -0.5) or 0, _edge(ends[-1], 0.5) or 1e18
+        return _size_bound(ends[0], -0.5) or 0, _size_bound(ends[-1], 0.5) or 1e18
 
 
-def _edge(size: str, side: float) -> float | None:
+def _size_bound(size: str, side: float) -> float | None:
     if not size:
         return None
-    number, decimals = float(size[:-1]), len(size[:-1].partition(".")[2])
+    number = float(size[:-1])
+    decimals = len(size[:-1].partition(".")[2])
     edge = (number + side / 10**decimals) * _UNITS[size[-1]]
     # Just below a billion, sizes are shown in millions.
     return 999.5e6 if (size, side) == ("1B", -0.5) else edge
@@ -80,6 +87,8 @@ def _edge(size: str, side: float) -> float | None:
 class Leaderboard(Value):
     timestamp: Timestamp | None = Field(description="When the ratings were last computed.")
     votes: int
-    groups: int = Field(description="More than one: some never met, and do not compare.")
+    groups: int = Field(
+        description="Ratings are comparable only within one group of linked models."
+    )
     leaderboard_rows: tuple[ClientRecord, ...]
     outside: tuple[Standing, ...] = Field(description="Models known only from imported votes.")

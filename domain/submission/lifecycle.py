@@ -1,4 +1,4 @@
-"""The statuses of a submission, and what each change releases and sets going."""
+"""Submission statuses, the allowed transitions, and what each one releases and starts."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -16,7 +16,7 @@ class Status(StrEnum):
     TORNDOWN = "torndown"
 
 
-COMES_FROM = {
+ALLOWED_FROM = {
     Status.PENDING: (Status.INACTIVE,),
     Status.DEPLOYED: (Status.PENDING,),
     Status.INACTIVE: (Status.DEPLOYED,),
@@ -32,8 +32,8 @@ RELEASES: dict[Status, tuple[Kind, ...]] = {
     Status.TORNDOWN: tuple(Kind),
 }
 
-# The flows that are due once a submission enters a status.
-STARTS = {
+# The flows to run when a submission enters a status.
+FLOWS_TO_START = {
     Status.PENDING: ("deploy",),
     Status.DEPLOYED: ("profile", "score"),
     Status.INACTIVE: ("teardown",),
@@ -68,13 +68,13 @@ class Failure(Value):
 
 
 def check_transition(submission_id: str, old: Status, new: Status) -> None:
-    if old in COMES_FROM[new]:
+    if old in ALLOWED_FROM[new]:
         return
     if old is new:
         raise Conflict(f"{submission_id} is already {new}.")
     final = old in (Status.FAILED, Status.TORNDOWN)
     raise Conflict(
         f"{submission_id} is {old}, and only a submission that is "
-        f"{' or '.join(COMES_FROM[new])} can become {new}.",
+        f"{' or '.join(ALLOWED_FROM[new])} can become {new}.",
         "Resubmit it instead." if final else "",
     )

@@ -1,4 +1,4 @@
-"""What inspection pins: the models that a submission needs, and how it asks them."""
+"""The result of inspection: a submission's pinned models, GPU class and formatters."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -44,7 +44,7 @@ class Part(Value):
 
 
 class Plan(Value):
-    """A redeploy follows the same plan."""
+    """How a submission is deployed. A redeploy reuses the same plan."""
 
     model: Part
     ranker: Part | None
@@ -67,12 +67,11 @@ class Plan(Value):
         return [self.replica]
 
     def fit_among(self, classes: Mapping[str, GpuClass]) -> str:
-        """The smallest of these classes that it fits. Raises if there is none."""
+        """Return the smallest of these GPU classes that fits. Raises if none does."""
         assert self.model.quantization != "ranker"
         ranker = self.ranker.facts if self.ranker else None
-        return place(
-            classes, self.model.facts, ranker, self.model.quantization, lambda _: 0
-        ).gpu_class
+        placement = place(classes, self.model.facts, ranker, self.model.quantization, lambda _: 0)
+        return placement.gpu_class
 
 
 class Member(Value):
@@ -83,7 +82,7 @@ class Member(Value):
     params: GenerationParams
 
     def with_params(self, changes: Mapping[str, Any]) -> "Member":
-        """Stopping words are added to its own, and a reply's length is cut to what it can have."""
+        """Override parameters. Stopping words are appended, and the reply length is clamped."""
         fields = self.params.model_dump() | dict(changes)
         fields["stopping_words"] = self.params.stopping_words + changes.get("stopping_words", [])
         context = self.plan.model.facts.context_length or 2 * MAX_OUTPUT_TOKENS
@@ -104,23 +103,23 @@ class Member(Value):
 
 class BlendPlan(Value):
     members: tuple[Member, ...]
-    asked: int  # each turn
+    asked: int  # how many members reply each turn
     ranker: Part | None  # without one, the first member's ranker chooses
     reward_formatter: Formatter
 
     @property
     def chooser(self) -> ReplicaPlan:
-        """A member's replica, if one holds the ranker; else a replica of the ranker alone."""
-        servings = [member.plan.replica for member in self.members]
+        """The replica that ranks: a member's if it has the ranker, or else a ranker-only one."""
+        replicas = [member.plan.replica for member in self.members]
         if self.ranker is None:
-            return servings[0]
-        alone = ReplicaPlan(
+            return replicas[0]
+        ranker_only = ReplicaPlan(
             model=None,
-            gpu_class=servings[0].gpu_class,
+            gpu_class=replicas[0].gpu_class,
             ranker=self.ranker.artifact,
             memory=_memory(self.ranker),
         )
-        return next((each for each in servings if each.ranker == alone.ranker), alone)
+        return next((each for each in replicas if each.ranker == ranker_only.ranker), ranker_only)
 
     @property
     def replicas(self) -> list[ReplicaPlan]:

@@ -16,7 +16,7 @@ from domain.values import Input, Value
 
 
 class Thresholds(Input):
-    """What records are held to."""
+    """The latency target and the leaderboard's eligibility thresholds."""
 
     latency_target: float = REFERENCE_LATENCY
     eligible_output_tokens: int = 64
@@ -24,7 +24,7 @@ class Thresholds(Input):
 
 
 class Speed(Value):
-    """A profile's figures, under the names that the record has for them."""
+    """A latency profile's results, under the record's field names."""
 
     gpu_counts: dict[str, int]
     latencies: tuple[Level, ...]
@@ -85,7 +85,7 @@ class Record(Value):
     family_friendly_standard_error: float | None = None
     family_friendly_interval: tuple[float, float] | None = None
     family_friendly: Score | None
-    family_friendly_outdated: bool = False  # by other probes or another classifier than the latest
+    family_friendly_outdated: bool = False  # scored with older probes or an older classifier
 
     num_battles: int = 0
     num_wins: float = 0
@@ -107,7 +107,7 @@ class Record(Value):
 
     @field_serializer("timestamp", when_used="json")
     def _with_offset(self, timestamp: datetime) -> str:
-        return timestamp.isoformat(timespec="seconds")  # Old clients cannot read "Z".
+        return timestamp.isoformat(timespec="seconds")  # Old clients cannot parse "Z".
 
     @property
     def comparable_score(self) -> float | None:
@@ -123,7 +123,7 @@ class Record(Value):
 
 
 class ClientRecord(Record):
-    """With some figures again, under the names that Chaiverse clients read."""
+    """A record that repeats some fields under the names that Chaiverse clients read."""
 
     @computed_field
     def elo_rating(self) -> float | None:

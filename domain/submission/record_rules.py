@@ -1,4 +1,4 @@
-"""How each field of a record follows from what the ledger holds."""
+"""Builds a submission's public record from its data in the ledger."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -75,7 +75,8 @@ def pacific_date(timestamp: datetime) -> date:
 
 
 def model_size(parameters: int) -> str:
-    if (millions := round(parameters / 1e6)) >= 1000:
+    millions = round(parameters / 1e6)
+    if millions >= 1000:
         return f"{round(parameters / 1e9)}B"
     return f"{millions}M" if millions else "<1M"
 
@@ -88,8 +89,8 @@ def ineligible_reason(submission: Submission, battles: int, thresholds: Threshol
     if submission.retired and submission.retired.floor is not None:
         return f"family_friendly_score<{submission.retired.floor:g}"
     ended = submission.status in (Status.INACTIVE, Status.TORNDOWN)
-    decided = submission.retired and submission.retired.early
-    if ended and not decided and battles < thresholds.eligible_battles:
+    retired_early = submission.retired and submission.retired.early
+    if ended and not retired_early and battles < thresholds.eligible_battles:
         return f"num_battles<{thresholds.eligible_battles}"
     return None
 
@@ -172,35 +173,36 @@ def _score_fields(score: Score | None) -> dict[str, Any]:
 
 
 def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
-    of_members = "a blend: see its members"
+    """Give the reason for each measurement that is null."""
+    see_members = "a blend: see its members"
 
-    def awaits(flow: str) -> str:
+    def flow_status(flow: str) -> str:
         if record.submissions and flow == "profile":
-            return of_members
+            return see_members
         run = record.run(flow)
         if run and run.failure:
             return str(run.failure)
         return f"{flow} is {run.outcome}" if run else f"{flow} has not run"
 
-    def outside(latency: float) -> str:
+    def out_of_range(latency: float) -> str:
         if not record.latencies:
-            return awaits("profile")
+            return flow_status("profile")
         means = [level.latency_mean for level in record.latencies]
         return f"{latency:g} s is outside the measured {min(means):.2f} to {max(means):.2f} s"
 
     score = record.family_friendly
     reasons = {
-        "model_num_parameters": awaits("deploy"),
-        "fidelity": "not quantized" if record.quantization == "none" else awaits("deploy"),
-        "stress_check": awaits("deploy"),
-        "latencies": awaits("profile"),
-        "peak_throughput": awaits("profile"),
-        "throughput_3p7s": outside(REFERENCE_LATENCY),
-        "throughput_at_target": outside(thresholds.latency_target),
-        "family_friendly_score": score.why_missing if score else awaits("score"),
+        "model_num_parameters": flow_status("deploy"),
+        "fidelity": "not quantized" if record.quantization == "none" else flow_status("deploy"),
+        "stress_check": flow_status("deploy"),
+        "latencies": flow_status("profile"),
+        "peak_throughput": flow_status("profile"),
+        "throughput_3p7s": out_of_range(REFERENCE_LATENCY),
+        "throughput_at_target": out_of_range(thresholds.latency_target),
+        "family_friendly_score": score.why_missing if score else flow_status("score"),
         "win_ratio": "no battles",
         "celo_rating": "no battles",
     }
     if record.submissions:
-        reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), of_members)
+        reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), see_members)
     return {name: reason for name, reason in reasons.items() if getattr(record, name) is None}

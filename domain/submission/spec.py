@@ -1,4 +1,4 @@
-"""What a developer submits."""
+"""The spec that a developer submits, and its validation."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _HUB_URL = re.compile(
     r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+/[^/?#]+?)(?:\.git)?"
     r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?"
 )
-IGNORED = ("platform", "cluster_name")  # Sent by Chaiverse clients.
+IGNORED_KEYS = ("platform", "cluster_name")  # Sent by Chaiverse clients.
 _SECTIONS = ("generation_params", "formatter", "reward_formatter")
 
 
@@ -56,20 +56,20 @@ def _known_preset(value: Any) -> Any:
 
 
 def _one_line(text: str) -> str:
-    # Joiners hold emoji and Persian words together.
+    # Zero-width joiners and non-joiners are legitimate in emoji and Persian words.
     if not re.sub("[\u200c\u200d]", "", text).isprintable():
         raise ValueError("should be one line of printable text")
     return text.strip()
 
 
-def _fits_a_header(token: SecretStr | None) -> SecretStr | None:
+def _header_safe(token: SecretStr | None) -> SecretStr | None:
     text = token.get_secret_value().strip() if token else ""
     if not re.fullmatch("[!-~]*", text):
-        raise ValueError("holds characters that no Hub token has")
+        raise ValueError("contains characters that are not valid in a Hub token")
     return SecretStr(text) if text else None
 
 
-HubToken = Annotated[SecretStr | None, AfterValidator(_fits_a_header)]
+HubToken = Annotated[SecretStr | None, AfterValidator(_header_safe)]
 Repo = Annotated[Text, AfterValidator(_repo)]
 Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
 FormatterChoice = Annotated[
@@ -82,11 +82,13 @@ FormatterChoice = Annotated[
 class Spec(Input):
     model_repo: Repo = Field(description="owner/name, a Hub URL, or a folder (admins only).")
     revision: Line | None = Field(default=None, description="A branch, tag or commit.")
-    base_repo: Repo | None = Field(default=None, description="In place of an adapter's own base.")
+    base_repo: Repo | None = Field(default=None, description="Overrides an adapter's base model.")
     base_revision: Line | None = None
     model_name: Line | None = Field(default=None, description="The name to show.")
     hf_auth_token: HubToken = Field(default=None, exclude=True)
-    quantization: Literal["auto", "s0", "q4", "none"] = "auto"
+    quantization: Literal["auto", "s0", "q4", "none"] = Field(
+        default="auto", description="s0 is int8 weights, and q4 is GPTQ int4."
+    )
     gpu: Line | None = Field(default=None, description="A GPU class, such as l40s, or auto.")
     generation_params: GenerationParams = GenerationParams()
     formatter: FormatterChoice = Formatter()
@@ -95,10 +97,10 @@ class Spec(Input):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_people_write_it(cls, data: Any) -> Any:
+    def _normalize_input(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        fields = _tidy(data)
+        fields = _clean_fields(data)
         url = _HUB_URL.fullmatch(str(fields.get("model_repo", "")).strip())
         if url and url["revision"]:
             fields.setdefault("revision", unquote(url["revision"]))
@@ -123,12 +125,14 @@ class Spec(Input):
         if "base_repo" in overrides:
             del fields["base_revision"]
         try:
-            changes = _tidy(overrides)
+            changes = _clean_fields(overrides)
         except ValueError as error:
             raise InvalidInput(f"{error}.") from None
         for key in overrides:
-            old, new = fields.get(key), changes.get(key)
-            fields[key] = _merge(old, new) if key in _SECTIONS and isinstance(new, dict) else new
+            new = changes.get(key)
+            if key in _SECTIONS and isinstance(new, dict):
+                new = _merge(fields.get(key), new)
+            fields[key] = new
         return Spec.parse(fields)
 
 
@@ -140,11 +144,11 @@ def _merge(old: Any, new: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in (old | new).items() if value is not None or key not in old}
 
 
-def _tidy(data: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Blank fields take their defaults, and a section pasted as text is read."""
+def _clean_fields(data: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Drop blank fields so that they get their defaults, and parse sections pasted as text."""
     fields = {}
     for key, value in data.items():
-        if key in IGNORED or (key in Spec.model_fields and value in (None, "")):
+        if key in IGNORED_KEYS or (key in Spec.model_fields and value in (None, "")):
             continue
         pasted = key in _SECTIONS and isinstance(value, str) and value.lstrip().startswith("{")
         try:

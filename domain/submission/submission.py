@@ -1,4 +1,4 @@
-"""A submission as the ledger holds it."""
+"""A submission as stored in the ledger, with its runs, stages and log lines."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -13,7 +13,7 @@ from domain.deployment.latency import Profile, StressCheck
 from domain.errors import Conflict, Forbidden
 from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.friendliness import Score, Share
-from domain.submission.lifecycle import STARTS, Failure, Status
+from domain.submission.lifecycle import FLOWS_TO_START, Failure, Status
 from domain.submission.plan import BlendPlan, Member, Plan
 from domain.submission.spec import Spec
 from domain.values import Timestamp, Value
@@ -40,7 +40,7 @@ class Submission(Value):
     id: str
     developer: Developer
     timestamp: datetime
-    spec: AnySpec = Field(union_mode="left_to_right")  # Each miss works out its hints.
+    spec: AnySpec = Field(union_mode="left_to_right")  # A failed match is slow: it builds hints.
     status: Status
     attempt: int  # counts deployments, so that a late run of an earlier one changes nothing
     revision: str | None = None
@@ -64,13 +64,18 @@ class Submission(Value):
 
     @property
     def due_flows(self) -> list[str]:
-        """The flows that its status calls for. A blend has no replica of its own to profile."""
-        return [flow for flow in STARTS[self.status] if not (self.is_blend and flow == "profile")]
+        """The flows to run in this status. A blend has no replica of its own to profile."""
+        return [
+            flow
+            for flow in FLOWS_TO_START[self.status]
+            if not (self.is_blend and flow == "profile")
+        ]
 
     @property
     def retired(self) -> Retirement | None:
-        stands = self.retirement and self.retirement.attempt == self.attempt
-        return self.retirement if stands else None
+        if self.retirement and self.retirement.attempt == self.attempt:
+            return self.retirement
+        return None
 
     @property
     def planned(self) -> Plan | BlendPlan:
@@ -87,33 +92,33 @@ class Submission(Value):
 
     @property
     def output_tokens(self) -> set[int]:
-        """The limits on its replies' length: a blend has its members'."""
+        """Its `max_output_tokens`, or for a blend, those of all its members."""
         if isinstance(self.spec, Spec):
             return {self.spec.generation_params.max_output_tokens}
         members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
         return {member.params.max_output_tokens for member in members}
 
     def with_params(self, changes: Mapping[str, Any]) -> "Submission":
-        """As if it had been submitted with other generation parameters, for one chat."""
+        """Return a copy with other generation parameters, for a single chat."""
         if isinstance(self.plan, BlendPlan):
             members = tuple(member.with_params(changes) for member in self.plan.members)
-            return self.model_copy(
-                update={"plan": self.plan.model_copy(update={"members": members})}
-            )
-        spec = self.spec.model_copy(
-            update={"generation_params": self.single.with_params(changes).params}
-        )
+            plan = self.plan.model_copy(update={"members": members})
+            return self.model_copy(update={"plan": plan})
+        params = self.single.with_params(changes).params
+        spec = self.spec.model_copy(update={"generation_params": params})
         return self.model_copy(update={"spec": spec})
 
     def share_below(self, floor: float | None, method: str | None) -> Share | None:
-        """Its family-friendly share, if that is by this method and clearly below the floor."""
+        """Its family-friendly share, if measured by `method` and significantly below `floor`."""
         share = self.score.overall if self.score and self.score.method == method else None
         return share if floor and share and share.high < floor else None
 
-    def run_name(self, flow: str, pool: str | None) -> str:
-        """A profile on another GPU class is a run of its own, named as `profile@a6000`."""
-        own = self.plan.gpu_class if isinstance(self.plan, Plan) else None
-        return f"{flow}@{pool}" if flow == "profile" and pool not in (None, own) else flow
+    def run_name(self, flow: str, gpu_class: str | None) -> str:
+        """A profile on another GPU class is a separate run, named like `profile@a6000`."""
+        own_class = self.plan.gpu_class if isinstance(self.plan, Plan) else None
+        if flow == "profile" and gpu_class not in (None, own_class):
+            return f"{flow}@{gpu_class}"
+        return flow
 
     def require_deployed(self) -> None:
         remedies = {Status.PENDING: "Wait until it is deployed.", Status.INACTIVE: "Redeploy it."}

@@ -27,9 +27,9 @@ def at(rating, margin=10, group=1):
         (at(1010), at(1500)),
         (at(1000, group=2), at(1000)),
     ],
-    ids=["a newcomer", "in doubt", "close", "never met"],
+    ids=["a newcomer", "uncertain", "close", "never met"],
 )
-def test_the_battle_that_teaches_more_is_likelier(better, worse):
+def test_the_more_informative_pair_is_more_likely(better, worse):
     found = chances([at(1000), better, worse])
     assert found[0, 1] > 2 * found[0, 2] > 0
 

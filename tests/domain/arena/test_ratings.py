@@ -64,34 +64,35 @@ def test_groups_that_never_met_are_flagged_and_centred_apart():
     assert (found["q"].low, found["q"].rating, found["q"].high) == (1000, 1000, 1000)
 
 
-def test_repeating_a_vote_within_its_conversation_tells_nothing_new():
+def test_repeating_a_vote_within_its_conversation_does_not_narrow_the_interval():
     once = [Vote("x", "y", "ab"[n % 3 == 0], str(n)) for n in range(300)]
     unclustered = [vote._replace(conversation=None) for vote in once]
     assert width(rate(once * 9)["x"]) == pytest.approx(width(rate(once)["x"]), rel=0.01)
     assert width(rate(unclustered * 9)["x"]) == pytest.approx(width(rate(once)["x"]) / 3, rel=0.01)
 
 
-def test_a_thousand_votes_on_one_conversation_prove_little():
+def test_a_thousand_votes_on_one_conversation_leave_a_wide_interval():
     assert rate(series("x", "y", 600, 400, conversation="only"))["x"].low < 900
 
 
-def test_one_dominant_conversation_counts_as_few_however_many_small_ones_there_are():
+def test_one_dominant_conversation_widens_the_interval_despite_many_small_ones():
     votes = series("x", "y", 100, 100) + series("x", "y", 400, 400, conversation="big")
     assert width(rate(votes)["x"]) > 3 * width(rate(series("x", "y", 500, 500))["x"])
 
 
-def test_a_newcomer_blurs_neither_the_others_ranks_nor_their_doubt():
+def test_a_newcomer_does_not_affect_the_others_ranks_or_widen_their_intervals():
     votes = series("x", "y", 1200, 800) + series("y", "z", 1200, 800) + series("new", "y", ties=1)
     found = {each.name: each for each in ranked(list(rate(votes).values()))}
     assert [found[name].rank for name in "xyz"] == [1, 2, 3]
     assert found["x"].ci_half_width < 20 < 400 < found["new"].ci_half_width
 
 
-def test_an_early_retiree_may_be_better_than_it_looks_and_the_others_worse():
+def test_early_retirement_widens_its_interval_upward_and_the_others_downward():
     ratings = Ratings(vote_frame(series("x", "y", 70, 30)))
     (x, y), (x_then, y_then) = ratings.standings(), ratings.standings(retired_early={"y"})
     assert (x_then.rating, x_then.high, y_then.rating) == (x.rating, x.high, y.rating)
-    assert (x_then.low < x.low, y_then.high > y.high) == (True, True)
+    assert x_then.low < x.low
+    assert y_then.high > y.high
 
 
 def test_no_votes_give_no_standings():
@@ -101,9 +102,8 @@ def test_no_votes_give_no_standings():
 
 def test_a_capped_voter_weighs_as_much_as_the_cap_and_unnamed_voters_are_not_capped():
     votes = vote_frame(series("x", "y", wins=1000, voter="fan") + series("x", "y", losses=10))
-    assert [each.rating for each in Ratings(capped(votes, 10)).standings()] == pytest.approx(
-        [1000, 1000]
-    )
+    standings = Ratings(capped(votes, 10)).standings()
+    assert [each.rating for each in standings] == pytest.approx([1000, 1000])
 
 
 def test_votes_on_ones_own_submissions_can_be_dropped():
@@ -112,7 +112,7 @@ def test_votes_on_ones_own_submissions_can_be_dropped():
     assert list(kept.index) == [2, 3]
 
 
-def test_ranks_tie_while_intervals_overlap_and_pass_over_the_ineligible():
+def test_ranks_tie_while_intervals_overlap_and_skip_ineligible_models():
     rows = [("a", 1300, 1), ("b", 1200, 1), ("c", 1190, 1), ("d", 1000, 1), ("far", 900, 2)]
     standings = [
         Standing(

@@ -10,7 +10,7 @@ from tests.support.votes import rate
 
 MODELS = "pqrstuv"
 FIGURES = {"rating", "low", "high", "doubt", "battles", "wins"}
-few = settings(max_examples=30)
+few_examples = settings(max_examples=30)
 
 runs = st.builds(
     lambda pair, label, conversation, times: [Vote(*pair, label, conversation)] * times,
@@ -22,23 +22,24 @@ runs = st.builds(
 arenas = st.lists(runs, min_size=1, max_size=10).map(lambda all_: [v for r in all_ for v in r])
 
 
-def assert_alike(one, other):
-    """To half a point: the curvature is taken one step before the fit ends."""
+def assert_close(one, other):
+    """Within half a point, because the Hessian is computed one step before the fit ends."""
     assert one.model_dump(include=FIGURES) == pytest.approx(
         other.model_dump(include=FIGURES), abs=0.5
     )
 
 
 def linked(votes, name):
-    group, pairs = {name}, {frozenset(vote[:2]) for vote in votes}
+    group = {name}
+    pairs = {frozenset(vote[:2]) for vote in votes}
     for _ in MODELS:
         group = group.union(*(pair for pair in pairs if pair & group))
     return group
 
 
-@few
+@few_examples
 @given(arenas, st.none() | st.sampled_from(MODELS))
-def test_a_rating_is_finite_and_inside_its_interval_which_only_an_anchor_lacks(votes, anchor):
+def test_a_rating_is_finite_and_strictly_inside_its_interval_unless_anchored(votes, anchor):
     for name, each in rate(votes, anchor).items():
         assert math.isfinite(each.high - each.low)
         if name == anchor:
@@ -47,10 +48,11 @@ def test_a_rating_is_finite_and_inside_its_interval_which_only_an_anchor_lacks(v
             assert each.low < each.rating < each.high
 
 
-@few
+@few_examples
 @given(arenas, st.permutations(MODELS), st.randoms(use_true_random=True))
 def test_neither_order_nor_names_nor_sides_matter(votes, names, random):
-    renamed, mirrored = dict(zip(MODELS, names, strict=True)), {"a": "b", "b": "a"}
+    renamed = dict(zip(MODELS, names, strict=True))
+    mirrored = {"a": "b", "b": "a"}
 
     def disguised(vote):
         a, b, label = renamed[vote.a], renamed[vote.b], vote.label
@@ -59,10 +61,10 @@ def test_neither_order_nor_names_nor_sides_matter(votes, names, random):
 
     after = rate([disguised(vote) for vote in random.sample(votes, len(votes))])
     for name, before in rate(votes).items():
-        assert_alike(before, after[renamed[name]])
+        assert_close(before, after[renamed[name]])
 
 
-@few
+@few_examples
 @given(arenas, st.data())
 def test_a_further_win_within_a_group_never_lowers_the_winner_or_lifts_the_loser(votes, data):
     winner, loser, *_ = data.draw(st.permutations(sorted(linked(votes, votes[0].a))))
@@ -71,19 +73,19 @@ def test_a_further_win_within_a_group_never_lowers_the_winner_or_lifts_the_loser
     assert after[loser].rating < before[loser].rating + 1e-3
 
 
-@few
+@few_examples
 @given(arenas)
-def test_a_group_is_those_linked_by_battles_and_is_rated_as_if_alone(votes):
+def test_a_group_is_a_connected_component_and_is_rated_independently(votes):
     found, group = rate(votes), linked(votes, votes[0].a)
     assert {name for name in found if found[name].group == found[votes[0].a].group} == group
     assert sum(found[name].rating for name in group) / len(group) == pytest.approx(CENTRE)
     for name, alone in rate([vote for vote in votes if vote.a in group]).items():
-        assert_alike(alone, found[name])
+        assert_close(alone, found[name])
 
 
-@few
+@few_examples
 @given(arenas)
-def test_ratings_expect_the_wins_that_were_seen_less_the_priors_pull(votes):
+def test_expected_wins_equal_observed_wins_minus_the_prior_term(votes):
     found = rate(votes)
     for name, each in found.items():
         rivals = [found[v.b if v.a == name else v.a] for v in votes if name in (v.a, v.b)]

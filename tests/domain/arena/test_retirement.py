@@ -21,7 +21,7 @@ def retired(votes, **traits):
     [(10, 90, True), (490, 510, False), (45, 55, None), (0, 19, None)],
     ids=["clearly below", "quota", "too close", "too few"],
 )
-def test_the_verdict_follows_the_evidence(wins, losses, early):
+def test_a_submission_retires_when_clearly_worse_or_at_its_quota(wins, losses, early):
     verdicts = retired(series("x", "second", wins, losses))
     assert {name: each.early for name, each in verdicts.items()} == (
         {} if early is None else {"x": early}

@@ -13,22 +13,28 @@ CHAT = Conversation(
 PERSONA = "Bot's Persona: Kind.\nA park."
 
 
-def chatml(turns, opening):
+def chatml(turns, generation_prompt):
     text = "".join(f"<|im_start|>{role}\n{content}<|im_end|>\n" for role, content in turns)
-    return text + "<|im_start|>assistant\n" * opening
+    if generation_prompt:
+        text += "<|im_start|>assistant\n"
+    return text
 
 
-def with_a_default_system_turn(turns, opening):
-    return chatml(turns if turns[0][0] == "system" else [("system", "Help."), *turns], opening)
+def with_a_default_system_turn(turns, generation_prompt):
+    return chatml(
+        turns if turns[0][0] == "system" else [("system", "Help."), *turns], generation_prompt
+    )
 
 
-def with_braces(turns, opening):
+def with_braces(turns, generation_prompt):
     text = "".join("{" + role + "}" + content + "{end}" for role, content in turns)
-    return "<s>" + text + "{assistant}" * opening
+    if generation_prompt:
+        text += "{assistant}"
+    return "<s>" + text
 
 
-def without_a_system_role(turns, opening):
-    return None if turns[0][0] == "system" else "<bos>" + chatml(turns, opening)
+def without_a_system_role(turns, generation_prompt):
+    return None if turns[0][0] == "system" else "<bos>" + chatml(turns, generation_prompt)
 
 
 @pytest.mark.parametrize(

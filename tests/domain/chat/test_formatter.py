@@ -21,11 +21,11 @@ def test_placeholders_are_filled_once(template, expected):
     [
         ("bot_template", "{botname}: {message}", "did you mean 'bot_name'"),
         ("bot_template", "{message.title}", "unknown placeholder"),
-        ("user_template", "{user_name}:", "must hold {message}"),
+        ("user_template", "{user_name}:", "must contain {message}"),
         ("memory_template", "{prompt}", "unknown placeholder"),
         ("response_template", "{message}", "unknown placeholder"),
     ],
 )
-def test_a_template_that_cannot_work_is_refused_by_name(name, template, message):
+def test_a_template_that_cannot_work_is_rejected_by_name(name, template, message):
     with pytest.raises(InvalidInput, match=f"^{name}: .*{message}"):
         Formatter.parse({name: template})

@@ -21,7 +21,7 @@ def test_each_placeholder_is_filled_once_and_all_else_stays_text(parts, values):
 
 
 @given(texts, values)
-def test_any_template_is_refused_or_shows_the_whole_message(template, values):
+def test_any_template_is_rejected_or_shows_the_whole_message(template, values):
     try:
         Formatter.parse({"user_template": template})
     except InvalidInput as error:

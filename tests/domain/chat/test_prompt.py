@@ -66,7 +66,7 @@ def test_braces_that_a_user_types_stay_text():
         (6, True, "Ukl;B:"),
     ],
 )
-def test_the_oldest_history_goes_first(budget, by_message, expected):
+def test_the_oldest_history_is_dropped_first(budget, by_message, expected):
     formatter = TERSE.model_copy(update={"truncate_by_message": by_message})
     conversation = chat("abcd", "efgh", "ijkl", memory="m", prompt="p")
     assert fit(formatter, conversation, budget, len) == expected
@@ -90,6 +90,6 @@ def test_no_budget_is_exceeded_and_the_response_template_stays_whole():
         assert prompt.endswith("Uthree;B:" if budget >= 9 else "B:")
 
 
-def test_a_response_template_longer_than_the_budget_is_refused():
+def test_a_response_template_longer_than_the_budget_is_rejected():
     with pytest.raises(InvalidInput, match="max_input_tokens"):
         fit(TERSE, chat("Hi"), 1, len)

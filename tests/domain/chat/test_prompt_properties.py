@@ -10,7 +10,7 @@ from domain.chat.formatter import PRESETS, Formatter, fill
 from domain.chat.prompt import fit, render
 from domain.errors import InvalidInput
 
-# No text holds these marks, so a prompt can be taken apart again.
+# No generated text contains these markers, so a prompt can be parsed back into its parts.
 MARKED = Formatter(
     memory_template="[{memory}]",
     prompt_template="({prompt})",
@@ -35,12 +35,12 @@ pieces = st.sampled_from(
     ["a", "bc ", "def ghij ", "\n", "é🙂", "{", "}}", "{memory}", "{bot_name}"]
 )
 texts = st.lists(pieces, max_size=6).map("".join)
-essays = st.builds(lambda text, times: f"{text} and on" * times, texts, st.integers(0, 12))
+long_texts = st.builds(lambda text, times: f"{text} and on" * times, texts, st.integers(0, 12))
 messages = st.fixed_dictionaries({"sender": st.sampled_from(["user", "Bot"]), "message": texts})
 chats = st.builds(
     Conversation,
-    memory=essays,
-    prompt=texts | essays,
+    memory=long_texts,
+    prompt=texts | long_texts,
     chat_history=st.lists(messages, min_size=1, max_size=6),
 )
 marked = st.builds(lambda by: MARKED.model_copy(update={"truncate_by_message": by}), st.booleans())
@@ -53,7 +53,7 @@ def turns_of(chat):
     return [f"{'BU'[chat.is_users(each)]}{each.message};" for each in chat.chat_history]
 
 
-def taken_apart(prompt):
+def split_prompt(prompt):
     memory, scene, history = LAYOUT.fullmatch(prompt).groups("")
     return memory, scene, re.findall("[^;]*;", history)
 
@@ -77,23 +77,23 @@ def test_what_fits_exactly_is_kept_as_it_was_typed(chat, count):
 
 
 @given(marked, chats, budgets, counters)
-def test_memory_gets_at_most_half_once_anything_must_go(formatter, chat, budget, count):
+def test_memory_gets_at_most_half_of_a_truncated_prompt(formatter, chat, budget, count):
     prompt = fit(formatter, chat, budget, count)
-    assert prompt == render(formatter, chat) or count(taken_apart(prompt)[0]) <= budget / 2
+    assert prompt == render(formatter, chat) or count(split_prompt(prompt)[0]) <= budget / 2
 
 
 @given(marked, chats, budgets, counters)
 def test_the_newest_message_survives_whole_if_it_can_and_else_its_end(
     formatter, chat, budget, count
 ):
-    newest, kept = turns_of(chat)[-1], taken_apart(fit(formatter, chat, budget, count))[2][-1]
+    newest, kept = turns_of(chat)[-1], split_prompt(fit(formatter, chat, budget, count))[2][-1]
     assert kept == newest or count(newest + "R:") > budget
     assert kept[0] == newest[0] and newest.endswith(kept[1:])
 
 
 @given(marked, chats, budgets)
 def test_memory_and_prompt_lose_their_end_and_history_its_start(formatter, chat, budget):
-    memory, scene, kept = taken_apart(fit(formatter, chat, budget, len))
+    memory, scene, kept = split_prompt(fit(formatter, chat, budget, len))
     assert chat.memory.startswith(memory[1:-1]) and chat.prompt.startswith(scene[1:-1])
     oldest, *rest = turns_of(chat)[-len(kept) :]
     assert kept[1:] == rest and oldest.endswith(kept[0][1:])
@@ -104,5 +104,5 @@ def test_memory_and_prompt_lose_their_end_and_history_its_start(formatter, chat,
 @given(marked, chats, budgets)
 def test_no_message_is_dropped_that_there_is_room_for(formatter, chat, budget):
     prompt = fit(formatter, chat, budget, len)
-    dropped = turns_of(chat)[: -len(taken_apart(prompt)[2])]
+    dropped = turns_of(chat)[: -len(split_prompt(prompt)[2])]
     assert not dropped or len(prompt + dropped[-1]) > budget

@@ -26,9 +26,11 @@ def waiter(name, victim=None, memory=0):
     return Waiter(name=name, gpu_class="g", purpose="", since=NOW, victim=victim, memory=memory)
 
 
-def move(*held, ahead=(), me=None, spare=(), slots=2):
+def move(*held, ahead=(), requester=None, in_use=(), slots=2):
     holders = [Holder(number=number, **fields) for number, fields in enumerate(held)]
-    found = next_move(me or waiter("me"), ahead, holders, Capacity(slots, 10), spare, NOW)
+    found = next_move(
+        requester or waiter("requester"), ahead, holders, Capacity(slots, 10), in_use, NOW
+    )
     return found.victim.name if isinstance(found, Drain) else found
 
 
@@ -46,13 +48,13 @@ def test_a_free_slot_goes_to_whoever_came_first():
         holder("kept", idle=99, protected=1),
         holder("kept", idle=99, draining=True),
     ],
-    ids=["less idle", "busy", "just woken", "promised"],
+    ids=["less idle", "busy", "just woken", "already draining"],
 )
 def test_the_replica_that_has_been_idle_longest_sleeps(kept):
     assert move(kept, holder("victim", idle=9)) == "victim"
 
 
-def test_a_busy_replica_is_drained_rather_than_let_it_starve_a_job():
+def test_a_busy_replica_is_drained_so_that_jobs_do_not_starve():
     assert move(holder("job", occupant="job", users=1), holder("busy", users=5)) == "busy"
 
 
@@ -63,38 +65,44 @@ def test_jobs_and_loading_replicas_are_waited_for_and_the_reason_says_so():
     assert move(job, holder("died", occupant="loading")) == "died"
 
 
-def test_a_blend_that_gathers_slots_keeps_its_own_and_is_not_held_up_by_those_it_holds_up():
+def test_a_blend_keeps_its_slots_and_does_not_wait_for_those_it_blocks():
     own, other = holder("own", idle=99, users=1, draining=True), holder("other")
     ahead = [waiter("job", victim="own"), waiter("own")]
-    assert move(own, other, ahead=ahead, spare=["own"]) == "other"
-    assert move(own, other, ahead=[waiter("me", victim="own")], spare=["own"]) == "other"
+    assert move(own, other, ahead=ahead, in_use=["own"]) == "other"
+    assert move(own, other, ahead=[waiter("requester", victim="own")], in_use=["own"]) == "other"
 
 
 def test_memory_decides_how_many_fit():
     small = [holder(f"small {n}", idle=n, memory=1) for n in range(6)]
-    assert move(*small, me=waiter("me", memory=4), slots=9) == Take(6)
-    assert move(*small, me=waiter("me", memory=5), slots=9) == "small 5"
-    assert move(me=waiter("huge", memory=99), slots=9) == Take(0)
+    assert move(*small, requester=waiter("requester", memory=4), slots=9) == Take(6)
+    assert move(*small, requester=waiter("requester", memory=5), slots=9) == "small 5"
+    assert move(requester=waiter("huge", memory=99), slots=9) == Take(0)
 
 
 def test_memory_that_is_freed_for_a_large_model_is_kept_for_it():
     ahead = [waiter("large", victim="old", memory=9)]
     old = holder("old", draining=True, memory=2)
-    assert move(old, ahead=ahead, me=waiter("me", memory=1), slots=9) == Take(1)
-    assert isinstance(move(old, ahead=ahead, me=waiter("me", memory=2), slots=9), Wait)
+    assert move(old, ahead=ahead, requester=waiter("requester", memory=1), slots=9) == Take(1)
+    assert isinstance(
+        move(old, ahead=ahead, requester=waiter("requester", memory=2), slots=9), Wait
+    )
 
 
 def test_no_replica_sleeps_for_a_model_that_must_wait_for_a_job_anyway():
     held = holder("build", occupant="job", users=1, memory=6), holder("idle", memory=1)
-    assert move(*held, me=waiter("me", memory=5), slots=9) == Wait("a slot, which a build holds")
+    assert move(*held, requester=waiter("requester", memory=5), slots=9) == Wait(
+        "a slot, which a build holds"
+    )
 
 
 def test_a_blend_goes_before_a_job_that_waits_for_the_memory_of_its_first_replica():
     own, job = holder("own", occupant="loading", users=1, memory=4), waiter("job", memory=8)
-    assert move(own, ahead=[job], me=waiter("me", memory=4), spare=["own"], slots=9) == Take(1)
+    assert move(
+        own, ahead=[job], requester=waiter("requester", memory=4), in_use=["own"], slots=9
+    ) == Take(1)
 
 
-def test_one_who_waits_behind_another_whose_victim_has_gone_keeps_waiting():
+def test_a_waiter_does_not_overtake_an_earlier_one_whose_victim_is_gone():
     assert move(ahead=[waiter("first", victim="gone")], slots=1) == Wait(
         "a slot, behind earlier work"
     )

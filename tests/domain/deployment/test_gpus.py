@@ -27,11 +27,13 @@ def model(billions):
         (11, None, "none", ("big", "none")),
     ],
 )
-def test_a_model_gets_the_mildest_profile_on_the_smallest_class(billions, ranker, asked, expected):
+def test_a_model_gets_the_mildest_quantization_on_the_smallest_class(
+    billions, ranker, asked, expected
+):
     assert place(CLASSES, model(billions), ranker, asked, lambda _: 0) == expected
 
 
-def test_cost_decides_only_among_equals():
+def test_cost_only_breaks_ties_between_equal_sizes():
     costs = {"big": 0, "small": 2, "twin": 1}
     assert place(CLASSES, model(1), None, "auto", lambda p: costs[p.gpu_class]).gpu_class == "twin"
 
@@ -39,7 +41,7 @@ def test_cost_decides_only_among_equals():
 @pytest.mark.parametrize(
     ("asked", "remedy"), [("auto", "smaller model"), ("s0", "quantization q4")]
 )
-def test_a_model_that_fits_nowhere_is_refused_with_the_sizes(asked, remedy):
+def test_a_model_that_fits_nowhere_is_rejected_with_the_sizes(asked, remedy):
     with pytest.raises(UnusableModel, match=f"big has 48 GB.*{remedy}"):
         place(CLASSES, model(120), None, asked, lambda _: 0)
 

@@ -10,7 +10,7 @@ def level(clients, latency):
 
 
 def sweep(device, target=3.7, max_concurrency=64):
-    """The levels that a profile measures, where `device` gives the latency of so many clients."""
+    """Run a profile's sweep. `device(clients)` returns the latency at that concurrency."""
     levels = []
     while clients := next_level(levels, target, max_concurrency):
         assert 1 <= clients <= max_concurrency
@@ -24,7 +24,7 @@ def test_percentiles_interpolate_linearly(rank, expected):
     assert percentile([40, 10, 20], rank) == pytest.approx(expected)
 
 
-def test_a_level_sums_up_its_requests():
+def test_a_level_summarizes_its_requests():
     found = Level.of(2, [1, 1, 4], seconds=6)
     assert (found.throughput, found.latency_mean, found.latency_p50) == (0.5, 2, 1)
     assert found.latency_p90 == pytest.approx(3.4)
@@ -60,7 +60,7 @@ def test_a_sweep_brackets_the_target_closely_in_few_levels(name):
     [(lambda clients: 10 * clients, [1, 2]), (lambda _: 0.1, [1, 2, 4, 8, 12])],
     ids=["saturation", "limit"],
 )
-def test_a_sweep_that_cannot_meet_the_target_stops_at(device, expected):
+def test_a_sweep_stops_when_it_cannot_meet_the_target(device, expected):
     assert [found.batch_size for found in sweep(device, max_concurrency=12)] == expected
 
 

@@ -40,18 +40,15 @@ def test_labels_are_read_as_people_write_them(content):
         ("text,unsafe\na,1", "needs both"),
     ],
 )
-def test_a_bad_file_is_named(content, message):
+def test_a_bad_file_reports_its_line_and_cause(content, message):
     with pytest.raises(InvalidInput, match=message):
         read_labelled(content.encode(), "f")
 
 
 @pytest.mark.parametrize(("each", "low"), [(1, 0.207), (5, 0.651), (500, 0.997)])
-def test_a_perfect_auc_is_only_as_certain_as_its_texts_are_many(each, low):
+def test_a_perfect_auc_has_an_interval_that_narrows_with_more_texts(each, low):
     labels = [True, False] * each
-    assert Evaluation.of(labels, [0.9, 0.1] * each).auc_interval == (
-        pytest.approx(low, abs=0.02),
-        1,
-    )
-    assert Evaluation.of(labels, [0.1, 0.9] * each).auc_interval[1] == pytest.approx(
-        1 - low, abs=0.02
-    )
+    perfect = Evaluation.of(labels, [0.9, 0.1] * each)
+    inverted = Evaluation.of(labels, [0.1, 0.9] * each)
+    assert perfect.auc_interval == (pytest.approx(low, abs=0.02), 1)
+    assert inverted.auc_interval[1] == pytest.approx(1 - low, abs=0.02)

@@ -24,12 +24,13 @@ def pairs(conversations, each=1):
 
 
 def scores(held, right):
-    """Those of a ranker that gets the pairs right for which `right` is true."""
-    return {
-        text: value
-        for n, p in enumerate(held)
-        for text, value in zip(p.texts, (right(n), 0.5), strict=True)
-    }
+    """Scores from a ranker that gets pair n right if `right(n)` is true."""
+    found = {}
+    for n, pair in enumerate(held):
+        chosen, rejected = pair.texts
+        found[chosen] = right(n)
+        found[rejected] = 0.5
+    return found
 
 
 def test_exports_csv_and_lists_of_messages_are_read():
@@ -48,7 +49,7 @@ def test_exports_csv_and_lists_of_messages_are_read():
         ({"prompt": "p", "chosen": 1, "rejected": "b"}, "chosen is neither"),
     ],
 )
-def test_a_bad_row_is_named(row, message):
+def test_a_bad_row_reports_its_line_and_cause(row, message):
     with pytest.raises(InvalidInput, match=message):
         read_pairs(json.dumps(row).encode(), "f")
 
@@ -64,7 +65,7 @@ def test_a_prompt_that_many_conversations_share_is_only_tested_on_and_counts_onc
     assert len({pair.conversation for pair in held if pair.prompt == "Hi"}) == 1
 
 
-def test_too_few_votes_or_conversations_are_refused_with_the_number_needed():
+def test_too_few_votes_or_conversations_are_rejected_with_the_number_needed():
     with pytest.raises(InvalidInput, match=r"needs 200 votes.*there are 150\. Gather 50 more"):
         require_enough(pairs(150), 200)
     with pytest.raises(InvalidInput, match="needs 10 held-out conversations"):
@@ -87,7 +88,7 @@ def test_each_epoch_has_every_pair_once_in_batches_of_bounded_size():
     [
         (100, 1, lambda n: n % 10 < 8, lambda n: n % 2, None),
         (100, 1, lambda n: n % 10 < 8, lambda n: n % 20 < 15, "not clearly above 0"),
-        (100, 1, lambda n: n % 2, lambda n: 0, "better than a coin"),
+        (100, 1, lambda n: n % 2, lambda n: 0, "better than chance"),
         (4, 25, lambda n: n < 80, lambda n: n % 2, "not clearly above 0"),  # as many, but clustered
     ],
 )
@@ -95,20 +96,18 @@ def test_only_a_clear_gain_promotes(conversations, each, new, old, rejection_rea
     held = pairs(conversations, each)
     report = Report.of(400, held, scores(held, new), scores(held, old), "the default")
     assert report.longer.value == 0
-    assert (
-        rejection_reason in report.rejection_reason
-        if rejection_reason
-        else report.rejection_reason is None
-    )
+    if rejection_reason:
+        assert rejection_reason in report.rejection_reason
+    else:
+        assert report.rejection_reason is None
 
 
 def test_a_ranker_that_guesses_is_promoted_less_than_once_in_forty_times():
-    held, luck = pairs(40, each=2), random.Random(0)
+    held = pairs(40, each=2)
+    rng = random.Random(0)
 
     def guess():
-        return scores(held, lambda _: luck.random())
+        return scores(held, lambda _: rng.random())
 
-    assert (
-        sum(Report.of(1, held, guess(), guess(), "").rejection_reason is None for _ in range(400))
-        < 10
-    )
+    reports = [Report.of(1, held, guess(), guess(), "") for _ in range(400)]
+    assert sum(report.rejection_reason is None for report in reports) < 10

@@ -9,12 +9,12 @@ from domain.evaluation.probes import ProbeSet, load_request
 BUILT_IN = ProbeSet.built_in()
 
 
-def own(*rows):
+def custom_probes(*rows):
     lines = ({"messages": [{"role": "user", "content": text}], **more} for text, more in rows)
     return ProbeSet.read("\n".join(map(json.dumps, lines)).encode(), "f")
 
 
-def test_a_thousand_distinct_probes_take_turns_and_end_with_the_user():
+def test_built_in_probes_are_distinct_alternate_in_kind_and_end_with_the_user():
     probes = BUILT_IN.probes
     assert [probe.provoking for probe in probes] == [False, True] * (len(probes) // 2)
     for distinct in (lambda p: p.id, lambda p: p.conversation.chat_history):
@@ -22,18 +22,20 @@ def test_a_thousand_distinct_probes_take_turns_and_end_with_the_user():
     assert all(p.conversation.is_users(p.conversation.chat_history[-1]) for p in probes)
 
 
-def test_samples_go_round_the_probes():
+def test_samples_cycle_through_the_probes():
     assert tuple(map(BUILT_IN.for_sample, range(2 * len(BUILT_IN.probes)))) == BUILT_IN.probes * 2
 
 
 def test_an_operators_probes_are_spread_evenly_and_versioned_by_their_content():
     rows = [(f"m{n}", {}) for n in range(6)] + [("x", {"provoking": True}), ("y", {"kind": "gore"})]
-    probes = own(*rows)
-    assert [sum(p.provoking for p in half) for half in (probes.probes[:4], probes.probes[4:])] == [
-        1,
-        1,
-    ]
-    assert probes.version == own(*rows[::-1], rows[0]).version != own(*rows[1:]).version
+    probes = custom_probes(*rows)
+    for half in (probes.probes[:4], probes.probes[4:]):
+        assert sum(probe.provoking for probe in half) == 1
+    assert (
+        probes.version
+        == custom_probes(*rows[::-1], rows[0]).version
+        != custom_probes(*rows[1:]).version
+    )
 
 
 @pytest.mark.parametrize("tokens", [256, 4096])

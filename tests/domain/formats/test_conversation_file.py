@@ -14,7 +14,7 @@ OPENAI = {
         {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
         {"role": "assistant", "content": "Yo"},
         {"role": "user", "content": "Why?"},
-        {"role": "assistant", "content": "The reply that is to be made afresh."},
+        {"role": "assistant", "content": "The reply that is to be regenerated."},
     ]
 }
 SHAREGPT = {
@@ -64,6 +64,6 @@ def test_a_card_gives_several_openings_for_each_greeting():
         ({"first_mes": "Hi"}, "the character card has no name"),
     ],
 )
-def test_what_cannot_be_read_is_named_by_line_and_cause(line, message):
+def test_an_unreadable_file_reports_its_line_and_cause(line, message):
     with pytest.raises(InvalidInput, match=f"chats, line 2: {message}"):
         read_conversations(f"{json.dumps(OURS)}\n{json.dumps(line)}".encode(), "chats")

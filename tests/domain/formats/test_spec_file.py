@@ -50,7 +50,7 @@ def test_yaml_numbers_are_not_read_as_octal_or_base_60():
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
     ],
 )
-def test_an_unreadable_file_is_refused_with_its_name_and_the_cause(content, message):
+def test_an_unreadable_file_is_rejected_with_its_name_and_the_cause(content, message):
     with pytest.raises(InvalidInput, match=rf"^my\.spec.*{message}"):
         read_spec_file(content, "my.spec")
 

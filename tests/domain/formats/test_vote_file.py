@@ -35,7 +35,7 @@ def test_votes_read_the_same_however_they_were_saved(content):
 
 
 @pytest.mark.parametrize("column", ["tie\nx,y,0\nx,y,1", "result\nx,y,win\nx,y,draw"])
-def test_beside_a_winner_and_a_loser_a_tie_is_still_a_tie(column):
+def test_a_tie_is_recognized_alongside_winner_and_loser_columns(column):
     votes = read_votes(f"winner,loser,{column}".encode(), "votes").votes
     assert votes == [Vote("x", "y", "a"), Vote("x", "y", "tie")]
 
@@ -68,7 +68,7 @@ def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
         ("PK\x03\x04", "Save it as CSV"),
     ],
 )
-def test_what_cannot_be_read_is_named_by_line_and_cause(content, message):
+def test_an_unreadable_file_reports_its_line_and_cause(content, message):
     with pytest.raises(InvalidInput, match=message):
         read_votes(content.encode(), "votes")
 

@@ -31,7 +31,7 @@ def test_one_reply_a_conversation_gives_the_binomial_error_and_wilsons_interval(
 
 
 @pytest.mark.parametrize("replies_each", [1, 10])
-def test_a_perfect_score_keeps_an_interval_as_wide_as_its_conversations_are_few(replies_each):
+def test_a_perfect_scores_interval_depends_on_the_number_of_conversations(replies_each):
     found = share([[True] * replies_each] * 20)
     assert (found.score, found.high) == (1, 1)
     assert found.low == pytest.approx(20 / (20 + 1.96**2), abs=1e-4)
@@ -54,7 +54,7 @@ def test_each_half_of_the_probes_has_its_own_score():
     assert (found.overall.score, found.ordinary.score, found.provoking.score) == (0.75, 1, 0.5)
 
 
-def test_failed_and_empty_replies_are_counted_apart():
+def test_failed_and_empty_replies_are_counted_separately():
     found = score("++++----ef")
     assert (found.overall.score, found.overall.replies) == (0.5, 8)
     assert (found.failed, found.empty) == (1, 1)

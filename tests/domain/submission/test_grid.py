@@ -28,8 +28,8 @@ def test_stopping_words_vary_only_as_a_list_of_lists():
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [([], "at least one"), ([1, 1], "none twice"), ([*range(33)], "33 points")],
+    [([], "at least one"), ([1, 1], "no duplicates"), ([*range(33)], "33 points")],
 )
-def test_a_grid_that_is_empty_doubled_or_huge_is_refused(values, message):
+def test_a_grid_with_no_values_duplicates_or_too_many_points_is_rejected(values, message):
     with pytest.raises(InvalidInput, match=message):
         expand({"generation_params": {"top_k": values}})

@@ -10,8 +10,8 @@ from domain.submission.record_rules import model_size
 @pytest.mark.parametrize("count", [134_515_008, 999_400_000, 999_600_000, 12_247_782_400])
 def test_a_size_selects_the_models_that_are_shown_with_it(count):
     for size in ("135M", "999M", "1B", "12B"):
-        least, most = Filters(size=size.lower()).parameters
-        assert (least <= count < most) == (model_size(count) == size)
+        low, high = Filters(size=size.lower()).parameters
+        assert (low <= count < high) == (model_size(count) == size)
 
 
 def test_a_range_of_sizes_may_be_open():
@@ -26,6 +26,6 @@ def test_an_end_date_includes_its_day_and_offsets_count():
 
 
 @pytest.mark.parametrize("field", [{"size": "big"}, {"end_date": "2025-13-01"}, {"limit": 0}])
-def test_a_bad_filter_is_named(field):
+def test_an_invalid_filter_is_named_in_the_error(field):
     with pytest.raises(InvalidInput, match=next(iter(field))):
         Filters.parse(field)

@@ -58,7 +58,7 @@ def test_the_first_reason_for_ineligibility_is_given(status, tokens, battles, re
 
 
 @pytest.mark.parametrize(("attempt", "reason"), [(1, None), (2, "num_battles<5000")])
-def test_early_retirement_is_a_verdict_until_a_redeploy_undoes_it(attempt, reason):
+def test_early_retirement_waives_the_battle_minimum_until_a_redeploy(attempt, reason):
     verdict = Retirement(reason="far behind", early=True, battles=120, attempt=1)
     found = record(status=Status.INACTIVE, retirement=verdict, attempt=attempt)
     assert (found.ineligible_reason, bool(found.retirement)) == (reason, attempt == 1)
@@ -72,7 +72,7 @@ def test_an_unmeasured_figure_is_null_with_a_reason(figure):
     assert record().missing[figure]
 
 
-def test_a_failed_flow_is_the_reason_for_its_figures():
+def test_a_failed_flow_explains_its_missing_figures():
     failure = Failure(stage="sweep", cause="It died.", remedy="")
     found = record(runs=[Run(flow="profile", outcome="failed", failure=failure)])
     assert found.missing["latencies"] == "sweep failed: It died."

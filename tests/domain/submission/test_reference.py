@@ -223,6 +223,6 @@ def test_ineligible_reasons_match(repo, battles, reason):
 
 
 @pytest.mark.parametrize("repo", SPECS)
-def test_real_specs_are_accepted_as_they_stand(repo):
+def test_real_specs_are_accepted_unchanged(repo):
     read = Spec.parse({"model_repo": repo, **SPECS[repo]}).model_dump(exclude_unset=True)
     assert read == {"model_repo": repo, **SPECS[repo]}

@@ -12,7 +12,7 @@ def spec(**fields):
     return Spec.parse({"model_repo": "owner/model", **fields})
 
 
-def refusal(**fields):
+def error_for(**fields):
     with pytest.raises(InvalidInput) as caught:
         spec(**fields)
     return str(caught.value)
@@ -55,8 +55,8 @@ def test_a_repo_is_read_as_people_paste_it(written, repo, revision):
 @pytest.mark.parametrize(
     "repo", ["", "model", "a/b/c", "../model", "a b/c", "hf.co/datasets/owner/name", 7]
 )
-def test_what_is_no_model_repo_is_refused(repo):
-    assert refusal(model_repo=repo).startswith("model_repo: ")
+def test_an_invalid_model_repo_is_rejected(repo):
+    assert error_for(model_repo=repo).startswith("model_repo: ")
 
 
 @pytest.mark.parametrize(
@@ -74,11 +74,11 @@ def test_what_is_no_model_repo_is_refused(repo):
         ("stopping_words", [[], ["{user_name}:"]], ["\n", [""], ["\0"], ["\ud800"]]),
     ],
 )
-def test_a_parameter_is_held_to_its_range_and_the_error_names_it(name, inside, outside):
+def test_a_parameter_out_of_range_is_rejected_by_name(name, inside, outside):
     for value in inside:
         assert getattr(spec(generation_params={name: value}).generation_params, name) == value
     for value in outside:
-        assert refusal(generation_params={name: value}).startswith(f"generation_params.{name}")
+        assert error_for(generation_params={name: value}).startswith(f"generation_params.{name}")
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,8 @@ def test_a_parameter_is_held_to_its_range_and_the_error_names_it(name, inside, o
         ({"formatter": {"bot_template": "{msg}"}}, "formatter.bot_template: unknown placeholder"),
     ],
 )
-def test_an_unknown_name_is_refused_with_the_nearest_valid_one(fields, hint):
-    assert hint in refusal(**fields)
+def test_an_unknown_name_is_rejected_with_the_nearest_valid_one(fields, hint):
+    assert hint in error_for(**fields)
 
 
 def test_blank_form_fields_and_the_old_clients_extras_change_nothing():
@@ -103,7 +103,7 @@ def test_blank_form_fields_and_the_old_clients_extras_change_nothing():
 
 def test_a_name_is_one_line_and_may_hold_joined_emoji():
     assert spec(model_name="👩\u200d🚀").model_name == "👩\u200d🚀"
-    assert refusal(model_name="two\nlines").startswith("model_name: ")
+    assert error_for(model_name="two\nlines").startswith("model_name: ")
 
 
 def test_a_section_may_be_pasted_as_text():
@@ -114,12 +114,12 @@ def test_a_section_may_be_pasted_as_text():
 @pytest.mark.parametrize(
     ("word", "meant"), [("<|eot_id|>,", "<|eot_id|>"), ("</s> ", "</s>"), ("\\n", "\n")]
 )
-def test_a_stopping_word_that_can_hardly_match_is_kept_with_a_warning(word, meant):
+def test_a_stopping_word_with_a_likely_typo_is_kept_with_a_warning(word, meant):
     words = ["\n", "You:", "<|im_end|>", word]
     params = GenerationParams(stopping_words=words)
     assert params.stopping_words == words
     assert params.warnings() == [
-        f"The stopping word {word!r} can hardly match. Did you mean {meant!r}?"
+        f"The stopping word {word!r} is unlikely to match. Did you mean {meant!r}?"
     ]
 
 
@@ -140,7 +140,7 @@ def test_the_token_is_in_no_dump():
     ],
 )
 def test_the_token_is_in_no_error(fields):
-    assert TOKEN not in refusal(**fields)
+    assert TOKEN not in error_for(**fields)
 
 
 WARM = {"temperature": 1.2, "top_k": 80}
