@@ -1,9 +1,9 @@
 # One image for the API, the workers, Prefect's server, the flows and the replicas.
-# From the repository's root: docker build -f deploy/Dockerfile -t IMAGE .
+# Build from the repository root: docker build -f deploy/Dockerfile -t IMAGE .
 FROM vllm/vllm-openai:v0.35.0
 
-# vLLM pins other versions of torch and FastAPI, so Paddock has an environment of its own.
-# It comes first on the PATH, and finds `vllm` further on.
+# vLLM pins other versions of torch and FastAPI, so Paddock gets its own virtual environment.
+# That environment is first on the PATH, and the base image's `vllm` is still found after it.
 COPY . /src
 RUN uv venv --python python3 /opt/paddock \
  && uv pip install --python /opt/paddock --no-cache --compile-bytecode \

@@ -1,4 +1,4 @@
-# docs/cluster.md leads through this. Edit settings.env, then: kubectl apply -k deploy
+# See docs/cluster.md for the full guide. Edit settings.env, then run: kubectl apply -k deploy
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: paddock
@@ -19,7 +19,7 @@ configMapGenerator:
   - name: paddock
     envs: [fixed.env, settings.env]
     options:
-      disableNameSuffixHash: true  # The Jobs of flow runs name it too.
+      disableNameSuffixHash: true  # The Jobs of flow runs refer to it by name.
 
 replacements:
   - source: {kind: ConfigMap, name: paddock, fieldPath: data.PADDOCK_IMAGE}

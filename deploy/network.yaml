@@ -1,4 +1,4 @@
-# Only the API and the flows use replicas. The workers check that they answer.
+# Only the API and the flows send requests to replicas. The workers check their health.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -16,14 +16,14 @@ spec:
       ports:
         - {port: 8080}
   egress:
-    # Names, and the bucket. Add your S3 server's port, and narrow this to its address.
+    # DNS and S3. Add your S3 server's port, and restrict this rule to its address.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
         - {port: 443}
         - {port: 9000}
 ---
-# Whoever reaches Prefect can run code as Paddock.
+# Anyone with access to Prefect can run code as Paddock, so only Paddock's pods may connect.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

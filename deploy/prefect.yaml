@@ -39,7 +39,7 @@ spec:
             - {name: PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED, value: "events,flow_runs"}
             - {name: PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD, value: P7D}
             - {name: PREFECT_SERVER_EVENTS_RETENTION_PERIOD, value: P1D}
-            # In memory, which is the default, a restart would leak the limits' slots for good.
+            # The default keeps leases in memory, so a restart would leak concurrency slots forever.
             - name: PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE
               value: prefect.server.concurrency.lease_storage.filesystem
           ports:

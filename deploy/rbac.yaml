@@ -1,4 +1,4 @@
-# The API and the flows start and stop replicas, and read why one fails.
+# The API and the flows start and stop replicas, and read pod status and logs to explain failures.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -31,8 +31,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: paddock}
 subjects:
   - {kind: ServiceAccount, name: paddock}
 ---
-# The workers make a Job for each flow run, and put a replica to sleep when one needs its GPU.
-# They also list the replicas, to see whether `reconcile` has work.
+# The workers create a Job for each flow run, and stop an idle replica when a run needs its GPU.
+# They also list the replicas, to check whether `reconcile` has work.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -64,7 +64,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: paddock-workers
 subjects:
   - {kind: ServiceAccount, name: paddock-workers}
 ---
-# The one right outside the namespace. Only `paddock doctor` uses it, to count GPUs.
+# The only cluster-wide permission. Only `paddock doctor` uses it, to count GPUs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -82,7 +82,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: paddock-
 subjects:
   - {kind: ServiceAccount, name: paddock}
 ---
-# Replicas have no rights. KServe gives this Secret to the container that downloads their models.
+# Replicas have no permissions. KServe passes this Secret to the container that downloads their models.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: paddock-workers
 spec:
-  # One at a time: each takes over the runs of the one before it.
+  # Run only one pod at a time: a new pod takes over the runs of the previous one.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -46,12 +46,12 @@ spec:
             - secretRef: {name: paddock}
             - secretRef: {name: paddock-s3}
           env:
-            # With these two, Prefect needs no rights outside the namespace.
+            # With these two variables, Prefect needs no permissions outside the namespace.
             - name: PREFECT_INTEGRATIONS_KUBERNETES_OBSERVER_NAMESPACES
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: PREFECT_INTEGRATIONS_KUBERNETES_CLUSTER_UID
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # Jobs get Prefect's password by reference.
+            # Jobs read Prefect's password from the Secret, so it is not in their manifests.
             - name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_NAME
               value: paddock
             - name: PREFECT_INTEGRATIONS_KUBERNETES_WORKER_API_AUTH_STRING_SECRET_KEY
