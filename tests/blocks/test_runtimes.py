@@ -10,7 +10,7 @@ from cryptography.fernet import Fernet
 
 from blocks.settings import Settings
 from domain.chat.conversation import ReplicaRequest
-from domain.deployment.resources import ReplicaPlan
+from domain.deployment.resources import CANNOT_LOAD, ReplicaPlan
 from domain.errors import PaddockError, ReplicaError
 from services.context import Context
 from services.serving.replicas import await_ready
@@ -109,7 +109,7 @@ def test_a_replica_that_cannot_load_reports_its_last_log_line_and_can_be_restart
     )
     name, _ = start(context, "artifact-empty")
     until(lambda: (problem := context.runtime.problem(name)) and problem.permanent)
-    assert "Its last words: " in context.runtime.problem(name).cause
+    assert f": {CANNOT_LOAD}" in context.runtime.problem(name).cause
     assert start(context, "artifact-empty") == (name, True)
     context.runtime.stop(name)
 
