@@ -1,4 +1,4 @@
-"""The API's process, on a socket that the launcher has bound."""
+"""Entry point of the API process on one machine. The launcher passes it a bound socket."""
 
 import socket
 import sys
@@ -12,10 +12,11 @@ from services.context import Context
 
 
 def ensure_admin_key(context: Context) -> None:
-    """Whoever can write to the home is an admin, so a lost or revoked file is replaced."""
-    home, keys = context.settings.home, context.ledger.api_keys
-    if given := context.settings.admin_key:
-        keys.register(given.get_secret_value().strip(), ADMIN)
+    """Replace a missing or revoked admin key file. Write access to the home implies admin."""
+    home = context.settings.home
+    keys = context.ledger.api_keys
+    if configured := context.settings.admin_key:
+        keys.register(configured.get_secret_value().strip(), ADMIN)
     stored = read_secret(home, ADMIN_KEY)
     try:
         keys.authenticate(stored.get_secret_value() if stored else "")

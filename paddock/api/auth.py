@@ -1,4 +1,4 @@
-"""Who is calling, and what they may touch."""
+"""FastAPI dependencies for the app context, authentication and authorization."""
 
 from typing import Annotated
 
@@ -16,74 +16,77 @@ async def _context(request: Request) -> Context:
     return context
 
 
-TheContext = Annotated[Context, Depends(_context)]
+ContextDep = Annotated[Context, Depends(_context)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-class NoKey(Unauthenticated):
+class MissingKey(Unauthenticated):
     def __init__(self) -> None:
         super().__init__("No key was given.", "Send the header `Authorization: Bearer KEY`.")
 
 
-def key_in(request: Request) -> str | None:
+def key_from_headers(request: Request) -> str | None:
     scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
     return key if scheme.lower() == "bearer" else request.headers.get("developer_key")
 
 
 def identify(request: Request, key: str) -> Developer | PaddockError:
-    """Whose key it is, or why that is not known. The ledger is asked once a request."""
-    known: dict[str, Developer | PaddockError] = request.scope.setdefault("paddock.keys", {})
-    if key not in known:
+    """Return the key's developer, or the error from looking it up. Cached per request."""
+    cache: dict[str, Developer | PaddockError] = request.scope.setdefault("paddock.keys", {})
+    if key not in cache:
         try:
-            known[key] = request.app.state.context.ledger.api_keys.authenticate(key)
+            cache[key] = request.app.state.context.ledger.api_keys.authenticate(key)
         except PaddockError as error:
-            known[key] = error
-    return known[key]
+            cache[key] = error
+    return cache[key]
 
 
-def _key(bearer: _Bearer) -> str:
-    """Never from a cookie, which a browser would send along with another site's request."""
+def _bearer_key(bearer: _Bearer) -> str:
+    """The API never accepts cookies, so it is not open to cross-site request forgery."""
     if bearer is None:
-        raise NoKey
+        raise MissingKey
     return bearer.credentials
 
 
-Key = Annotated[str, Depends(_key)]
+ApiKey = Annotated[str, Depends(_bearer_key)]
 
 
-def require_key(request: Request, key: Key) -> Developer:
-    if isinstance(caller := identify(request, key), PaddockError):
+def require_key(request: Request, key: ApiKey) -> Developer:
+    caller = identify(request, key)
+    if isinstance(caller, PaddockError):
         raise caller
     return caller
 
 
-Caller = Annotated[Developer, Depends(require_key)]
+CurrentDeveloper = Annotated[Developer, Depends(require_key)]
 
 
-def _reader(
+def _optional_developer(
     request: Request,
-    context: TheContext,
+    context: ContextDep,
     bearer: _Bearer,
     developer_key: Annotated[str | None, Header(convert_underscores=False)] = None,
 ) -> Developer | None:
-    """Where the platform is public, no key is needed. A wrong one is refused all the same."""
+    """A public platform needs no key, but still rejects an invalid one."""
     if bearer or developer_key or not context.settings.public:
-        return require_key(request, developer_key or _key(bearer))
+        return require_key(request, developer_key or _bearer_key(bearer))
     return None
 
 
-Reader = Annotated[Developer | None, Depends(_reader)]
+OptionalDeveloper = Annotated[Developer | None, Depends(_optional_developer)]
 
 
-def _own(submission_id: str, context: TheContext, caller: Caller) -> Submission:
+def _owned_submission(
+    submission_id: str, context: ContextDep, caller: CurrentDeveloper
+) -> Submission:
     submission = context.ledger.submissions.get(submission_id)
     caller.require_access(submission)
     return submission
 
 
-Own = Annotated[Submission, Depends(_own)]
+OwnedSubmission = Annotated[Submission, Depends(_owned_submission)]
 
 
-def require_admin(caller: Caller) -> None:
+def require_admin(caller: CurrentDeveloper) -> None:
     if not caller.admin:
         raise Forbidden("Only an admin may do this.")

@@ -1,4 +1,4 @@
-"""Drops the work of a request whose caller has left."""
+"""Cancels a request's work when its client disconnects."""
 
 from collections.abc import Awaitable
 from typing import NoReturn, TypeVar
@@ -12,11 +12,11 @@ T = TypeVar("T")
 
 
 async def while_connected(request: Request, work: Awaitable[T]) -> T:
-    """Call it once the body has been read."""
+    """Await `work`, and cancel it on disconnect. The request body must already have been read."""
 
     async def disconnect() -> NoReturn:
         while (await request.receive())["type"] != "http.disconnect":
             pass
-        raise Cancelled("The caller left.")
+        raise Cancelled("The client disconnected.")
 
     return await first(work, disconnect())

@@ -1,6 +1,6 @@
 """The ledger's state as Prometheus gauges, read at each scrape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from blocks.ledger.counts import LedgerCounts
 from domain.errors import PaddockError
 from domain.submission.lifecycle import Status
-from paddock.api.routes.health import LedgerCheck
+from paddock.api.ledger_check import LedgerCheck
 from services.context import Context
 
 
@@ -21,45 +21,53 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         slots = self.context.slots
-        yield _by("gpu_class", "slots", "Slots that are configured.", slots)
+        yield _labelled_gauge("slots", "Configured slots.", "gpu_class", slots)
         try:
-            snapshot = self.context.ledger.counts.snapshot()
+            counts = self.context.ledger.counts.snapshot()
         except PaddockError:
-            snapshot = None
-        yield _gauge("ledger_up", "Whether the ledger answers.", snapshot is not None)
-        writable = snapshot is not None and self.ledger_check.problem() is None
-        yield _gauge("ledger_writable", "Whether the ledger takes writes.", writable)
-        if snapshot:
-            yield from _of(snapshot, dict.fromkeys(slots, 0))
+            counts = None
+        yield _gauge("ledger_up", "Whether the ledger is reachable.", counts is not None)
+        writable = counts is not None and self.ledger_check.error() is None
+        yield _gauge("ledger_writable", "Whether the ledger accepts writes.", writable)
+        if counts:
+            yield from _ledger_gauges(counts, gpu_classes=slots)
 
 
-def _of(snapshot: LedgerCounts, no_slots: dict[str, int]) -> Iterator[Metric]:
-    statuses = {status.value: snapshot.submissions.get(status, 0) for status in Status}
-    yield _by("status", "submissions", "Submissions.", statuses)
+def _ledger_gauges(counts: LedgerCounts, gpu_classes: Iterable[str]) -> Iterator[Metric]:
+    statuses = {status.value: counts.submissions.get(status, 0) for status in Status}
+    yield _labelled_gauge("submissions", "Submissions by status.", "status", statuses)
+
     runs = GaugeMetricFamily(
-        "paddock_open_runs", "Submissions' runs that are owed.", labels=("flow", "outcome")
+        "paddock_open_runs", "Submission runs, queued or running.", labels=("flow", "outcome")
     )
-    for labels, count in snapshot.open_runs.items():
+    for labels, count in counts.open_runs.items():
         runs.add_metric(labels, count)
     yield runs
-    oldest = _age(snapshot.oldest_stage) if snapshot.oldest_stage else 0
-    yield _gauge("oldest_stage_age_seconds", "Of the stages that run; 0 if none does.", oldest)
-    yield _by("gpu_class", "slots_held", "Slots that are held.", no_slots | snapshot.held_slots)
-    yield _by(
-        "gpu_class", "slots_waiting", "Replicas and jobs that wait.", no_slots | snapshot.waiting
+
+    oldest = _age(counts.oldest_stage) if counts.oldest_stage else 0
+    yield _gauge("oldest_stage_age_seconds", "Age of the oldest running stage, or 0.", oldest)
+
+    zeros = dict.fromkeys(gpu_classes, 0)
+    yield _labelled_gauge("slots_held", "Slots in use.", "gpu_class", zeros | counts.held_slots)
+    yield _labelled_gauge(
+        "slots_waiting",
+        "Replicas and jobs waiting for a slot.",
+        "gpu_class",
+        zeros | counts.waiting,
     )
-    yield _gauge("votes", "People's votes, imported ones included.", snapshot.votes)
-    if snapshot.leaderboard:
-        age = _age(snapshot.leaderboard)
-        yield _gauge("leaderboard_age_seconds", "Since the ratings were last computed.", age)
+
+    yield _gauge("votes", "Human votes, including imported ones.", counts.votes)
+    if counts.leaderboard:
+        age = _age(counts.leaderboard)
+        yield _gauge("leaderboard_age_seconds", "Time since the ratings were last computed.", age)
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"paddock_{name}", meaning, value)
+def _gauge(name: str, description: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"paddock_{name}", description, value)
 
 
-def _by(label: str, name: str, meaning: str, values: Mapping[str, int]) -> Metric:
-    family = GaugeMetricFamily(f"paddock_{name}", meaning, labels=[label])
+def _labelled_gauge(name: str, description: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily(f"paddock_{name}", description, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
     return family

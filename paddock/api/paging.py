@@ -1,4 +1,4 @@
-"""`limit` and `offset`, for the lists that grow."""
+"""The `limit` and `offset` query parameters of list routes."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple, TypeVar
@@ -8,24 +8,24 @@ from fastapi import Depends, Query
 T = TypeVar("T")
 
 
-class Window(NamedTuple):
+class Page(NamedTuple):
     limit: int
     offset: int
 
-    def of(self, items: Sequence[T]) -> list[T]:
+    def slice(self, items: Sequence[T]) -> list[T]:
         return list(items[self.offset : self.offset + self.limit])
 
 
-def _window(default: int, most: int) -> Callable[[int, int], Window]:
-    def window(
-        limit: Annotated[int, Query(ge=1, le=most)] = default,
+def _page_dependency(default_limit: int, max_limit: int) -> Callable[[int, int], Page]:
+    def page(
+        limit: Annotated[int, Query(ge=1, le=max_limit)] = default_limit,
         offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-    ) -> Window:
-        return Window(limit, offset)
+    ) -> Page:
+        return Page(limit, offset)
 
-    return window
+    return page
 
 
-Page = Annotated[Window, Depends(_window(100, 500))]
-# For small items, whose clients know nothing of pages.
-LongPage = Annotated[Window, Depends(_window(10_000, 10_000))]
+PageDep = Annotated[Page, Depends(_page_dependency(100, 500))]
+# For lists of small items whose clients do not paginate.
+LargePageDep = Annotated[Page, Depends(_page_dependency(10_000, 10_000))]

@@ -14,9 +14,10 @@ def serve(context: Context, listener: socket.socket) -> None:
         create_app(context),
         log_level="warning",
         timeout_keep_alive=30,
-        # Another pod takes new requests meanwhile. On one machine, somebody waits for Ctrl-C.
+        # On a cluster, another pod takes new requests. On one machine, Ctrl-C should be quick.
         timeout_graceful_shutdown=20 if context.on_cluster else 1,
     )
     gc.freeze()
-    gc.set_threshold(*gc.get_threshold()[:2], 10)  # `domain` raised it, for short-lived runs.
+    # Restore the default threshold for full collections: `domain` raises it for short flow runs.
+    gc.set_threshold(*gc.get_threshold()[:2], 10)
     uvicorn.Server(config).run([listener])

@@ -1,4 +1,4 @@
-"""A file that is sent as the body of a request."""
+"""Files that are uploaded as the raw request body."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from services.context import Context
 
 T = TypeVar("T")
 
-SMALL_BYTES = 1_000_000  # Parsing so much takes less time than starting a process.
+MAX_IN_THREAD_BYTES = 1_000_000  # Up to this size, parsing is faster than starting a process.
 
-# Marks a route that is bound by `max_upload_mb`, and takes no byte without a key.
+# As a route's `openapi_extra`: limit its body by `max_upload_mb`, and check the key before reading.
 LARGE_BODY: dict[str, object] = {"x-body-limit": "max_upload_mb"}
 FILE_BODY = LARGE_BODY | {
     "requestBody": {
@@ -28,41 +28,43 @@ FILE_BODY = LARGE_BODY | {
 }
 
 
-class _File(NamedTuple):
+class Upload(NamedTuple):
     content: bytes
     name: str
 
 
 async def _upload(
     request: Request,
-    name: Annotated[str, Query(description="What errors call the file.")] = "The file",
-) -> _File:
-    return _File(await request.body(), name)
+    name: Annotated[str, Query(description="The file name to use in error messages.")] = "The file",
+) -> Upload:
+    return Upload(await request.body(), name)
 
 
-Upload = Annotated[_File, Depends(_upload)]
+UploadDep = Annotated[Upload, Depends(_upload)]
 
 
-async def process(context: Context, work: Callable[..., T], file: _File, *more: object) -> T:
-    """Calls `work(context, content, name, *more)`.
+async def process_upload(
+    context: Context, work: Callable[..., T], file: Upload, *args: object
+) -> T:
+    """Call `work(context, content, name, *args)`.
 
-    A large file gets a process of its own: in a thread, parsing would hold the GIL for minutes.
+    A large file is handled in a subprocess: in a thread, parsing would hold the GIL for minutes.
     """
-    if len(file.content) <= SMALL_BYTES:
-        return await run_in_threadpool(work, context, *file, *more)
+    if len(file.content) <= MAX_IN_THREAD_BYTES:
+        return await run_in_threadpool(work, context, *file, *args)
     pool = ProcessPoolExecutor(1, get_context("spawn"))
     try:
-        call = partial(_call, context.settings, work, *file, *more)
-        started = await run_in_threadpool(pool.submit, call)
-        return await asyncio.wrap_future(started)
+        call = partial(_call_in_subprocess, context.settings, work, *file, *args)
+        future = await run_in_threadpool(pool.submit, call)
+        return await asyncio.wrap_future(future)
     except BrokenProcessPool:
         raise PaddockError(
             f"The process that read {file.name} was killed, most likely for lack of memory.",
-            "Send it again, or in smaller parts.",
+            "Try again, or split it into smaller files.",
         ) from None
     finally:
         pool.shutdown(wait=False)
 
 
-def _call(settings: Settings, work: Callable[..., T], *arguments: object) -> T:
-    return work(Context.configured(settings), *arguments)
+def _call_in_subprocess(settings: Settings, work: Callable[..., T], *args: object) -> T:
+    return work(Context.configured(settings), *args)

@@ -1,1 +1,1 @@
-"""The web console: pages rendered on the server, with one small script to liven them."""
+"""The web console: server-rendered pages, with one small script for live updates."""

@@ -1,4 +1,4 @@
-"""The arena: pick a character, chat, and vote between two blind replies. It needs no key."""
+"""Arena pages: pick a character, chat, and vote between two anonymous replies."""
 
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
@@ -8,97 +8,116 @@ from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.submission.leaderboard import Filters
 from domain.submission.lifecycle import Status
-from paddock.api.rates import address_of
-from paddock.api.routes.battles import cast, open_battle
-from paddock.console.characters import CHARACTERS, Character, named
-from paddock.console.pages import page, see
-from paddock.console.visitor import Form, Guest, Visitor
+from paddock.api.rate_limits import client_address
+from paddock.api.routes.battles import cast_vote, open_battle
+from paddock.console.characters import CHARACTERS, Character, character_by_slug
+from paddock.console.pages import page, redirect
+from paddock.console.visitor import AllowedVisitor, FormFields, Visitor
 
 router = APIRouter(prefix="/arena")
 
 
 @router.get("")
-def choose(visitor: Guest) -> Response:
-    return _choice(visitor, {}, None)
+def choose_character(visitor: AllowedVisitor) -> Response:
+    return _characters_page(visitor, {}, None)
 
 
 @router.get("/with")
-def back() -> Response:
-    return see("/arena")
+def redirect_to_arena() -> Response:
+    return redirect("/arena")
 
 
 @router.get("/with/{slug}")
-def meet(slug: str, visitor: Guest) -> Response:
-    return _chat(visitor, named(slug).opening)
+def start_chat(slug: str, visitor: AllowedVisitor) -> Response:
+    return _chat_page(visitor, character_by_slug(slug).opening)
 
 
 @router.post("/with")
-def meet_own(visitor: Guest, form: Form) -> Response:
+def start_custom_chat(visitor: AllowedVisitor, form: FormFields) -> Response:
     try:
-        return _chat(visitor, Character.parse({k: v.strip() for k, v in form.items()}).opening)
+        return _chat_page(visitor, Character.from_form(form).opening)
     except InvalidInput as error:
-        return _choice(visitor, form, error)
+        return _characters_page(visitor, form, error)
 
 
 @router.post("/battles")
-async def say(visitor: Guest, form: Form) -> Response:
-    """A hitch is shown in the chat, with the message still there to be sent again."""
-    message, after = form.get("message", "").strip(), form.get("after")
+async def send_message(visitor: AllowedVisitor, form: FormFields) -> Response:
+    """Start a battle. An error is shown in the chat, and the message is kept for a retry."""
+    message = form.get("message", "").strip()
+    after = form.get("after")  # the id of the previous battle in this chat
     if after:
-        read = visitor.context.ledger.arena.battle
-        chat = (await run_in_threadpool(read, after, visitor.voter.uid)).answered
+        arena = visitor.context.ledger.arena
+        previous = await run_in_threadpool(arena.battle, after, visitor.voter.uid)
+        chat = previous.answered
     else:
         chat = Conversation.parse_json(form.get("conversation", ""))
     try:
         if not message:
             raise InvalidInput("Write a message first.")
-        request = BattleRequest.parse(
-            {"message": message} | ({"after": after} if after else dict(chat))
-        )
-        battle = await open_battle(visitor.request, request, visitor.voter, _address(visitor))
+        history = {"after": after} if after else dict(chat)
+        body = BattleRequest.parse({"message": message} | history)
+        address = _anonymous_address(visitor)
+        battle = await open_battle(visitor.request, body, visitor.voter, address)
     except PaddockError as error:
-        return await run_in_threadpool(
-            _chat, visitor, chat, after, message, visitor.may_read(error)
-        )
-    return see(f"/arena/battles/{battle.id}")
+        shown = visitor.redact(error)
+        return await run_in_threadpool(_chat_page, visitor, chat, after, message, shown)
+    return redirect(f"/arena/battles/{battle.id}")
 
 
 @router.get("/battles/{battle_id}")
-def show(battle_id: str, visitor: Guest) -> Response:
+def show_battle(battle_id: str, visitor: AllowedVisitor) -> Response:
     battle = visitor.context.ledger.arena.battle(battle_id, visitor.voter.uid)
-    # The template gets no names before the vote, so that it cannot give one away.
-    sides = (
-        visitor.context.records.many([battle.a, battle.b], public=True) if battle.label else None
-    )
-    return _chat(
+    # The template gets no names before the vote, so it cannot leak them.
+    sides = None
+    if battle.label:
+        sides = visitor.context.records.many([battle.a, battle.b], public=True)
+    return _chat_page(
         visitor, battle.conversation, battle.id, battle=battle.blind, vote=battle.label, sides=sides
     )
 
 
 @router.post("/battles/{battle_id}/vote")
-def vote(battle_id: str, visitor: Guest, form: Form) -> Response:
+def vote(battle_id: str, visitor: AllowedVisitor, form: FormFields) -> Response:
     ballot = Ballot.parse(form)
-    cast(visitor.request, visitor.context, battle_id, visitor.voter, ballot, _address(visitor))
-    return see(f"/arena/battles/{battle_id}")
+    address = _anonymous_address(visitor)
+    cast_vote(visitor.request, visitor.context, battle_id, visitor.voter, ballot, address)
+    return redirect(f"/arena/battles/{battle_id}")
 
 
-def _address(visitor: Visitor) -> str | None:
-    return None if visitor.developer else address_of(visitor.request)
+def _anonymous_address(visitor: Visitor) -> str | None:
+    """The address to limit by, or None for a visitor who is signed in."""
+    return None if visitor.developer else client_address(visitor.request)
 
 
-def _choice(visitor: Visitor, values: dict[str, str], problem: PaddockError | None) -> Response:
-    rivals = visitor.context.ledger.leaderboards.count(Filters(status=Status.DEPLOYED))
-    context = {"characters": CHARACTERS, "rivals": rivals, "values": values, "problem": problem}
-    return page(visitor, "arena", 422 if problem else 200, **context)
+def _characters_page(
+    visitor: Visitor, values: dict[str, str], error: PaddockError | None
+) -> Response:
+    return page(
+        visitor,
+        "arena",
+        422 if error else 200,
+        characters=CHARACTERS,
+        deployed_count=visitor.context.ledger.leaderboards.count(Filters(status=Status.DEPLOYED)),
+        values=values,
+        error=error,
+    )
 
 
-def _chat(
+def _chat_page(
     visitor: Visitor,
     chat: Conversation,
     after: str | None = None,
     draft: str = "",
-    hitch: PaddockError | None = None,
-    **shown: object,
+    error: PaddockError | None = None,
+    **extra: object,
 ) -> Response:
-    context = {"battle": None, "vote": None, "passing": isinstance(hitch, Unavailable)} | shown
-    return page(visitor, "battle", 200, chat=chat, after=after, draft=draft, hitch=hitch, **context)
+    variables = {
+        "chat": chat,
+        "after": after,
+        "draft": draft,
+        "error": error,
+        "transient": isinstance(error, Unavailable),
+        "battle": None,
+        "vote": None,
+    }
+    return page(visitor, "battle", 200, **variables | extra)

@@ -1,4 +1,4 @@
-"""The leaderboards, and the list of one's own submissions."""
+"""The leaderboard pages, and the list of the visitor's own submissions."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -11,50 +11,59 @@ from domain.submission.leaderboard import Filters
 from domain.submission.record import Record
 from paddock.console import charts
 from paddock.console.pages import page
-from paddock.console.visitor import Guest
+from paddock.console.visitor import AllowedVisitor
 from services.evaluation.judge_requests import judged_board
 
 router = APIRouter()
 
 ROWS = 50
-OUTSIDERS = 200
+MAX_IMPORTED_ROWS = 200  # models that appear only in imported votes
 PageNumber = Annotated[int, Query(alias="page", ge=1, lt=2**20)]
-_CHOICES = ("search", "developer_uid", "size", "status", "sort", "reverse")
+_FILTER_NAMES = ("search", "developer_uid", "size", "status", "sort", "reverse")
 
 
 @router.get("/")
-def human(visitor: Guest, number: PageNumber = 1) -> Response:
-    context, query, problem = visitor.context, visitor.request.query_params, None
-    boards, window = context.ledger.leaderboards, {"limit": ROWS, "offset": (number - 1) * ROWS}
+def human_leaderboard(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
+    boards = visitor.context.ledger.leaderboards
+    query = visitor.request.query_params
+    chosen = {name: query[name].strip() for name in _FILTER_NAMES if query.get(name)}
+    window = {"limit": ROWS, "offset": (number - 1) * ROWS}
+    error = None
     try:
-        filters = Filters.parse({k: query[k].strip() for k in _CHOICES if query.get(k)} | window)
-    except InvalidInput as error:
-        filters, problem = Filters.parse(window), error
-    rows = context.records.many(boards.ranking(filters), public=True)
-    outside = boards.outside(OUTSIDERS) if number == 1 and not filters.narrows else []
-    ranks = {rank for rank in (*(r.rank for r in rows), *(s.rank for s in outside)) if rank}
+        filters = Filters.parse(chosen | window)
+    except InvalidInput as invalid:
+        filters = Filters.parse(window)
+        error = invalid
+    rows = visitor.context.records.many(boards.ranking(filters), public=True)
+    outside = boards.outside(MAX_IMPORTED_ROWS) if number == 1 and not filters.narrows else []
+    ranks = {row.rank for row in rows if row.rank}
+    ranks |= {standing.rank for standing in outside if standing.rank}
     intervals = [row.celo_interval for row in rows if row.celo_interval]
+    intervals += [(standing.low, standing.high) for standing in outside]
     return page(
         visitor,
         "leaderboard",
         rows=rows,
         outside=outside,
-        cut=len(outside) == OUTSIDERS,
+        outside_truncated=len(outside) == MAX_IMPORTED_ROWS,
         filters=filters,
-        problem=problem,
+        error=error,
         state=boards.state(),
-        shared=boards.shared_ranks(ranks),
-        scale=_scale(intervals + [(each.low, each.high) for each in outside]),
+        tied_ranks=boards.shared_ranks(ranks),
+        scale=_axis_range(intervals),
         paging=(number, ROWS, boards.count(filters)),
-        speed=_plot(rows, "peak_throughput", "Peak throughput, requests a second"),
+        speed=_plot(rows, "peak_throughput", "Peak throughput, requests/s"),
         friendliness=_plot(rows, "comparable_score", "Family-friendly replies, %", 100),
     )
 
 
 @router.get("/judged")
-def judged(visitor: Guest, judge: str = "", number: PageNumber = 1) -> Response:
+def judged_leaderboard(
+    visitor: AllowedVisitor, judge: str = "", number: PageNumber = 1
+) -> Response:
     context = visitor.context
-    if not (judges := context.ledger.judge_runs.judges()):
+    judges = context.ledger.judge_runs.judges()
+    if not judges:
         return page(visitor, "judged", judges=[])
     board = judged_board(context, judge if judge in judges else judges[0])
     shown = board.standings[(number - 1) * ROWS : number * ROWS]
@@ -66,35 +75,39 @@ def judged(visitor: Guest, judge: str = "", number: PageNumber = 1) -> Response:
         board=board,
         shown=shown,
         names=context.ledger.submissions.names([each.name for each in shown]),
-        shared=context.ledger.leaderboards.shared_ranks(ranks, board_of(board.judge)),
-        scale=_scale((each.low, each.high) for each in shown),
+        tied_ranks=context.ledger.leaderboards.shared_ranks(ranks, board_of(board.judge)),
+        scale=_axis_range((each.low, each.high) for each in shown),
         paging=(number, ROWS, len(board.standings)),
     )
 
 
 @router.get("/mine")
-def mine(visitor: Guest, number: PageNumber = 1) -> Response:
-    developer, boards = visitor.member, visitor.context.ledger.leaderboards
-    own = None if developer.admin else developer.uid
-    filters = Filters(developer_uid=own, sort="date", limit=ROWS, offset=(number - 1) * ROWS)
+def my_submissions(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
+    developer = visitor.require_developer()
+    boards = visitor.context.ledger.leaderboards
+    owner = None if developer.admin else developer.uid
+    filters = Filters(developer_uid=owner, sort="date", limit=ROWS, offset=(number - 1) * ROWS)
     rows = visitor.context.records.many(boards.ranking(filters))
     return page(visitor, "mine", rows=rows, paging=(number, ROWS, boards.count(filters)))
 
 
-def _scale(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
+def _axis_range(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
     ends = [end for interval in intervals for end in interval] or [0]
     return min(ends) - 1, max(ends) + 1
 
 
-def _plot(rows: list[Record], field: str, what: str, unit: int = 1) -> str | None:
-    """Ratings of different groups do not compare, so only the largest group is drawn."""
+def _plot(rows: list[Record], field: str, label: str, factor: int = 1) -> str | None:
+    """Plot rating against `field`, for the largest group only: groups are not comparable."""
     group = min((row.celo_group for row in rows if row.celo_group), default=None)
-    points = [
-        charts.Point(
-            row.submission_id, row.model_name, unit * x, row.celo_rating, *row.celo_interval
+    points = []
+    for row in rows:
+        x = getattr(row, field)
+        if x is None or row.celo_group != group:
+            continue
+        if row.celo_rating is None or row.celo_interval is None:
+            continue
+        low, high = row.celo_interval
+        points.append(
+            charts.Point(row.submission_id, row.model_name, factor * x, row.celo_rating, low, high)
         )
-        for row in rows
-        if row.celo_rating is not None and row.celo_interval and row.celo_group == group
-        if (x := getattr(row, field)) is not None
-    ]
-    return charts.rating_against(what, points) if points else None
+    return charts.rating_against(label, points) if points else None

@@ -1,14 +1,12 @@
-"""Renders templates. Everything is escaped, and the browser runs no script but ours."""
+"""Renders templates, with autoescaping and a strict content security policy."""
 
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from starlette.datastructures import URL
 
-from domain.errors import PaddockError, Unauthenticated
 from paddock.console.spec_form import escaped
 from paddock.console.visitor import Visitor
 
@@ -21,62 +19,43 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_TITLES = {
-    403: "Not allowed",
-    404: "Not found",
-    409: "Not now",
-    413: "Too large",
-    422: "That did not work",
-    429: "Not so fast",
-}
 
 
-def page(visitor: Visitor, template: str, status: int = 200, **context: object) -> Response:
-    def here(**changes: object) -> str:
-        """This page's address with some of its query changed."""
-        query = dict(visitor.request.query_params) | changes
-        kept = urlencode({name: value for name, value in query.items() if value})
-        return visitor.request.url.path + f"?{kept}" * bool(kept)
+def page(visitor: Visitor, template: str, status: int = 200, **variables: object) -> Response:
+    def url_with(**changes: object) -> str:
+        """This page's URL with some query parameters changed. Empty ones are dropped."""
+        parameters = dict(visitor.request.query_params) | changes
+        query = urlencode({name: value for name, value in parameters.items() if value})
+        path = visitor.request.url.path
+        return f"{path}?{query}" if query else path
 
-    html = _templates.get_template(f"{template}.html").render(visitor=visitor, here=here, **context)
-    return visitor.remember(HTMLResponse(html, status, _HEADERS))
-
-
-def see(path: str) -> Response:
-    return RedirectResponse(path, 303)
-
-
-def error_page(visitor: Visitor, error: PaddockError, status: int) -> Response:
-    if isinstance(error, Unauthenticated):
-        return see(f"/sign-in?{urlencode({'next': _way_back(visitor.request)})}")
-    title = _TITLES.get(status, "Something went wrong")
-    return page(
-        visitor,
-        "error",
-        status,
-        title=title,
-        error=visitor.may_read(error) if status >= 500 else error,
+    html = _templates.get_template(f"{template}.html").render(
+        visitor=visitor, url_with=url_with, **variables
     )
+    return visitor.set_cookie(HTMLResponse(html, status, _HEADERS))
 
 
-def _way_back(request: Request) -> str:
-    url = request.url if request.method == "GET" else URL(request.headers.get("Referer", "/"))
-    try:
-        return url.path + f"?{url.query}" * bool(url.query)
-    except ValueError:
-        return "/"
+def redirect(path: str) -> Response:
+    return RedirectResponse(path, 303)
 
 
 def _ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
-    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
-        if count := int(max(seconds, 0) // size):
-            return f"{count} {unit}{'s' * (count > 1)} ago"
+    for unit, unit_seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        count = int(seconds // unit_seconds)
+        if count == 1:
+            return f"1 {unit} ago"
+        if count > 1:
+            return f"{count} {unit}s ago"
     return "just now"
 
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 90 else f"{seconds / 60:.1f} min"
+
+
+def _number(value: float | None, spec: str = ",.0f") -> str:
+    return "\N{EN DASH}" if value is None else format(value, spec)
 
 
 _templates = Environment(
@@ -87,9 +66,4 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {
-    "ago": _ago,
-    "duration": _duration,
-    "escaped": escaped,
-    "number": lambda value, spec=",.0f": "\N{EN DASH}" if value is None else format(value, spec),
-}
+_templates.filters |= {"ago": _ago, "duration": _duration, "escaped": escaped, "number": _number}

@@ -1,4 +1,4 @@
-"""The playground: chat with one's own submission, and see how each reply came about."""
+"""The playground: chat with your own submission, and inspect the prompt and the candidates."""
 
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
@@ -8,35 +8,41 @@ from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.submission.submission import Submission
 from paddock.api.disconnects import while_connected
-from paddock.console.characters import CHARACTERS, Character, named
+from paddock.console.characters import CHARACTERS, Character, character_by_slug
 from paddock.console.pages import page
-from paddock.console.visitor import Form, Guest, Own, Visitor
+from paddock.console.visitor import AllowedVisitor, FormFields, OwnedSubmission, Visitor
 from services.serving.chat import chat as chat_with
 
 router = APIRouter(prefix="/s/{submission_id}/play")
 
+_DEFAULT_CHARACTER = next(iter(CHARACTERS))
+
 
 @router.get("")
 @router.get("/with")
-def begin(submission: Own, visitor: Guest, character: str = next(iter(CHARACTERS))) -> Response:
-    return _page(visitor, submission, named(character).opening)
+def start_chat(
+    submission: OwnedSubmission, visitor: AllowedVisitor, character: str = _DEFAULT_CHARACTER
+) -> Response:
+    return _page(visitor, submission, character_by_slug(character).opening)
 
 
 @router.post("/with")
-def begin_with_own(submission: Own, visitor: Guest, form: Form) -> Response:
+def start_custom_chat(
+    submission: OwnedSubmission, visitor: AllowedVisitor, form: FormFields
+) -> Response:
     try:
-        chat = Character.parse({name: text.strip() for name, text in form.items()}).opening
+        chat = Character.from_form(form).opening
     except InvalidInput as error:
-        return _page(visitor, submission, Conversation(), error, typed=form)
+        return _page(visitor, submission, Conversation(), error, character_values=form)
     return _page(visitor, submission, chat)
 
 
 @router.post("")
-async def say(submission: Own, visitor: Guest, form: Form) -> Response:
-    chat, message = (
-        Conversation.parse_json(form.get("conversation", "")),
-        form.get("message", "").strip(),
-    )
+async def send_message(
+    submission: OwnedSubmission, visitor: AllowedVisitor, form: FormFields
+) -> Response:
+    chat = Conversation.parse_json(form.get("conversation", ""))
+    message = form.get("message", "").strip()
     try:
         if not message:
             raise InvalidInput("Write a message first.")
@@ -45,33 +51,40 @@ async def say(submission: Own, visitor: Guest, form: Form) -> Response:
             visitor.request, chat_with(visitor.context, submission, asked)
         )
     except PaddockError as error:
-        hitch = visitor.may_read(error)
-        return await run_in_threadpool(_page, visitor, submission, chat, hitch, draft=message)
+        shown = visitor.redact(error)
+        return await run_in_threadpool(_page, visitor, submission, chat, shown, draft=message)
     answered = asked.followed_by(chat.bot_name, reply.model_output)
     return await run_in_threadpool(_page, visitor, submission, answered, reply=reply)
 
 
 @router.post("/thumbs")
-def thumbs(submission: Own, visitor: Guest, form: Form) -> Response:
-    chat, ledger = Conversation.parse_json(form.get("conversation", "")), visitor.context.ledger
-    given = FeedbackRequest.parse(dict(chat) | {"thumbs_up": form.get("up")})
-    ledger.feedback.add(submission.id, ledger.arena.pseudonym(visitor.member.uid, ""), given)
-    return _page(visitor, submission, chat, thumb=given.thumbs_up)
+def give_feedback(
+    submission: OwnedSubmission, visitor: AllowedVisitor, form: FormFields
+) -> Response:
+    ledger = visitor.context.ledger
+    chat = Conversation.parse_json(form.get("conversation", ""))
+    feedback = FeedbackRequest.parse(dict(chat) | {"thumbs_up": form.get("up")})
+    voter = ledger.arena.pseudonym(visitor.require_developer().uid, "")
+    ledger.feedback.add(submission.id, voter, feedback)
+    return _page(visitor, submission, chat, thumb=feedback.thumbs_up)
 
 
 def _page(
     visitor: Visitor,
     submission: Submission,
     chat: Conversation,
-    hitch: PaddockError | None = None,
-    **shown: object,
+    error: PaddockError | None = None,
+    **extra: object,
 ) -> Response:
-    context: dict[str, object] = {
+    variables: dict[str, object] = {
+        "submission": submission,
+        "chat": chat,
+        "characters": CHARACTERS,
+        "error": error,
+        "transient": isinstance(error, Unavailable),
         "reply": None,
         "thumb": None,
         "draft": "",
-        "typed": {},
-        "passing": isinstance(hitch, Unavailable),
+        "character_values": {},
     }
-    context |= {"submission": submission, "chat": chat, "characters": CHARACTERS, "hitch": hitch}
-    return page(visitor, "playground", 200, **context | shown)
+    return page(visitor, "playground", 200, **variables | extra)

@@ -1,15 +1,24 @@
-"""All of the console's routes."""
+"""Registers the console's pages and static files."""
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from paddock.console import arena, boards, playground, reference, sign_in, submission, submit
 
-_PAGES = (boards, submission, playground, submit, arena, sign_in, reference)
-CONSOLE_ROUTES = [route for pages in _PAGES for route in pages.router.routes]
+# To add a page, put it in one of these modules, or list a new module's router here.
+ROUTERS = (
+    boards.router,
+    submission.router,
+    playground.router,
+    submit.router,
+    arena.router,
+    sign_in.router,
+    reference.router,
+)
+CONSOLE_ROUTES = [route for router in ROUTERS for route in router.routes]
 
 
 def add_console(app: FastAPI) -> None:
-    for pages in _PAGES:
-        app.include_router(pages.router, include_in_schema=False)
+    for router in ROUTERS:
+        app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("paddock.console", "static")]))

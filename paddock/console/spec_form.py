@@ -1,4 +1,4 @@
-"""A spec as the fields of a form, and back."""
+"""Converts between a submission spec and the fields of the submit form."""
 
 import re
 from collections.abc import Mapping
@@ -12,11 +12,19 @@ from domain.submission.spec import Spec
 
 Fields = Mapping[str, str]
 
-PLAIN = ("model_repo", "model_name", "revision", "base_repo", "quantization", "gpu", "reward_repo")
-NUMBERS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
-TEMPLATES = tuple(name for name in Formatter.model_fields if name.endswith("_template"))
+TEXT_FIELDS = (
+    "model_repo",
+    "model_name",
+    "revision",
+    "base_repo",
+    "quantization",
+    "gpu",
+    "reward_repo",
+)
+NUMBER_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
+TEMPLATE_FIELDS = tuple(name for name in Formatter.model_fields if name.endswith("_template"))
 CUSTOM = "custom"
-SAMPLING = {
+SAMPLING_PRESETS = {
     "Balanced": GenerationParams(),
     "Creative": GenerationParams(temperature=1.2, min_p=0.05, top_k=80, presence_penalty=0.3),
     "Focused": GenerationParams(temperature=0.7, top_p=0.9),
@@ -26,7 +34,7 @@ _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
 def escaped(text: str) -> str:
-    """A browser would hide a template's line breaks, or change them."""
+    """Show line breaks and tabs as backslash escapes: a browser would hide or change them."""
     return text.translate(str.maketrans(_ESCAPES))
 
 
@@ -37,65 +45,84 @@ def unescaped(text: str) -> str:
 
 def fields_of(spec: Spec | None) -> dict[str, str]:
     spec = spec or Spec.model_construct(model_repo="")
-    choice = spec.formatter
-    named = (name for name, preset in PRESETS.items() if preset == choice)
+    if isinstance(spec.formatter, str):
+        preset_name: str = spec.formatter
+        formatter = PRESETS.get(preset_name, Formatter())
+    else:
+        formatter = spec.formatter
+        matching = (name for name, preset in PRESETS.items() if preset == formatter)
+        preset_name = next(matching, CUSTOM)
     return {
-        **{name: getattr(spec, name) or "" for name in PLAIN},
+        **{name: getattr(spec, name) or "" for name in TEXT_FIELDS},
         **sampling_fields(spec.generation_params),
         "stopping_words": "\n".join(map(escaped, spec.generation_params.stopping_words)),
-        **template_fields(PRESETS.get(choice, Formatter()) if isinstance(choice, str) else choice),
+        **template_fields(formatter),
         "gpu": spec.gpu_class or "",
-        "formatter": choice if isinstance(choice, str) else next(named, CUSTOM),
+        "formatter": preset_name,
     }
 
 
 def sampling_fields(params: GenerationParams) -> dict[str, str]:
-    return {name: str(getattr(params, name)) for name in NUMBERS}
+    return {name: str(getattr(params, name)) for name in NUMBER_FIELDS}
 
 
 def template_fields(formatter: Formatter) -> dict[str, str]:
-    by_message = {"truncate_by_message": "on" * formatter.truncate_by_message}
-    return {name: escaped(getattr(formatter, name)) for name in TEMPLATES} | by_message
+    fields = {name: escaped(getattr(formatter, name)) for name in TEMPLATE_FIELDS}
+    fields["truncate_by_message"] = "on" if formatter.truncate_by_message else ""
+    return fields
 
 
 def overrides_of(fields: Fields) -> dict[str, Any]:
-    """As `Spec.with_overrides` takes them: a blank field goes back to its default."""
-    params: dict[str, Any] = {name: fields.get(name, "").strip() or None for name in NUMBERS}
+    """Convert the form for `Spec.with_overrides`. A blank field resets to its default."""
+    params: dict[str, Any] = {name: fields.get(name, "").strip() or None for name in NUMBER_FIELDS}
     words = fields.get("stopping_words", "").split("\n")
     params["stopping_words"] = [unescaped(word) for word in words if word]
-    formatter: Any = fields.get("formatter")
-    typed = {name: fields[name] for name in TEMPLATES if name in fields}.items()
-    # Without the script, the menu does not notice that a template was edited.
-    if formatter == CUSTOM or not any(
-        typed <= template_fields(p).items() for p in PRESETS.values()
-    ):
-        formatter = {name: unescaped(fields.get(name, "")) for name in TEMPLATES}
-        formatter["truncate_by_message"] = bool(fields.get("truncate_by_message"))
-    overrides = {name: fields.get(name, "").strip() or None for name in PLAIN}
-    token = {"hf_auth_token": fields["hf_auth_token"]} if fields.get("hf_auth_token") else {}
-    return overrides | token | {"generation_params": params, "formatter": formatter}
+    overrides: dict[str, Any] = {name: fields.get(name, "").strip() or None for name in TEXT_FIELDS}
+    if fields.get("hf_auth_token"):
+        overrides["hf_auth_token"] = fields["hf_auth_token"]
+    overrides["generation_params"] = params
+    overrides["formatter"] = _formatter_of(fields)
+    return overrides
+
+
+def _formatter_of(fields: Fields) -> str | dict[str, Any] | None:
+    """The chosen preset's name, or the templates if they are custom."""
+    # Without JavaScript, the preset menu does not switch to "custom" when a template is edited.
+    entered = {name: fields[name] for name in TEMPLATE_FIELDS if name in fields}
+    unedited = any(entered.items() <= template_fields(each).items() for each in PRESETS.values())
+    if unedited and fields.get("formatter") != CUSTOM:
+        return fields.get("formatter")
+    custom: dict[str, Any] = {name: unescaped(fields.get(name, "")) for name in TEMPLATE_FIELDS}
+    custom["truncate_by_message"] = bool(fields.get("truncate_by_message"))
+    return custom
 
 
 def read(fields: Fields) -> tuple[Spec | None, dict[str, str]]:
-    """The spec, or else what is wrong with each field."""
+    """Return the spec, or None and an error message per field ("" for the form as a whole)."""
     data = overrides_of(fields)
-    data["generation_params"] = {
-        k: v for k, v in data["generation_params"].items() if v is not None
-    }
+    params = data["generation_params"]
+    data["generation_params"] = {name: value for name, value in params.items() if value is not None}
     try:
         return Spec.model_validate(data), {}
     except ValidationError as error:
         problems = {}
         for problem in error.errors():
             names = [str(part) for part in problem["loc"] if part in (*fields, "model_repo")]
-            said = problem["msg"].removeprefix("Value error, ").replace("Input should", "Should")
-            said = "Name a model" if problem["type"] == "missing" else said
-            problems[names[-1] if names else ""] = f"{said[0].upper()}{said[1:]}."
+            field = names[-1] if names else ""
+            message = problem["msg"].removeprefix("Value error, ").replace("Input should", "Should")
+            if problem["type"] == "missing":
+                message = "Enter a model"
+            problems[field] = f"{message[0].upper()}{message[1:]}."
         return None, problems
 
 
 def changes(old: Spec, new: Spec) -> dict[str, tuple[str, str]]:
-    before, after = fields_of(old), fields_of(new)
-    hidden = (*TEMPLATES, "truncate_by_message") if after["formatter"] != CUSTOM else ()
-    differing = (name for name in before if before[name] != after[name] and name not in hidden)
-    return {name: (before[name], after[name]) for name in differing}
+    """The old and new value of each field that differs."""
+    before = fields_of(old)
+    after = fields_of(new)
+    hidden = () if after["formatter"] == CUSTOM else (*TEMPLATE_FIELDS, "truncate_by_message")
+    return {
+        name: (before[name], after[name])
+        for name in before
+        if before[name] != after[name] and name not in hidden
+    }

@@ -1,4 +1,4 @@
-"""Who is at the browser: a cookie that may belong to a session, and the token that forms carry."""
+"""The console's visitor: session cookie, CSRF token, and the dependencies that check them."""
 
 import hmac
 import secrets
@@ -12,7 +12,7 @@ from fastapi import Depends, Request, Response
 from blocks.ledger.auth import SESSION_LIFE
 from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission.submission import Developer, Submission
-from paddock.api.auth import TheContext
+from paddock.api.auth import ContextDep
 from services.context import Context
 
 
@@ -30,8 +30,8 @@ class Visitor:
         return cls(request, context, cookie or secrets.token_urlsafe(32), developer)
 
     @classmethod
-    def refused(cls, request: Request, context: Context) -> "Visitor":
-        """For an error page, which must do without the ledger too."""
+    def for_error_page(cls, request: Request, context: Context) -> "Visitor":
+        """Like `of`, but falls back to an anonymous visitor if the ledger is down."""
         with suppress(PaddockError):
             return getattr(request.state, "visitor", None) or cls.of(request, context)
         cookie = request.cookies.get(_cookie_name(context))
@@ -39,33 +39,32 @@ class Visitor:
 
     @property
     def csrf(self) -> str:
-        """Another site can make a browser send the cookie, but cannot know this."""
+        """The CSRF token. Another site can make a browser send the cookie, but cannot read this."""
         return self.context.ledger.arena.pseudonym("csrf", self.cookie)
 
     @property
     def voter(self) -> Developer:
-        """No developer's name has a space."""
+        """Anonymous ids contain a space, so they cannot collide with a developer's name."""
         anonymous = f"visitor {self.context.ledger.arena.pseudonym('visitor', self.cookie)}"
         return self.developer or Developer(uid=anonymous)
 
-    @property
-    def member(self) -> Developer:
+    def require_developer(self) -> Developer:
         if self.developer is None:
-            raise Unauthenticated("Sign in to go on.")
+            raise Unauthenticated("Sign in to continue.")
         return self.developer
 
     def owns(self, submission: Submission) -> bool:
         return self.developer is not None and self.developer.can_access(submission)
 
-    def may_read(self, error: PaddockError) -> PaddockError:
-        """A fault of the platform may name its paths and hosts."""
-        if error.http_status != PaddockError.http_status or (
-            self.developer and self.developer.admin
-        ):
+    def redact(self, error: PaddockError) -> PaddockError:
+        """Hide internal errors from non-admins, since they may contain paths and hostnames."""
+        is_internal = error.http_status == 500
+        is_admin = self.developer is not None and self.developer.admin
+        if is_admin or not is_internal:
             return error
         return PaddockError("The platform ran into a problem.", "Try again, or tell its admin.")
 
-    def remember(self, response: Response, cookie: str | None = None) -> Response:
+    def set_cookie(self, response: Response, cookie: str | None = None) -> Response:
         scheme = self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)
         response.set_cookie(
             _cookie_name(self.context),
@@ -79,24 +78,28 @@ class Visitor:
 
 
 def _cookie_name(context: Context) -> str:
-    """Cookies know no ports, and two platforms may run side by side."""
+    """Unique per platform: cookies are shared across ports, and two may run on one host."""
     return f"paddock_{context.ledger.arena.pseudonym('cookie')[:8]}"
 
 
 async def _form(request: Request) -> dict[str, str]:
     if request.method != "POST":
         return {}
-    async with request.form(max_part_size=sys.maxsize) as form:  # The whole body is bounded.
-        return {k: text.replace("\r\n", "\n") for k, text in form.items() if isinstance(text, str)}
+    # No limit per field is needed, since the size of the whole body is limited.
+    async with request.form(max_part_size=sys.maxsize) as form:
+        return {
+            name: text.replace("\r\n", "\n") for name, text in form.items() if isinstance(text, str)
+        }
 
 
-Form = Annotated[dict[str, str], Depends(_form)]
+FormFields = Annotated[dict[str, str], Depends(_form)]
 
 
-def _anyone(request: Request, context: TheContext, form: Form) -> Visitor:
-    request.state.visitor = visitor = Visitor.of(request, context)
-    sent = form.pop("csrf", "").encode()
-    if request.method == "POST" and not hmac.compare_digest(sent, visitor.csrf.encode()):
+def _any_visitor(request: Request, context: ContextDep, form: FormFields) -> Visitor:
+    visitor = Visitor.of(request, context)
+    request.state.visitor = visitor
+    token = form.pop("csrf", "").encode()
+    if request.method == "POST" and not hmac.compare_digest(token, visitor.csrf.encode()):
         raise Forbidden(
             "That form has expired, or came from another site.",
             "Allow cookies, reload the page and try again.",
@@ -104,22 +107,24 @@ def _anyone(request: Request, context: TheContext, form: Form) -> Visitor:
     return visitor
 
 
-Anyone = Annotated[Visitor, Depends(_anyone)]
+AnyVisitor = Annotated[Visitor, Depends(_any_visitor)]
 
 
-def _admitted(visitor: Anyone) -> Visitor:
+def _allowed_visitor(visitor: AnyVisitor) -> Visitor:
+    """Anyone on a public platform, and only those who are signed in on a private one."""
     if visitor.developer is None and not visitor.context.settings.public:
         raise Unauthenticated("This platform is not public.")
     return visitor
 
 
-Guest = Annotated[Visitor, Depends(_admitted)]
+AllowedVisitor = Annotated[Visitor, Depends(_allowed_visitor)]
 
 
-def _own(submission_id: str, visitor: Guest) -> Submission:
-    developer = visitor.member
-    developer.require_access(submission := visitor.context.ledger.submissions.get(submission_id))
+def _owned_submission(submission_id: str, visitor: AllowedVisitor) -> Submission:
+    developer = visitor.require_developer()
+    submission = visitor.context.ledger.submissions.get(submission_id)
+    developer.require_access(submission)
     return submission
 
 
-Own = Annotated[Submission, Depends(_own)]
+OwnedSubmission = Annotated[Submission, Depends(_owned_submission)]

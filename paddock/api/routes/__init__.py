@@ -1,1 +1,1 @@
-"""The routes, one subject a file. `paddock.api.app` lists them."""
+"""The API's routes, one module per subject. `ROUTERS` in `paddock.api.app` lists them."""

@@ -1,4 +1,4 @@
-"""Routes for voters: battles, and files of votes."""
+"""Routes for battles, votes and vote imports."""
 
 from typing import Annotated
 
@@ -7,10 +7,10 @@ from fastapi import APIRouter, Depends, Query, Request
 from domain.arena.battle import Ballot, Battle, BattleRequest, BlindBattle, DecidedBattle
 from domain.arena.votes import Imported
 from domain.submission.submission import Developer
-from paddock.api.auth import Caller, TheContext, require_admin
+from paddock.api.auth import ContextDep, CurrentDeveloper, require_admin
 from paddock.api.disconnects import while_connected
-from paddock.api.rates import rates_of
-from paddock.api.uploads import FILE_BODY, Upload, process
+from paddock.api.rate_limits import rate_limiter
+from paddock.api.uploads import FILE_BODY, UploadDep, process_upload
 from services.arena.battles import Battles
 from services.arena.vote_import import import_votes
 from services.context import Context
@@ -19,26 +19,27 @@ router = APIRouter(tags=["battles"])
 
 
 @router.post("/battles")
-async def battle(body: BattleRequest, request: Request, caller: Caller) -> BlindBattle:
-    """The conversation's next reply from two submissions, unnamed and in random order."""
+async def battle(body: BattleRequest, request: Request, caller: CurrentDeveloper) -> BlindBattle:
+    """Start a battle: get the next reply from two anonymous submissions, in random order."""
     return (await open_battle(request, body, caller)).blind
 
 
 @router.post("/battles/{battle_id}/vote")
 def vote(
-    battle_id: str, ballot: Ballot, request: Request, context: TheContext, caller: Caller
+    battle_id: str, ballot: Ballot, request: Request, context: ContextDep, caller: CurrentDeveloper
 ) -> DecidedBattle:
-    """Cast the battle's one vote, and see who was who."""
-    return cast(request, context, battle_id, caller, ballot).decided
+    """Vote on a battle, once. The response reveals which submission wrote each reply."""
+    return cast_vote(request, context, battle_id, caller, ballot).decided
 
 
 @router.post("/votes/import", dependencies=[Depends(require_admin)], openapi_extra=FILE_BODY)
 async def import_file(
-    file: Upload,
-    context: TheContext,
-    cluster: Annotated[str | None, Query(description="The column of the conversation.")] = None,
+    file: UploadDep,
+    context: ContextDep,
+    cluster: Annotated[str | None, Query(description="The conversation id column.")] = None,
 ) -> Imported:
-    return await process(context, import_votes, file, cluster)
+    """Import a file of votes: all of them, or none if it has an error. Admins only."""
+    return await process_upload(context, import_votes, file, cluster)
 
 
 async def open_battle(
@@ -48,7 +49,7 @@ async def open_battle(
     return await while_connected(request, battles.open(body, voter, address))
 
 
-def cast(
+def cast_vote(
     request: Request,
     context: Context,
     battle_id: str,
@@ -56,8 +57,8 @@ def cast(
     ballot: Ballot,
     address: str | None = None,
 ) -> Battle:
-    """Within the voter's rate. A vote that is sent again costs nothing."""
+    """Record a vote. Only the first vote on a battle counts toward the rate limit."""
     battle = context.ledger.arena.battle(battle_id, voter.uid)
     if battle.label is None:
-        rates_of(request).vote(battle.voter, address)
+        rate_limiter(request).count_vote(battle.voter, address)
     return context.ledger.arena.vote(battle_id, voter.uid, ballot.vote)

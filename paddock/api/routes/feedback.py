@@ -4,11 +4,12 @@ from contextlib import suppress
 
 from fastapi import APIRouter
 
-from domain.arena.feedback import FeedbackPage, FeedbackRequest
+from domain.arena.feedback import FeedbackRequest
 from domain.errors import NotFound
 from domain.values import Value
-from paddock.api.auth import Caller, Own, TheContext
-from paddock.api.paging import LongPage
+from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission
+from paddock.api.paging import LargePageDep
+from paddock.api.schemas.feedback import FeedbackPage
 
 router = APIRouter(prefix="/feedback", tags=["feedback"])
 
@@ -19,16 +20,27 @@ class Totals(Value):
 
 
 @router.post("/{submission_id}")
-def give(request: FeedbackRequest, submission: Own, context: TheContext, caller: Caller) -> Totals:
-    """A user's second word on the same chat replaces the first. Thumbs never enter the rating."""
+def give(
+    request: FeedbackRequest,
+    submission: OwnedSubmission,
+    context: ContextDep,
+    caller: CurrentDeveloper,
+) -> Totals:
+    """Give a thumbs up or down, replacing the user's earlier feedback on the same chat.
+
+    Feedback does not affect ratings.
+    """
     voter = context.ledger.arena.pseudonym(caller.uid, request.user_id)
     totals = context.ledger.feedback.add(submission.id, voter, request)
     return Totals(thumbs_up=totals.up, thumbs_down=totals.down)
 
 
 @router.get("/{submission_id}")
-def read(submission_id: str, context: TheContext, caller: Caller, page: LongPage) -> FeedbackPage:
-    """Newest first. An unknown id has none, as Chaiverse clients expect."""
+def read(
+    submission_id: str, context: ContextDep, caller: CurrentDeveloper, page: LargePageDep
+) -> FeedbackPage:
+    """List feedback, newest first. It is empty for an unknown id, as Chaiverse clients expect."""
     with suppress(NotFound):
         caller.require_access(context.ledger.submissions.get(submission_id))
-    return FeedbackPage.of(submission_id, *context.ledger.feedback.page(submission_id, *page))
+    totals, entries = context.ledger.feedback.page(submission_id, page.limit, page.offset)
+    return FeedbackPage.of(submission_id, totals, entries)

@@ -1,4 +1,4 @@
-"""Routes for verdicts by a model."""
+"""Routes for judge runs, in which a model compares the replies of submissions."""
 
 from functools import partial
 from typing import Annotated
@@ -9,8 +9,8 @@ from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.evaluation.comparison import Comparison, Exchange, Side
 from domain.evaluation.judging import Consistency, JudgedBoard, Judging, JudgingRequest
 from domain.submission.submission import Developer, Outcome
-from paddock.api.auth import Caller, TheContext, require_key
-from paddock.api.paging import Page
+from paddock.api.auth import ContextDep, CurrentDeveloper, require_key
+from paddock.api.paging import PageDep
 from paddock.api.uploads import LARGE_BODY
 from services.context import Context
 from services.evaluation.judge_requests import judged_board, record
@@ -19,56 +19,63 @@ from services.runs import dispatch
 router = APIRouter(tags=["judging"])
 
 
-def _own_judging(judging_id: str, context: TheContext, caller: Caller) -> Judging:
+def _owned_judging(judging_id: str, context: ContextDep, caller: CurrentDeveloper) -> Judging:
     judging = context.ledger.judge_runs.get(judging_id)
     if not caller.admin and judging.developer_uid != caller.uid:
         raise Forbidden("That judging belongs to another developer.")
     return judging
 
 
-OwnJudging = Annotated[Judging, Depends(_own_judging)]
+OwnedJudging = Annotated[Judging, Depends(_owned_judging)]
 
 
 @router.post("/judgings", openapi_extra=LARGE_BODY)
-def judge(request: JudgingRequest, context: TheContext, caller: Caller) -> Judging:
-    """Start a judge run over every pair of the submissions."""
+def judge(request: JudgingRequest, context: ContextDep, caller: CurrentDeveloper) -> Judging:
+    """Start a judge run that compares every pair of the given submissions."""
     return _start(context, request, caller, needs_judge=True)
 
 
 @router.get("/judgings/{judging_id}")
-def progress(judging: OwnJudging) -> Judging:
+def progress(judging: OwnedJudging) -> Judging:
+    """Get the progress of a judge run or a comparison."""
     return judging
 
 
 @router.get("/judged_leaderboards", dependencies=[Depends(require_key)])
-def judged_leaderboards(context: TheContext, page: Page) -> list[JudgedBoard]:
-    """One for each judge. None of them touches the ratings by people's votes."""
-    return [judged_board(context, name) for name in page.of(context.ledger.judge_runs.judges())]
+def judged_leaderboards(context: ContextDep, page: PageDep) -> list[JudgedBoard]:
+    """List the model-judged leaderboards, one per judge. They never affect the human ratings."""
+    judges = page.slice(context.ledger.judge_runs.judges())
+    return [judged_board(context, name) for name in judges]
 
 
 @router.post("/comparisons", openapi_extra=LARGE_BODY)
-def compare(request: JudgingRequest, context: TheContext, caller: Caller) -> Judging:
-    """As `POST /judgings`, for two submissions. Without a judge it only gathers their replies."""
+def compare(request: JudgingRequest, context: ContextDep, caller: CurrentDeveloper) -> Judging:
+    """Start comparing two submissions. Without a judge, this only collects their replies."""
     if len(request.submissions) != 2:
-        raise InvalidInput("submissions: name two.")
+        raise InvalidInput("submissions: name exactly two.")
     return _start(context, request, caller, needs_judge=False)
 
 
 @router.get("/comparisons/{judging_id}")
-def comparison(judging: OwnJudging, context: TheContext) -> Comparison:
+def comparison(judging: OwnedJudging, context: ContextDep) -> Comparison:
+    """Get the result of a completed comparison."""
     if judging.outcome is not Outcome.COMPLETED or len(judging.submissions) != 2:
-        raise Conflict("That is no completed judging of two submissions.")
-    store, (a, b) = context.ledger.judge_runs, judging.submissions
-    conversations, replies_a, replies_b = store.conversations(judging), *map(store.replies, (a, b))
+        raise Conflict("That judging is not a completed comparison of two submissions.")
+    judge_runs = context.ledger.judge_runs
+    a, b = judging.submissions
+    conversations = judge_runs.conversations(judging)
+    replies_a = judge_runs.replies(a)
+    replies_b = judge_runs.replies(b)
+    all_rulings = judge_runs.rulings(judging.judge) if judging.judge else ()
     rulings = [
-        each
-        for each in (store.rulings(judging.judge) if judging.judge else ())
-        if {each.a, each.b} == {a, b} and each.conversation in conversations
+        ruling
+        for ruling in all_rulings
+        if {ruling.a, ruling.b} == {a, b} and ruling.conversation in conversations
     ]
-    scores = {
-        each.conversation: each.score if each.a == a else 1 - each.score
-        for each in rulings
-        if each.score is not None
+    scores_of_a = {
+        ruling.conversation: ruling.score if ruling.a == a else 1 - ruling.score
+        for ruling in rulings
+        if ruling.score is not None
     }
     return Comparison(
         a=Side.of(context.records.get(a), [replies_a[key] for key in conversations]),
@@ -80,7 +87,7 @@ def comparison(judging: OwnJudging, context: TheContext) -> Comparison:
                 conversation=conversation,
                 reply_a=replies_a[key],
                 reply_b=replies_b[key],
-                score=scores.get(key),
+                score=scores_of_a.get(key),
             )
             for key, conversation in conversations.items()
         ),
@@ -92,8 +99,8 @@ def _start(
 ) -> Judging:
     judging = record(context, request, caller, needs_judge)
 
-    def failed(error: PaddockError) -> None:
+    def note_dispatch_error(error: PaddockError) -> None:
         context.ledger.judge_runs.update(judging.id, detail=f"queued. {error}")
 
-    dispatch.in_background(partial(dispatch.start_judging, judging.id), failed)
+    dispatch.in_background(partial(dispatch.start_judging, judging.id), note_dispatch_error)
     return judging

@@ -1,4 +1,4 @@
-"""Routes for keys: admins manage them, and anyone can turn their own into a sign-in link."""
+"""Routes for managing API keys and creating sign-in links."""
 
 from fastapi import APIRouter, Depends
 from pydantic import Field
@@ -6,12 +6,12 @@ from pydantic import Field
 from domain.keys import KeyInfo, NewKey, SignInLink
 from domain.submission.submission import Developer
 from domain.values import Input
-from paddock.api.auth import Key, TheContext, require_admin
-from paddock.api.paging import LongPage
+from paddock.api.auth import ApiKey, ContextDep, require_admin
+from paddock.api.paging import LargePageDep
 
 router = APIRouter(tags=["keys"])
 
-_ADMINS = [Depends(require_admin)]
+_ADMIN_ONLY = [Depends(require_admin)]
 
 
 class KeyRequest(Input):
@@ -19,22 +19,25 @@ class KeyRequest(Input):
     admin: bool = False
 
 
-@router.post("/keys", dependencies=_ADMINS)
-def create_key(request: KeyRequest, context: TheContext) -> NewKey:
+@router.post("/keys", dependencies=_ADMIN_ONLY)
+def create_key(request: KeyRequest, context: ContextDep) -> NewKey:
+    """Create a key. Its secret is returned only once. Admins only."""
     return context.ledger.api_keys.create(Developer(uid=request.developer_uid, admin=request.admin))
 
 
-@router.get("/keys", dependencies=_ADMINS)
-def list_keys(context: TheContext, page: LongPage) -> list[KeyInfo]:
-    return page.of(context.ledger.api_keys.all())
+@router.get("/keys", dependencies=_ADMIN_ONLY)
+def list_keys(context: ContextDep, page: LargePageDep) -> list[KeyInfo]:
+    """List the keys, without their secrets. Admins only."""
+    return page.slice(context.ledger.api_keys.all())
 
 
-@router.post("/keys/{key_id}/revoke", dependencies=_ADMINS)
-def revoke_key(key_id: str, context: TheContext) -> KeyInfo:
+@router.post("/keys/{key_id}/revoke", dependencies=_ADMIN_ONLY)
+def revoke_key(key_id: str, context: ContextDep) -> KeyInfo:
+    """Revoke a key. Admins only."""
     return context.ledger.api_keys.revoke(key_id)
 
 
 @router.post("/sign-in-links")
-def sign_in_link(context: TheContext, key: Key) -> SignInLink:
-    """It signs a browser in to the console with this key's rights: once, and within an hour."""
+def sign_in_link(context: ContextDep, key: ApiKey) -> SignInLink:
+    """Create a single-use link, valid for an hour, that signs in to the console with this key."""
     return SignInLink(path=f"/sign-in?token={context.ledger.sessions.make_link(key)}")

@@ -1,4 +1,4 @@
-"""Routes for everyone: the leaderboard."""
+"""Leaderboard routes. On a public platform, the leaderboard itself needs no key."""
 
 from typing import Annotated, Literal
 
@@ -9,13 +9,13 @@ from domain.submission.leaderboard import Filters, Leaderboard
 from domain.submission.record import ClientRecord
 from domain.submission.submission import Developer
 from domain.values import Value
-from paddock.api.auth import Own, Reader, TheContext
-from paddock.api.paging import LongPage
+from paddock.api.auth import ContextDep, OptionalDeveloper, OwnedSubmission
+from paddock.api.paging import LargePageDep
 from services.context import Context
 
 router = APIRouter(tags=["leaderboard"])
 
-Chosen = Annotated[Filters, Query()]
+FiltersQuery = Annotated[Filters, Query()]
 
 
 class Competition(Value):
@@ -24,42 +24,49 @@ class Competition(Value):
 
 
 @router.get("/latest_leaderboard")
-def latest_leaderboard(filters: Chosen, context: TheContext, reader: Reader) -> Leaderboard:
-    """Best first, and then the unrated. Dates select by the time of submission."""
+def latest_leaderboard(
+    filters: FiltersQuery, context: ContextDep, caller: OptionalDeveloper
+) -> Leaderboard:
+    """Get the leaderboard: best first, unrated last. The dates filter by submission time."""
     boards = context.ledger.leaderboards
     return Leaderboard(
         **dict(boards.state()),
-        leaderboard_rows=tuple(_rows(context, filters, reader)),
+        leaderboard_rows=tuple(_rows(context, filters, caller)),
         outside=() if filters.narrows or filters.offset else tuple(boards.outside()),
     )
 
 
 @router.get("/leaderboard")
-def leaderboard(filters: Chosen, context: TheContext, reader: Reader) -> dict[str, ClientRecord]:
-    """The same rows, by id."""
-    return {row.submission_id: row for row in _rows(context, filters, reader)}
+def leaderboard(
+    filters: FiltersQuery, context: ContextDep, caller: OptionalDeveloper
+) -> dict[str, ClientRecord]:
+    """Get the leaderboard's rows, keyed by submission id."""
+    return {row.submission_id: row for row in _rows(context, filters, caller)}
 
 
 @router.get("/leaderboards")
-def leaderboards(filters: Chosen, context: TheContext, reader: Reader) -> list[Leaderboard]:
-    """For Chaiverse clients: a list of the latest one."""
-    return [latest_leaderboard(filters, context, reader)]
+def leaderboards(
+    filters: FiltersQuery, context: ContextDep, caller: OptionalDeveloper
+) -> list[Leaderboard]:
+    """For Chaiverse clients: a list that contains only the latest leaderboard."""
+    return [latest_leaderboard(filters, context, caller)]
 
 
 @router.get("/competitions")
 def competitions() -> list[Competition]:
-    """For Chaiverse clients: there is one, and it never ends."""
+    """For Chaiverse clients: a list with one permanent competition."""
     return [Competition()]
 
 
 @router.get("/models/{submission_id}/ratings")
-def rating_history(submission: Own, context: TheContext, page: LongPage) -> list[PastStanding]:
-    """Its standing at each leaderboard run that found new battles of it, oldest first."""
-    return page.of(context.ledger.leaderboards.history(submission.id))
+def rating_history(
+    submission: OwnedSubmission, context: ContextDep, page: LargePageDep
+) -> list[PastStanding]:
+    """List a submission's rating at each leaderboard update with new battles, oldest first."""
+    return page.slice(context.ledger.leaderboards.history(submission.id))
 
 
-def _rows(context: Context, filters: Filters, reader: Developer | None) -> list[ClientRecord]:
-    records = context.records.many(
-        context.ledger.leaderboards.ranking(filters), public=True, reader=reader
-    )
+def _rows(context: Context, filters: Filters, caller: Developer | None) -> list[ClientRecord]:
+    ranking = context.ledger.leaderboards.ranking(filters)
+    records = context.records.many(ranking, public=True, reader=caller)
     return [ClientRecord(**dict(record)) for record in records]

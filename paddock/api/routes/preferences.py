@@ -1,4 +1,4 @@
-"""Routes that stream what voters preferred."""
+"""Routes that export votes as preference data (prompt, chosen, rejected)."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +11,7 @@ from domain.arena.battle import Preference
 from domain.chat.formatter import Formatter
 from domain.formats.tables import csv_line
 from domain.submission.plan import Plan
-from paddock.api.auth import Own, TheContext, require_admin
+from paddock.api.auth import ContextDep, OwnedSubmission, require_admin
 
 Format = Literal["jsonl", "csv"]
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
@@ -26,16 +26,17 @@ router = APIRouter(
 
 @router.get("/models/{submission_id}/preferences")
 def of_submission(
-    submission: Own, context: TheContext, format: Format = "jsonl"
+    submission: OwnedSubmission, context: ContextDep, format: Format = "jsonl"
 ) -> StreamingResponse:
-    """Its won and lost battles, with prompts in its own format."""
+    """Export the battles that a submission won or lost, with prompts in its own format."""
     formatter = submission.plan.formatter if isinstance(submission.plan, Plan) else Formatter()
     rows = (Preference.of(battle, formatter) for battle in context.ledger.arena.won(submission.id))
     return _download(rows, f"{submission.id}-preferences", format)
 
 
 @router.get("/preferences", dependencies=[Depends(require_admin)])
-def of_all(context: TheContext, format: Format = "jsonl") -> StreamingResponse:
+def of_all(context: ContextDep, format: Format = "jsonl") -> StreamingResponse:
+    """Export every battle that had a winner. Admins only."""
     rows = (Preference.of(battle, Formatter()) for battle in context.ledger.arena.won())
     return _download(rows, "preferences", format)
 
@@ -47,7 +48,7 @@ def _download(rows: Iterator[Preference], stem: str, format: Format) -> Streamin
         return row.model_dump_json(ensure_ascii=True) + "\n"
 
     def chunks() -> Iterator[str]:
-        if format == "csv":  # Without the mark, Excel does not read UTF-8.
+        if format == "csv":  # Excel needs the byte order mark to read UTF-8.
             yield "\ufeff" + ",".join(Preference.model_fields) + "\r\n"
         while chunk := "".join(map(line, islice(rows, 100))):
             yield chunk

@@ -1,4 +1,4 @@
-"""The route that shows who holds each slot, and who waits."""
+"""The route that shows what is using each slot and what is waiting for one."""
 
 import math
 
@@ -6,39 +6,48 @@ from fastapi import APIRouter
 
 from domain.deployment.gpu_slots import ShownHolder, ShownWaiter, SlotBoard
 from domain.submission.lifecycle import Status
-from paddock.api.auth import Caller, TheContext
+from paddock.api.auth import ContextDep, CurrentDeveloper
 
 router = APIRouter(tags=["platform"])
 
 
 @router.get("/slots")
-def slots(context: TheContext, caller: Caller) -> SlotBoard:
-    """Other developers' submissions stay unnamed."""
+def slots(context: ContextDep, caller: CurrentDeveloper) -> SlotBoard:
+    """Show what is using or waiting for each slot. Other developers' submission ids are hidden."""
     ledger = context.ledger
-    by_class = [ledger.slots.of(gpu_class) for gpu_class in context.slots]
-    holders = [holder for found, _ in by_class for holder in found]
-    waiters = [waiter for _, found in by_class for waiter in found]
     owners = ledger.submissions.owners()
 
-    def claimants(key: str) -> tuple[str, ...]:
-        names = ledger.claims.claimants(key)
-        return tuple(name for name in names if caller.admin or owners.get(name) == caller.uid)
+    def visible_submissions(key: str) -> tuple[str, ...]:
+        ids = ledger.claims.claimants(key)
+        return tuple(each for each in ids if caller.admin or owners.get(each) == caller.uid)
 
-    hidden = {} if caller.admin else {"users": None}
+    hidden_fields = {} if caller.admin else {"users": None}
+    holders = []
+    waiters: dict[str, ShownWaiter] = {}
+    for gpu_class in context.slots:
+        class_holders, class_waiters = ledger.slots.of(gpu_class)
+        for holder in class_holders:
+            fields = dict(holder) | hidden_fields
+            holders.append(ShownHolder(**fields, submissions=visible_submissions(holder.name)))
+        for waiter in class_waiters:
+            if waiter.name not in waiters:  # Several requests can wait for the same replica.
+                submissions = visible_submissions(waiter.name)
+                waiters[waiter.name] = ShownWaiter(**dict(waiter), submissions=submissions)
+
     held = {holder.name for holder in holders}
-    first_waiters = sorted({w.name: w for w in reversed(waiters)}.values(), key=lambda w: w.since)
+    asleep = []
+    for submission in ledger.submissions.with_status(Status.DEPLOYED):
+        if not caller.can_access(submission):
+            continue
+        if any(replica.key not in held for replica in submission.planned.replicas):
+            asleep.append(submission.id)
+
     memory = sum(capacity.memory for capacity in context.capacities.values())
     return SlotBoard(
         slots=sum(context.slots.values()),
         gpu_classes=context.slots,
         memory=memory if math.isfinite(memory) else None,
-        holders=tuple(
-            ShownHolder(**dict(h) | hidden, submissions=claimants(h.name)) for h in holders
-        ),
-        waiters=tuple(ShownWaiter(**dict(w), submissions=claimants(w.name)) for w in first_waiters),
-        asleep=tuple(
-            each.id
-            for each in ledger.submissions.with_status(Status.DEPLOYED)
-            if caller.can_access(each) and not {s.key for s in each.planned.replicas} <= held
-        ),
+        holders=tuple(holders),
+        waiters=tuple(sorted(waiters.values(), key=lambda waiter: waiter.since)),
+        asleep=tuple(asleep),
     )

@@ -1,1 +1,1 @@
-"""Request and response bodies that other clients define."""
+"""Request and response bodies whose formats are defined by OpenAI and Chaiverse clients."""

@@ -1,4 +1,4 @@
-"""Chats in the shapes of OpenAI's API."""
+"""Requests and responses in the format of OpenAI's chat completions API."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,10 @@ from domain.values import Name, Text, Value
 
 
 def _text_of(content: Any) -> Any:
+    if content is None:
+        return ""
     if not isinstance(content, list):
-        return "" if content is None else content
+        return content
     if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
         raise ValueError("only text is supported")
     return "\n".join(str(part.get("text", "")) for part in content)
@@ -30,7 +32,7 @@ class StreamOptions(Value):
 
 
 class CompletionRequest(Value):
-    """Fields that are left out keep the submission's own values. Unknown ones are ignored."""
+    """Omitted fields use the submission's values. Unknown fields are ignored."""
 
     model: Name = Field(description="A submission's id.")
     messages: tuple[Turn, ...] = Field(min_length=1, max_length=MAX_MESSAGES)
@@ -46,12 +48,14 @@ class CompletionRequest(Value):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     tools: list[Any] | None = Field(default=None, description="Not supported.")
-    response_format: dict[str, Any] | None = Field(default=None, description="Only text.")
+    response_format: dict[str, Any] | None = Field(
+        default=None, description="Only the type `text` is supported."
+    )
 
     @field_validator("tools", "response_format")
     @classmethod
     def _unsupported(cls, value: Any) -> Any:
-        """To ignore these would give an answer that the caller cannot use."""
+        """Ignoring these fields would produce a response that the caller cannot use."""
         if value and value != {"type": "text"}:
             raise ValueError("is not supported")
         return value
@@ -59,33 +63,38 @@ class CompletionRequest(Value):
     @property
     def conversation(self) -> Conversation:
         """System messages become the persona. A `name` names the user or the character."""
-        named = {turn.role: turn.name for turn in self.messages if turn.name}
+        names = {turn.role: turn.name for turn in self.messages if turn.name}
+        system = [turn.content for turn in self.messages if turn.role in ("system", "developer")]
         chat = Conversation(
-            memory="\n".join(t.content for t in self.messages if t.role in ("system", "developer")),
-            bot_name=named.get("assistant", "Bot"),
-            user_name=named.get("user", "You"),
+            memory="\n".join(system),
+            bot_name=names.get("assistant", "Bot"),
+            user_name=names.get("user", "You"),
         )
         senders = {"user": "user", "assistant": chat.bot_name}
-        said = (
-            Message(sender=senders[t.role], message=t.content)
-            for t in self.messages
-            if t.role in senders
+        history = tuple(
+            Message(sender=senders[turn.role], message=turn.content)
+            for turn in self.messages
+            if turn.role in senders
         )
-        return chat.model_copy(update={"chat_history": tuple(said)})
+        return chat.model_copy(update={"chat_history": history})
 
     @property
-    def changes(self) -> dict[str, Any]:
-        """To the submission's generation parameters."""
-        same = {"temperature", "presence_penalty", "frequency_penalty"}
-        changes = self.model_dump(include=same) | {
+    def overrides(self) -> dict[str, Any]:
+        """The generation parameters that this request sets."""
+        overrides = {
+            "temperature": self.temperature,
+            "presence_penalty": self.presence_penalty,
+            "frequency_penalty": self.frequency_penalty,
             "top_p": None if self.top_p is None else max(self.top_p, 1e-6),
             "max_output_tokens": self.max_completion_tokens or self.max_tokens,
             "stopping_words": [self.stop] if isinstance(self.stop, str) else self.stop,
         }
-        return {name: value for name, value in changes.items() if value is not None}
+        return {name: value for name, value in overrides.items() if value is not None}
 
 
 class Said(Value):
+    """The assistant's message."""
+
     role: Literal["assistant"] = "assistant"
     content: str
 
@@ -111,34 +120,43 @@ class Completion(Value):
     usage: Usage
 
     @classmethod
-    def of(cls, name: str, created: int, model: str, replies: Sequence[Reply]) -> "Completion":
+    def of(cls, id: str, created: int, model: str, replies: Sequence[Reply]) -> "Completion":
         chosen = [reply.chosen for reply in replies]
-        read, written = replies[0].input_tokens, sum(each.tokens for each in chosen)
-        return cls(
-            id=name,
-            created=created,
-            model=model,
-            choices=tuple(
-                Choice(index=index, message=Said(content=each.text), finish_reason=each.finish)
-                for index, each in enumerate(chosen)
-            ),
-            usage=Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written),
+        choices = tuple(
+            Choice(index=index, message=Said(content=each.text), finish_reason=each.finish)
+            for index, each in enumerate(chosen)
         )
+        prompt_tokens = replies[0].input_tokens
+        completion_tokens = sum(each.tokens for each in chosen)
+        usage = Usage(
+            prompt_tokens=prompt_tokens,
+            completion_tokens=completion_tokens,
+            total_tokens=prompt_tokens + completion_tokens,
+        )
+        return cls(id=id, created=created, model=model, choices=choices, usage=usage)
 
     def chunks(self, with_usage: bool) -> Iterator[dict[str, Any]]:
-        """The finished replies, a word at a time: none is known before all have been ranked."""
-        head = self.model_dump(include={"id", "created", "model"}) | {
-            "object": "chat.completion.chunk"
+        """Split the finished replies into stream chunks, one per word.
+
+        Tokens cannot be streamed live: the reply is only known once all candidates are ranked.
+        """
+        common = {
+            "id": self.id,
+            "created": self.created,
+            "model": self.model,
+            "object": "chat.completion.chunk",
         }
+
+        def chunk(index: int, delta: dict[str, str], finish: str | None = None) -> dict[str, Any]:
+            return common | {"choices": [{"index": index, "delta": delta, "finish_reason": finish}]}
+
         for choice in self.choices:
-            words = re.findall(r"\s*\S+", choice.message.content)
-            deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in words)]
-            for delta, reason in [*((each, None) for each in deltas), ({}, choice.finish_reason)]:
-                yield head | {
-                    "choices": [{"index": choice.index, "delta": delta, "finish_reason": reason}]
-                }
+            yield chunk(choice.index, {"role": "assistant", "content": ""})
+            for word in re.findall(r"\s*\S+", choice.message.content):
+                yield chunk(choice.index, {"content": word})
+            yield chunk(choice.index, {}, choice.finish_reason)
         if with_usage:
-            yield head | {"choices": [], "usage": self.usage.model_dump()}
+            yield common | {"choices": [], "usage": self.usage.model_dump()}
 
 
 class Model(Value):

@@ -1,12 +1,12 @@
-// Every page works without this script. It keeps pages up to date, and forms from reloading them.
+// Every page works without this script. It adds live updates, and submits forms without a page reload.
 const offline = document.querySelector("#offline");
 const main = () => document.querySelector("main");
 
-// Gives the page that the server answers with, or null if there is none.
-async function load(address, form, button) {
+// Fetches and parses a page, posting the form if one is given. Returns null if the server is down.
+async function load(url, form, button) {
   try {
     const post = form && { method: "POST", body: new URLSearchParams(new FormData(form, button)) };
-    const response = await fetch(address, post);
+    const response = await fetch(url, post);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     offline.hidden = Boolean(page.querySelector("main"));
     return offline.hidden ? { page, response } : null;
@@ -20,41 +20,45 @@ async function load(address, form, button) {
 function refresh(page) {
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (!fresh || fresh.innerHTML === region.innerHTML || region.querySelector(":popover-open")) continue;
+    if (!fresh || fresh.innerHTML === region.innerHTML) continue;
+    if (region.querySelector(":popover-open")) continue;
     const controls = () => [...region.querySelectorAll("a, button")];
-    const focused = controls().includes(document.activeElement) && document.activeElement.outerHTML;
+    const focusedHtml = controls().includes(document.activeElement) ? document.activeElement.outerHTML : null;
     region.replaceChildren(...fresh.childNodes);
-    controls().find((control) => control.outerHTML === focused)?.focus({ preventScroll: true });
+    controls().find((control) => control.outerHTML === focusedHtml)?.focus({ preventScroll: true });
   }
 }
 
 async function poll() {
   while (main().dataset.poll) {
-    await new Promise((wake) => setTimeout(wake, 1000 * main().dataset.poll));
-    const answer = !document.hidden && (await load(location.href));
-    if (!answer) continue;
-    refresh(answer.page);
-    main().dataset.poll = answer.page.querySelector("main").dataset.poll ?? "20";
+    await new Promise((resolve) => setTimeout(resolve, 1000 * main().dataset.poll));
+    if (document.hidden) continue;
+    const result = await load(location.href);
+    if (!result) continue;
+    refresh(result.page);
+    main().dataset.poll = result.page.querySelector("main").dataset.poll ?? "20";
   }
 }
 
+// Resends a chat message that failed with a transient error, such as a model that is waking up.
 function retryLater() {
   const form = document.querySelector("[data-retry]");
   if (form) setTimeout(() => form.isConnected && form.requestSubmit(), 2000);
 }
 
+// Blocks double submits. A form with data-swap replaces only that part of the page.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.ariaBusy) return event.preventDefault();
   if (form.method === "post") form.ariaBusy = "true";
   if (!form.dataset.swap) return;
   event.preventDefault();
-  const answer = await load(form.action, form, event.submitter);
+  const result = await load(form.action, form, event.submitter);
   form.ariaBusy = null;
-  if (!answer) return;
-  const target = answer.page.querySelector(form.dataset.swap) ? form.dataset.swap : "main";
-  document.querySelector(target).replaceWith(answer.page.querySelector(target));
-  if (answer.response.redirected) history.replaceState(null, "", answer.response.url);
+  if (!result) return;
+  const target = result.page.querySelector(form.dataset.swap) ? form.dataset.swap : "main";
+  document.querySelector(target).replaceWith(result.page.querySelector(target));
+  if (result.response.redirected) history.replaceState(null, "", result.response.url);
   const next = document.querySelector(target).querySelector("[autofocus]");
   next?.focus({ preventScroll: true });
   next?.closest("form").scrollIntoView({ block: "nearest" });
@@ -62,30 +66,35 @@ document.addEventListener("submit", async (event) => {
 });
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
 
+// Keyboard shortcuts for voting.
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea")) return;
   const buttons = [...document.querySelectorAll("[aria-keyshortcuts]")];
   buttons.find((button) => button.ariaKeyShortcuts === event.key)?.click();
 });
 
-// The submit form: presets fill fields in, and every change asks for a new preview.
+// The submit form: presets fill in fields, and every change requests a new preview.
 const spec = document.querySelector("[data-preview]");
 if (spec) {
   let timer, latest;
   const preview = async () => {
-    const asked = (latest = load(spec.dataset.preview, spec));
-    const answer = await asked;
-    if (answer && asked === latest) refresh(answer.page);
+    const request = load(spec.dataset.preview, spec);
+    latest = request;
+    const result = await request;
+    if (result && request === latest) refresh(result.page);
   };
   const changed = (preset) => {
     for (const [name, value] of Object.entries(JSON.parse(preset?.dataset.fill ?? "{}"))) {
       const field = spec.elements[name];
-      field.type === "checkbox" ? (field.checked = Boolean(value)) : (field.value = value);
+      if (field.type === "checkbox") field.checked = Boolean(value);
+      else field.value = value;
     }
     clearTimeout(timer);
     timer = setTimeout(preview, 300);
   };
-  spec.addEventListener("click", ({ target }) => target.matches("button[data-fill]") && changed(target));
+  spec.addEventListener("click", ({ target }) => {
+    if (target.matches("button[data-fill]")) changed(target);
+  });
   spec.addEventListener("input", ({ target }) => {
     if (target.closest(".template")) spec.elements.formatter.value = "custom";
     target.ariaInvalid = null;
