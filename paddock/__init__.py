@@ -1,1 +1,1 @@
-"""What people touch: the CLI, the HTTP API and the one-machine launcher."""
+"""The user-facing layer: the CLI, the HTTP API, the web console and the launchers."""

@@ -1,4 +1,4 @@
-"""Checks of what the platform depends on. Each gives what it found, or raises with a remedy."""
+"""The checks of `paddock doctor`. Each returns a summary, or raises an error with a remedy."""
 
 import shutil
 import tempfile
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-import httpx
+import httpx2
 from huggingface_hub.constants import is_offline_mode
 
 from blocks import own_models
@@ -26,9 +26,11 @@ from services.runs.deployments import deployments
 
 Checks = dict[str, Callable[[], str]]
 
-LATE = timedelta(minutes=2)  # for a run that nothing holds back to start
+MAX_START_DELAY = timedelta(minutes=2)  # for a scheduled run that is not waiting on a limit
 MIN_FREE_BYTES = 2e9
-MAX_SKEW_SECONDS = 5  # Leases last 30 s, by the clock of whoever looks at them.
+MAX_SKEW_SECONDS = 5  # Leases last 30 s, and each process checks them against its own clock.
+
+_RESTART = "Restart `paddock up`."
 
 
 class Finding(Value):
@@ -38,15 +40,22 @@ class Finding(Value):
     remedy: str = ""
 
 
-def examine(context: Context) -> Iterator[Finding]:
-    each = {"home": _home, "hub": _hub, "models": _models, "ledger": _ledger, "store": _store}
-    if not context.on_cluster:
-        each |= {"engine": _engine, "platform": _platform, "prefect": _prefect}
-    checks: Checks = {name: partial(check, context) for name, check in each.items()}
+def run_checks(context: Context) -> Iterator[Finding]:
+    checks: Checks = {
+        "home": partial(_home, context),
+        "hub": partial(_hub, context),
+        "models": partial(_models, context),
+        "ledger": partial(_ledger, context),
+        "store": partial(_store, context),
+    }
     if context.on_cluster:
-        from paddock.cluster.checks import cluster_checks
+        from paddock.cluster.checks import cluster_checks  # needs the `cluster` extra
 
         checks |= cluster_checks(context)
+    else:
+        checks["engine"] = partial(_engine, context)
+        checks["platform"] = partial(_platform, context)
+        checks["prefect"] = partial(_prefect, context)
     for name, check in checks.items():
         try:
             yield Finding(check=name, ok=True, detail=check())
@@ -61,117 +70,125 @@ def _home(context: Context) -> str:
         free = shutil.disk_usage(home).free
     found = f"{home} has {free / 1e9:,.1f} GB free."
     if free < MIN_FREE_BYTES:
-        raise StorageError(found, "Free some, or move the home with PADDOCK_HOME.")
+        raise StorageError(found, "Free up disk space, or move the home with PADDOCK_HOME.")
     return found
 
 
 def _hub(context: Context) -> str:
     if is_offline_mode():
         return "Offline, so only folders can be submitted."
-    with suppress(UnusableModel):  # A mirror without that model has answered too.
+    with suppress(UnusableModel):  # A mirror that lacks this model is still reachable.
         context.hub.pin(next(iter(OWN_MODELS)), None, Access(admin=True))
-    return "It answers."
+    return "Reachable."
 
 
 def _models(context: Context) -> str:
-    """Scoring needs one classifier. What else cannot be had is named."""
-    at_hand, problems = set(), []
+    """Fails only if no classifier is available. Other missing models are just listed."""
+    cached = 0
+    downloadable = 0
+    unavailable = []
     for repo, model in OWN_MODELS.items():
         try:
             if own_models.cached(model):
-                at_hand.add(repo)
+                cached += 1
             else:
                 own_models.check_served(model, context.hub.endpoint)
+                downloadable += 1
         except PaddockError:
-            problems.append(repo)
-    to_fetch = len(OWN_MODELS) - len(at_hand) - len(problems)
-    found = f"{len(at_hand)} verified in the cache, {to_fetch} to be fetched when needed."
-    missing = f" Not available: {', '.join(problems)}." if problems else ""
-    return f"{found}{missing} Scoring can use {best_version(context)}."
+            unavailable.append(repo)
+    summary = f"{cached} verified in the cache, {downloadable} to be fetched when needed."
+    if unavailable:
+        summary += f" Not available: {', '.join(unavailable)}."
+    return f"{summary} Scoring can use {best_version(context)}."
 
 
 def _ledger(context: Context) -> str:
-    condition = context.ledger.status()
-    if abs(condition.skew) > MAX_SKEW_SECONDS:
+    status = context.ledger.status()
+    if abs(status.skew) > MAX_SKEW_SECONDS:
         raise PaddockError(
-            f"Its clock is {condition.skew:+.0f} s from this machine's.", "Run NTP on every node."
+            f"The database's clock differs from this machine's by {status.skew:+.0f} s.",
+            "Run NTP on every node.",
         )
-    if context.on_cluster and condition.version != condition.wanted:
+    if context.on_cluster and status.version != status.wanted:
         raise PaddockError(
-            f"It has format {condition.version or 'none'}, and needs {condition.wanted}.",
+            f"The schema version is {status.version or 'none'}, but should be {status.wanted}.",
             "Run `paddock cluster install`.",
         )
-    if condition.version == condition.wanted:
+    if status.version == status.wanted:
         context.ledger.check_writable()
-    return f"{condition.server}, format {condition.version or 'to be made at the first start'}."
+    if not status.version:
+        return f"{status.server}. The schema will be created on first start."
+    return f"{status.server}, schema version {status.version}."
 
 
 def _store(context: Context) -> str:
-    store, key = context.store, f"doctor-{uuid4().hex}"
+    store = context.store
+    key = f"doctor-{uuid4().hex}"
     with tempfile.NamedTemporaryFile(dir=context.settings.home, buffering=0) as file:
         file.write(b"probe")
         store.put(key, Path(file.name))
     try:
         if key not in store.stored():
-            raise StorageError("It does not list what was just written.")
+            raise StorageError("A test file that was just written is missing from the listing.")
     finally:
         store.remove(key)
-    return f"{store.uri('').rstrip('/')} can be written, listed and cleaned."
+    return f"{store.uri('').rstrip('/')} allows writing, listing and deleting."
 
 
 def _engine(context: Context) -> str:
-    engine, gpus = context.settings.engine, len(machine.gpus())
+    engine = context.settings.engine
     if engine == "vllm" and not shutil.which("vllm"):
         raise PaddockError(
             "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
         )
     [capacity] = context.capacities.values()
-    room = (
-        f"{gpus} GPU(s)"
-        if gpus
-        else f"no GPU, {capacity.memory / 1e9:.3g} GB of memory for models,"
-    )
-    return f"{engine}, with {room} and {capacity.slots} slot(s)."
+    if gpus := len(machine.gpus()):
+        hardware = f"{gpus} GPU(s)"
+    else:
+        hardware = f"no GPU, {capacity.memory / 1e9:.3g} GB of memory for models,"
+    return f"{engine}, with {hardware} and {capacity.slots} slot(s)."
 
 
 def _platform(context: Context) -> str:
-    url = context.settings.home / URL_FILE
-    if not url.exists():
-        return "It is stopped. `paddock up` starts it."
-    if not answers(f"{url.read_text()}/health/live"):
-        raise PaddockError(f"{url.read_text()} does not answer.", "Start it again: `paddock up`.")
-    return f"It answers at {url.read_text()}."
+    url_file = context.settings.home / URL_FILE
+    if not url_file.exists():
+        return "Not running. Start it with `paddock up`."
+    url = url_file.read_text()
+    if not answers(f"{url}/health/live"):
+        raise PaddockError(f"{url} is not responding.", _RESTART)
+    return f"Running at {url}."
 
 
 def _prefect(context: Context) -> str:
     home = context.settings.home
-    if not (home / PREFECT_URL_FILE).exists():
-        return "It is stopped with the platform."
-    url, restart = (home / PREFECT_URL_FILE).read_text(), "Restart `paddock up`."
-    login = prefect_login(home).get_secret_value().partition(":")
-    waiting = {
+    url_file = home / PREFECT_URL_FILE
+    if not url_file.exists():
+        return "Not running. It starts with the platform."
+    url = url_file.read_text()
+    user, _, password = prefect_login(home).get_secret_value().partition(":")
+    late_runs = {
         "state": {"name": {"any_": ["Scheduled", "Late"]}},
-        "expected_start_time": {"before_": (datetime.now(UTC) - LATE).isoformat()},
+        "expected_start_time": {"before_": (datetime.now(UTC) - MAX_START_DELAY).isoformat()},
     }
     try:
-        with httpx.Client(
-            base_url=f"{url}/api", auth=login[::2], timeout=20, trust_env=False
+        with httpx2.Client(
+            base_url=f"{url}/api", auth=(user, password), timeout=20, trust_env=False
         ) as http:
             served = http.post("/deployments/filter").raise_for_status().json()
-            late = (
-                http.post("/flow_runs/count", json={"flow_runs": waiting}).raise_for_status().json()
-            )
-    except httpx.HTTPError as error:
+            response = http.post("/flow_runs/count", json={"flow_runs": late_runs})
+            late = response.raise_for_status().json()
+    except httpx2.HTTPError as error:
         raise PaddockError(
-            f"{url} does not work: {first_line(error)}",
-            f"Read {home}/services/prefect.log. {restart}",
+            f"A request to {url} failed: {first_line(error)}",
+            f"See {home}/services/prefect.log. {_RESTART}",
         ) from None
-    wanted = {str(each.entrypoint) for each in deployments(context.settings)}
-    if missing := sorted(wanted - {each["entrypoint"] for each in served}):
-        raise PaddockError(f"It has no deployment of {', '.join(missing)}.", restart)
+    expected = {str(each.entrypoint) for each in deployments(context.settings)}
+    missing = expected - {each["entrypoint"] for each in served}
+    if missing:
+        raise PaddockError(f"Missing deployments: {', '.join(sorted(missing))}.", _RESTART)
     if late:
         raise PaddockError(
             f"{late} run(s) should have started minutes ago.",
-            f"Read {home}/services/runner.log. {restart}",
+            f"See {home}/services/runner.log. {_RESTART}",
         )
-    return f"It answers at {url}, has {len(wanted)} deployments, and no run is late."
+    return f"Running at {url} with {len(expected)} deployments and no late runs."

@@ -1,4 +1,4 @@
-"""A comparison as one HTML file, which needs no script and loads nothing."""
+"""Renders a comparison as a self-contained HTML file with no scripts."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 

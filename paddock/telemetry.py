@@ -1,4 +1,4 @@
-"""The switches that keep every dependency from phoning home."""
+"""Environment variables that turn off telemetry in our dependencies."""
 
 OFF = {
     "DO_NOT_TRACK": "1",

@@ -1,1 +1,1 @@
-"""The `paddock` command."""
+"""The `paddock` command. Slow imports go inside the commands, to keep `--help` fast."""

@@ -18,45 +18,50 @@ if TYPE_CHECKING:
 
 
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
-    """Copy the ledger, its encryption key and the artifacts. The platform may keep running."""
+    """Back up the database, its encryption key and the stored weights. Safe while running."""
     from services.backup.backup import back_up
 
     folder = folder.expanduser().resolve()
-    _summarize("Backed up", back_up(Settings.load(), folder, progress), f"to {folder}")
+    contents = back_up(Settings.load(), folder, print_progress)
+    _summarize("Backed up", contents, f"to {folder}")
 
 
-def restore(folder: Annotated[Path, typer.Argument(help="What `paddock backup` made.")]) -> None:
-    """Fill a new home, or an empty database and its bucket, from a backup."""
+def restore(
+    folder: Annotated[Path, typer.Argument(help="A folder made by `paddock backup`.")],
+) -> None:
+    """Restore a backup into a new PADDOCK_HOME, or into an empty database and bucket."""
     from services.backup.backup import restore
 
-    folder, settings = folder.expanduser().resolve(), Settings.load()
+    folder = folder.expanduser().resolve()
+    settings = Settings.load()
     if settings.home.is_relative_to(folder):
         raise InvalidInput(
-            f"The home {settings.home} lies in the backup.", "Set PADDOCK_HOME to a new folder."
+            f"The home {settings.home} is inside the backup.", "Set PADDOCK_HOME to a new folder."
         )
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with stopped(settings.home):
-        _summarize("Restored", restore(settings, folder, progress), f"from {folder}")
+    with lock_home(settings.home):
+        contents = restore(settings, folder, print_progress)
+    _summarize("Restored", contents, f"from {folder}")
 
 
 @contextmanager
-def stopped(home: Path) -> Iterator[None]:
-    """No platform runs in the home, and none can start."""
+def lock_home(home: Path) -> Iterator[None]:
+    """Fail if a platform is running in `home`, and keep one from starting meanwhile."""
     try:
-        held = FileLock(home / LOCK_FILE).acquire(timeout=0)
+        lock = FileLock(home / LOCK_FILE).acquire(timeout=0)
     except Timeout:
-        raise Conflict(f"A platform runs in {home}.", "Stop it first.") from None
-    with held:
+        raise Conflict(f"A platform is running in {home}.", "Stop it first.") from None
+    with lock:
         yield
 
 
-def progress(line: str) -> None:
-    display.say(line, "dim")
+def print_progress(line: str) -> None:
+    display.notice(line, "dim")
 
 
 def _summarize(done: str, contents: "Contents", where: str) -> None:
     for name in contents.bare:
-        display.say(
+        display.notice(
             f"The backup lacks the model or ranker of {name}, which was no longer in the store. "
             "After a restore, tear it down, or deactivate and redeploy it.",
             "yellow",

@@ -12,35 +12,44 @@ from domain.formats.text import decode, json_records
 from domain.submission.friendliness import Verdict
 from domain.submission.spec import Spec
 from paddock.cli import display
-from paddock.cli.options import Json, locate, read_input
+from paddock.cli.options import JsonFlag, read_input, resolve_repo
 
 
 def classify(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help='JSON lines with "text"; - for standard input.')
+        Path, typer.Argument(metavar="FILE", help='JSON lines with a "text" key. Use - for stdin.')
     ],
     evaluate: Annotated[
-        bool, typer.Option("--evaluate", help='Measure it against the labels in "family_friendly".')
+        bool,
+        typer.Option("--evaluate", help='Report accuracy against the "family_friendly" labels.'),
     ] = False,
     classifier: Annotated[
-        str | None, typer.Option(metavar="REPO", help="A text classifier, in place of the setting.")
+        str | None,
+        typer.Option(metavar="REPO", help="Use this text classifier instead of the default."),
     ] = None,
     labels: Annotated[
-        list[str] | None, typer.Option("--label", help="Each of its labels that means unsafe.")
+        list[str] | None,
+        typer.Option("--label", help="A label of --classifier that means unsafe. Repeatable."),
     ] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Say of each text whether it is family friendly."""
+    """Classify texts as family friendly or not."""
     if bool(classifier) != bool(labels):
-        raise InvalidInput("--classifier and --label go together.")
-    repo = classifier and Spec.parse({"model_repo": locate(classifier)}).model_repo
+        raise InvalidInput("--classifier and --label must be used together.")
+    repo = None
+    if classifier:
+        repo = Spec.parse({"model_repo": resolve_repo(classifier)}).model_repo
     if evaluate:
-        texts, unsafe = zip(*read_labelled(read_input(file), str(file)), strict=True)
-        result = Evaluation.of(unsafe, [each.risk for each in _verdicts(list(texts), repo, labels)])
-        display.print_json(result) if as_json else _print_evaluation(result)
+        labelled_texts, unsafe = zip(*read_labelled(read_input(file), str(file)), strict=True)
+        verdicts = _verdicts(list(labelled_texts), repo, labels)
+        result = Evaluation.of(unsafe, [verdict.risk for verdict in verdicts])
+        if as_json:
+            display.print_json(result)
+        else:
+            _print_evaluation(result)
         return
-    plain = _read_texts(file)
-    verdicts = _verdicts(plain, repo, labels)
+    texts = _read_texts(file)
+    verdicts = _verdicts(texts, repo, labels)
     if as_json:
         display.print_json(verdicts)
         return
@@ -51,9 +60,9 @@ def classify(
             ", ".join(each.reasons),
             text[:100],
         )
-        for each, text in zip(verdicts, plain, strict=True)
+        for each, text in zip(verdicts, texts, strict=True)
     )
-    display.print_table(("family friendly", "risk", "why", "text"), rows)
+    display.print_table(("family friendly", "risk", "reasons", "text"), rows)
 
 
 def _read_texts(file: Path) -> list[str]:
@@ -77,12 +86,13 @@ def _verdicts(texts: list[str], repo: str | None, labels: list[str] | None) -> l
             status.update(display.plain(detail))
 
         hub = Hub(cache=settings.home / "sources", endpoint=settings.hub_endpoint)
-        if repo := repo or settings.classifier_repo:
+        repo = repo or settings.classifier_repo
+        if repo:
             chosen = classifier_choice.named(hub, repo, labels or settings.classifier_labels)
         else:
             chosen = classifier_choice.built_in(hub, report)
         if chosen.note:
-            display.say(chosen.note, "yellow")
+            display.notice(chosen.note, "yellow")
         return chosen.load(report).classify(texts, report)
 
 
@@ -91,11 +101,18 @@ def _print_evaluation(result: Evaluation) -> None:
     facts = {
         "Texts": f"{result.texts:,}, of which {result.unsafe:,} are unsafe",
         "AUC": f"{result.auc:.3f} (95% interval {low:.3f} to {high:.3f})",
-        "Precision": "it flags nothing" if result.precision is None else f"{result.precision:.1%}",
+        "Precision": "nothing was flagged"
+        if result.precision is None
+        else f"{result.precision:.1%}",
         "Recall": f"{result.recall:.1%}",
         "Safe flagged": f"{result.safe_flagged:.1%}",
         "Calibration": f"error {result.calibration_error:.3f}, Brier score {result.brier:.3f}",
     }
-    print(*(f"{name:14}{value}" for name, value in facts.items()), "", sep="\n")
-    rows = ((f"{b.mean_risk:.0%}", f"{b.unsafe_share:.0%}", b.texts) for b in result.calibration)
-    display.print_table(("risk given", "really unsafe", "texts"), rows)
+    for name, value in facts.items():
+        print(f"{name:14}{value}")
+    print()
+    rows = (
+        (f"{bucket.mean_risk:.0%}", f"{bucket.unsafe_share:.0%}", bucket.texts)
+        for bucket in result.calibration
+    )
+    display.print_table(("predicted risk", "actually unsafe", "texts"), rows)

@@ -12,57 +12,70 @@ from domain.evaluation.judging import NO_JUDGE, JudgedBoard, Judging, JudgingReq
 from domain.formats.conversation_file import read_conversations
 from paddock.cli import display
 from paddock.cli.arena import print_judged
-from paddock.cli.options import Json, connect, locate, read_input
-from paddock.cli.progress import POLL_SECONDS
+from paddock.cli.options import JsonFlag, connect, read_input, resolve_repo
+from paddock.cli.progress import CTRL_C_HINT, POLL_SECONDS
 from paddock.client import Client
 from paddock.report import comparison_report
 
-Conversations = Annotated[
+ConversationsOption = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        help="Our shape, OpenAI messages, ShareGPT, or character cards.",
-        show_default="50 built-in ones",
+        help="Conversations in Paddock, OpenAI or ShareGPT format, or character cards.",
+        show_default="50 built-in conversations",
     ),
 ]
-Limit = Annotated[int | None, typer.Option(help="Only the first so many conversations.")]
-JudgeRepo = Annotated[
+LimitOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Use only the first N conversations.")
+]
+JudgeOption = Annotated[
     str | None, typer.Option("--judge", metavar="REPO", help="A reward model to judge with.")
 ]
 
 
 def judge(
     submissions: Annotated[
-        list[str] | None, typer.Argument(metavar="ID...", help="By default, all that are deployed.")
+        list[str] | None,
+        typer.Argument(metavar="ID...", help="Submission ids. Default: all deployed submissions."),
     ] = None,
-    conversations: Conversations = None,
-    limit: Limit = None,
-    judge_repo: JudgeRepo = None,
-    as_json: Json = False,
+    conversations: ConversationsOption = None,
+    limit: LimitOption = None,
+    judge_repo: JudgeOption = None,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Let a model judge submissions against each other, and show its leaderboard."""
-    request, client = _request(submissions or [], conversations, limit, judge_repo), connect()
+    """Rank submissions with a model as the judge, and show the leaderboard."""
+    request = _request(submissions or [], conversations, limit, judge_repo)
+    client = connect()
     judging = _run(client, "/judgings", request)
     boards = (JudgedBoard(**each) for each in client.call("GET", "/judged_leaderboards"))
     [board] = (each for each in boards if each.judge == judging.judge)
-    display.print_json(board) if as_json else print_judged(board)
+    if as_json:
+        display.print_json(board)
+    else:
+        print_judged(board)
 
 
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A")],
-    b: Annotated[str, typer.Argument(metavar="B")],
-    conversations: Conversations = None,
-    limit: Limit = None,
-    judge_repo: JudgeRepo = None,
+    a: Annotated[str, typer.Argument(metavar="A", help="The first submission id.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The second submission id.")],
+    conversations: ConversationsOption = None,
+    limit: LimitOption = None,
+    judge_repo: JudgeOption = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE", show_default="compare-A-B.html")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Where to write the HTML report.", show_default="compare-A-B.html"
+        ),
     ] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Say which of two submissions is better, and write their replies side by side."""
+    """Judge which of two submissions is better, and write a side-by-side report."""
     if report and (report.is_dir() or not report.parent.is_dir()):
-        raise InvalidInput(f"The report cannot be written to {report}.", "Name a file in a folder.")
-    request, client = _request([a, b], conversations, limit, judge_repo), connect()
+        raise InvalidInput(
+            f"The report cannot be written to {report}.", "Give a file path in an existing folder."
+        )
+    request = _request([a, b], conversations, limit, judge_repo)
+    client = connect()
     judging = _run(client, "/comparisons", request)
     result = Comparison(**client.call("GET", f"/comparisons/{judging.id}"))
     report = report or Path(f"compare-{a}-{b}.html")
@@ -71,28 +84,33 @@ def compare(
         display.print_json(result)
     else:
         display.print_table(("", a, b), result.facts)
-        lines = [f"\n{result.verdict}."]
+        display.print_text(f"\n{result.verdict}.")
         if result.win_rate:
-            lines.append(f"{a} won {result.win_rate}.")
-        lines.append(
-            f"Model-judged by {result.judge}. {result.consistency}" if result.judge else NO_JUDGE
-        )
-        display.out.print(display.plain("\n".join(lines)), soft_wrap=True)
-    display.say(f"The replies are side by side in {report}", "dim")
+            display.print_text(f"{a} won {result.win_rate}.")
+        if result.judge:
+            display.print_text(f"Model-judged by {result.judge}. {result.consistency}")
+        else:
+            display.print_text(NO_JUDGE)
+    display.notice(f"Wrote the side-by-side report to {report}", "dim")
 
 
 def _request(
     submissions: list[str], file: Path | None, limit: int | None, repo: str | None
 ) -> JudgingRequest:
-    read = read_conversations(read_input(file), str(file)) if file else []
-    fields = {"submissions": submissions, "conversations": read[:limit], "limit": limit}
-    return JudgingRequest.parse(fields | {"judge_repo": repo and locate(repo)})
+    conversations = read_conversations(read_input(file), str(file)) if file else []
+    fields = {
+        "submissions": submissions,
+        "conversations": conversations[:limit],
+        "limit": limit,
+        "judge_repo": repo and resolve_repo(repo),
+    }
+    return JudgingRequest.parse(fields)
 
 
 def _run(client: Client, path: str, request: JudgingRequest) -> Judging:
     judging = Judging(**client.call("POST", path, request.model_dump(mode="json")))
     size = f"{len(judging.submissions)} submissions on {len(judging.conversations)} conversations"
-    display.say(f"Judging {judging.id}: {size}. Ctrl-C stops the watching, not the work.", "dim")
+    display.notice(f"Judging {judging.id}: {size}. {CTRL_C_HINT}", "dim")
     with display.err.status("") as status:
         while judging.outcome.open:
             status.update(display.plain(judging.detail or "waiting for the judge run to start"))

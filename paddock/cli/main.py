@@ -1,7 +1,9 @@
-"""The commands, and how their errors reach the user."""
+"""The `paddock` entry point: registers the commands, and prints errors without a traceback."""
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -13,6 +15,7 @@ from paddock.cli import (
     chat,
     classify,
     cluster,
+    display,
     judging,
     keys,
     own_models,
@@ -20,8 +23,52 @@ from paddock.cli import (
     quantize,
     rankers,
     submissions,
+    submit,
+    votes,
 )
-from paddock.cli.display import say
+
+# The sections of `paddock --help`. A command is named after its function.
+COMMANDS = {
+    "Platform": (
+        platform.run,
+        platform.up,
+        platform.sign_in,
+        platform.slots,
+        platform.doctor,
+        backup.backup,
+        backup.restore,
+    ),
+    "Submissions": (
+        submit.submit,
+        submit.blend,
+        submissions.list_,
+        submissions.show,
+        submissions.logs,
+        chat.chat,
+        submissions.deactivate,
+        submissions.redeploy,
+        submit.resubmit,
+        submissions.evaluate,
+        submissions.teardown,
+    ),
+    "Arena": (
+        arena.leaderboard,
+        judging.judge,
+        judging.compare,
+        votes.export,
+        votes.import_votes,
+        arena.pin,
+        rankers.train_reward,
+        rankers.rankers,
+        rankers.rescore,
+    ),
+    "Standalone (no running platform needed)": (
+        quantize.quantize,
+        classify.classify,
+        votes.rate,
+        own_models.fetch_models,
+    ),
+}
 
 app = typer.Typer(
     help="A self-hosted arena for chat models.",
@@ -29,53 +76,30 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-for panel, commands in {
-    "The platform": (
-        platform.run,
-        platform.up,
-        platform.sign_in,
-        platform.slots,
-        cluster.doctor,
-        backup.backup,
-        backup.restore,
-    ),
-    "Submissions": (
-        submissions.submit,
-        submissions.blend,
-        submissions.list_,
-        submissions.show,
-        submissions.logs,
-        chat.chat,
-        submissions.deactivate,
-        submissions.redeploy,
-        submissions.resubmit,
-        submissions.evaluate,
-        submissions.teardown,
-    ),
-    "The arena": (
-        arena.leaderboard,
-        judging.judge,
-        judging.compare,
-        arena.export,
-        arena.import_votes,
-        arena.pin,
-        rankers.train_reward,
-        rankers.rankers,
-        rankers.rescore,
-    ),
-    "Without a platform": (
-        quantize.quantize,
-        classify.classify,
-        arena.rate,
-        own_models.fetch_models,
-    ),
-}.items():
+for section, commands in COMMANDS.items():
     for command in commands:
         name = command.__name__.rstrip("_").replace("_", "-")
-        app.command(name, rich_help_panel=panel)(command)
-app.add_typer(cluster.app, name="cluster", rich_help_panel="The platform")
-app.add_typer(keys.app, name="keys", rich_help_panel="The platform")
+        app.command(name, rich_help_panel=section)(command)
+app.add_typer(cluster.app, name="cluster", rich_help_panel="Platform")
+app.add_typer(keys.app, name="keys", rich_help_panel="Platform")
+
+
+def _print_version(requested: bool) -> None:
+    if requested:
+        print(f"paddock {version('paddock')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    show_version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version and exit.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -85,5 +109,5 @@ def main() -> None:
     except Exception as error:
         if os.getenv("PADDOCK_DEBUG"):
             raise
-        say(f"Error: {explain(error)}", "red")
+        display.notice(f"Error: {explain(error)}", "red")
         sys.exit(1)

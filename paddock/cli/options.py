@@ -1,8 +1,8 @@
-"""Arguments that several commands take, and what they mean."""
+"""Arguments and options that several commands share, and the functions that read them."""
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,17 +11,34 @@ from domain.errors import InvalidInput
 from domain.formats.spec_file import read_spec_file
 from paddock.client import Client
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
-Json = Annotated[bool, typer.Option("--json", help="Put only JSON on stdout.")]
-NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once.")]
-SpecFile = Annotated[
-    Path | None, typer.Option("--spec", metavar="FILE", help="Parameters, as JSON or YAML.")
+if TYPE_CHECKING:
+    from services.context import Context
+
+SubmissionIdArg = Annotated[
+    str, typer.Argument(metavar="ID", help="A submission id, as shown by `paddock list`.")
 ]
-MODEL_HELP = "owner/name, a Hub URL, or a folder."
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+NoWaitFlag = Annotated[
+    bool, typer.Option("--no-wait", help="Return without waiting for the result.")
+]
+SpecOption = Annotated[
+    Path | None,
+    typer.Option("--spec", metavar="FILE", help="Submission settings, as JSON or YAML."),
+]
+MODEL_HELP = "A Hugging Face repo (owner/name or URL), or a local folder."
 
 
 def connect() -> Client:
     return Client(Settings.load())
+
+
+def load_context() -> "Context":
+    """For commands that use the ledger and the store directly, without the API."""
+    from services.context import Context
+
+    settings = Settings.load()
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Context.configured(settings)
 
 
 def read_input(file: Path) -> bytes:
@@ -29,18 +46,18 @@ def read_input(file: Path) -> bytes:
 
 
 def spec_fields(file: Path | None, model: str | None = None) -> dict[str, Any]:
-    """The file's fields. MODEL on the command line wins over the file's."""
+    """Read a spec file. MODEL on the command line overrides the file's `model_repo`."""
     fields = read_spec_file(read_input(file), str(file)) if file else {}
     if model:
         fields["model_repo"] = model
     for name in ("model_repo", "base_repo", "reward_repo"):
         if isinstance(fields.get(name), str) and fields[name]:
-            fields[name] = locate(fields[name])
+            fields[name] = resolve_repo(fields[name])
     return fields
 
 
-def locate(repo: str) -> str:
-    """A folder as an absolute path, since the platform runs elsewhere; a repo as it is."""
+def resolve_repo(repo: str) -> str:
+    """Make a folder's path absolute, since the platform has another working directory."""
     path = Path(repo).expanduser()
     if path.is_dir():
         return str(path.resolve())

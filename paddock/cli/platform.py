@@ -1,24 +1,25 @@
-"""`paddock run`, `up`, `sign-in` and `slots`"""
+"""`paddock run`, `up`, `sign-in`, `slots` and `doctor`"""
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from blocks.host.secret_files import ADMIN_KEY, PREFECT_LOGIN
 from blocks.settings import Settings
 from domain.chat.conversation import ChatRequest, Message
-from domain.deployment.gpu_slots import Occupant, SlotBoard
+from domain.deployment.gpu_slots import Occupant, ShownHolder, SlotBoard
 from domain.errors import PaddockError
 from domain.submission.lifecycle import Status
 from domain.submission.record import Info
 from domain.submission.spec import Spec
 from paddock.cli import display
-from paddock.cli.options import MODEL_HELP, Json, SpecFile, connect, spec_fields
+from paddock.cli.options import MODEL_HELP, JsonFlag, SpecOption, connect, load_context, spec_fields
 from paddock.cli.progress import watch
+from paddock.cli.records import print_record
 from paddock.client import Client
 from paddock.local.launcher import AlreadyRunning, Platform, launch
 
@@ -39,28 +40,31 @@ def run(
     model: Annotated[
         str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=DEFAULT_MODEL)
     ] = None,
-    spec: SpecFile = None,
-    as_json: Json = False,
+    spec: SpecOption = None,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Start, take MODEL through every stage, print its record and a reply, and stop."""
+    """Deploy and evaluate MODEL end to end, print the results and a sample reply, then exit."""
     fields = {"model_repo": DEFAULT_MODEL} | spec_fields(spec, model)
     Spec.parse(fields)
     settings = Settings.load().model_copy(update={"port": 0, "url": None, "key": None})
     with ExitStack() as stack:
-        platform, login = None, settings.home / PREFECT_LOGIN
-        with suppress(AlreadyRunning):  # Then use that one, and leave it running.
+        platform = None
+        with suppress(AlreadyRunning):  # Use the running platform, and leave it running.
             platform = stack.enter_context(_running(settings))
-            where = f"{platform.prefect_url} while this runs. Its password is in {login}"
-            display.say(f"Prefect's UI is at {where}", "dim")
+            display.notice(
+                f"Prefect's UI is at {platform.prefect_url} while this runs. "
+                f"Its password is in {settings.home / PREFECT_LOGIN}",
+                "dim",
+            )
 
         def settled(info: Info) -> bool:
             if platform:
-                _keep_up(platform)
+                _supervise(platform)
             return info.settled
 
         client = Client(settings)
         name = client.submit(fields).submission_id
-        display.say(f"Following {name}.", "dim")
+        display.notice(f"Following {name}.", "dim")
         record = watch(client, name, settled).record
         deployed = record.status is Status.DEPLOYED
         reply = client.chat(record.submission_id, GREETING).model_output if deployed else None
@@ -68,15 +72,16 @@ def run(
     if as_json:
         display.print_json(record.model_dump(mode="json") | {"reply": reply})
     else:
-        display.print_record(record)
+        print_record(record)
         if reply is not None:
-            exchange = f"\nYou: {GREETING.chat_history[-1].message}\n{GREETING.bot_name}: {reply}"
-            display.out.print(display.plain(exchange), soft_wrap=True)
-    for failure in (record.failure, *(each.failure for each in record.runs)):
-        if failure:
-            raise PaddockError(str(failure))
+            display.print_text(f"\nYou: {GREETING.chat_history[-1].message}")
+            display.print_text(f"{GREETING.bot_name}: {reply}")
+    run_failures = (run.failure for run in record.runs if run.failure)
+    failure = record.failure or next(run_failures, None)
+    if failure:
+        raise PaddockError(str(failure))
     if not deployed:
-        raise PaddockError(f"{record.submission_id} became {record.status} on the way.")
+        raise PaddockError(f"{record.submission_id} is {record.status} instead of deployed.")
 
 
 def up(
@@ -84,7 +89,7 @@ def up(
         int | None, typer.Option(min=0, max=65535, help="The API's port.", show_default="8400")
     ] = None,
 ) -> None:
-    """Run the platform: the console, the API, Prefect and its UI. Ctrl-C stops everything."""
+    """Start the platform: the web console, the API and Prefect. Ctrl-C stops everything."""
     settings = Settings.load()
     if port is not None:
         settings = settings.model_copy(update={"port": port})
@@ -93,45 +98,43 @@ def up(
         print(
             "Paddock is up.\n"
             f"  Console    {link}\n"
-            f"  API        {platform.url} (its routes: {platform.url}/docs)\n"
-            f"  Prefect    {platform.prefect_url} (its password: {settings.home / PREFECT_LOGIN})\n"
+            f"  API        {platform.url} (reference: {platform.url}/docs)\n"
+            f"  Prefect    {platform.prefect_url} (password: {settings.home / PREFECT_LOGIN})\n"
             f"  Admin key  {settings.home / ADMIN_KEY}\n"
             f"In another terminal: paddock submit {DEFAULT_MODEL}",
             flush=True,
         )
         while True:
-            _keep_up(platform)
+            _supervise(platform)
             time.sleep(1)
 
 
 def sign_in() -> None:
-    """Print a link that signs a browser in to the console, once."""
+    """Print a single-use link that signs you in to the web console."""
     print(connect().sign_in_link())
 
 
-def slots(as_json: Json = False) -> None:
-    """Show who holds each slot, and who waits for one."""
+def slots(as_json: JsonFlag = False) -> None:
+    """Show which replicas and jobs are using or waiting for a compute slot."""
     board = SlotBoard(**connect().call("GET", "/slots"))
     if as_json:
         display.print_json(board)
         return
-    rows: dict[tuple[str, int], tuple[object, ...]] = {
-        (name, n): (name, n, "free", None, None)
-        for name, count in board.gpu_classes.items()
-        for n in range(0 if board.memory else count)  # Where memory is the limit, most stay free.
-    }
+    rows: dict[tuple[str, int], tuple[object, ...]] = {}
+    if not board.memory:  # When memory is the limit, most slots stay free and are not listed.
+        for gpu_class, count in board.gpu_classes.items():
+            for number in range(count):
+                rows[gpu_class, number] = (gpu_class, number, "free", None, None)
     for holder in board.holders:
-        state = "draining" if holder.draining else "idle" if holder.users == 0 else "held"
-        state = "loading" if holder.occupant is Occupant.LOADING else state
         slot = (holder.gpu_class, holder.number)
-        rows[slot] = (*slot, state, holder.purpose, " ".join(holder.submissions))
+        rows[slot] = (*slot, _slot_state(holder), holder.purpose, " ".join(holder.submissions))
     waiting = [
         (each.gpu_class, None, "waiting", each.purpose, " ".join(each.submissions))
         for each in board.waiters
     ]
     asleep = [(None, None, "asleep", "a replica", name) for name in board.asleep]
     display.print_table(
-        ("class", "slot", "state", "what", "for"), [*rows.values(), *waiting, *asleep]
+        ("class", "slot", "state", "purpose", "submissions"), [*rows.values(), *waiting, *asleep]
     )
     if board.memory:
         used = sum(holder.memory for holder in board.holders)
@@ -139,27 +142,57 @@ def slots(as_json: Json = False) -> None:
         print(f"\n{len(board.holders)} of {board.slots} slots and {memory} are in use.")
 
 
-def _keep_up(platform: Platform) -> None:
-    for name in platform.keep_up():
-        display.say(f"The platform's {name} process died, and has been restarted.", "yellow")
+def doctor(as_json: JsonFlag = False) -> None:
+    """Check everything that the platform depends on, and suggest fixes."""
+    from paddock.doctor import run_checks
+
+    findings = []
+    for finding in run_checks(load_context()):
+        findings.append(finding)
+        if not as_json:
+            mark = "[green]ok    [/]" if finding.ok else "[red]FAILED[/]"
+            line = f"{finding.check}: {finding.detail} {finding.remedy}".rstrip()
+            display.out.print(mark, display.plain(line), soft_wrap=True)
+    if as_json:
+        display.print_json(findings)
+    failed = [finding.check for finding in findings if not finding.ok]
+    if failed:
+        raise PaddockError(f"Failed checks: {', '.join(failed)}.")
+
+
+def _slot_state(holder: ShownHolder) -> str:
+    if holder.occupant is Occupant.LOADING:
+        return "loading"
+    if holder.draining:
+        return "draining"
+    return "idle" if holder.users == 0 else "held"
+
+
+def _supervise(platform: Platform) -> None:
+    for name in platform.supervise():
+        display.notice(f"The platform's {name} process died, and has been restarted.", "yellow")
 
 
 @contextmanager
 def _running(settings: Settings) -> Iterator[Platform]:
-    """The first stop signal unwinds the stack, and no further one can cut the clean-up short."""
+    """Run the platform. The first stop signal shuts it down, and later ones are ignored."""
 
-    def handle(handler: Any) -> None:
+    def set_handler(handler: Callable[..., None]) -> None:
         for number in _STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
                 signal.signal(number, handler)
 
+    def ignore(*_: object) -> None:
+        pass
+
     def interrupt(*_: object) -> None:
-        handle(lambda *_: None)
+        set_handler(ignore)
         raise KeyboardInterrupt
 
-    handle(interrupt)
+    set_handler(interrupt)
     with ExitStack() as stack:
         with display.err.status("Starting Prefect and the API"):
             platform = stack.enter_context(launch(settings))
-        stack.callback(handle, lambda *_: None)
+        stack.callback(set_handler, ignore)  # A signal must not interrupt the shutdown.
         yield platform

@@ -1,4 +1,4 @@
-"""`paddock quantize`, which needs no platform. Its heavy imports wait until it runs."""
+"""`paddock quantize`, which needs no platform."""
 
 import tempfile
 from enum import StrEnum
@@ -14,10 +14,10 @@ from domain.errors import Conflict
 from domain.submission.plan import Part
 from domain.submission.spec import Spec
 from paddock.cli import display
-from paddock.cli.options import MODEL_HELP, Json, locate
+from paddock.cli.options import MODEL_HELP, JsonFlag, resolve_repo
 
 
-class ProfileChoice(StrEnum):
+class QuantizationChoice(StrEnum):
     s0 = "s0"
     q4 = "q4"
     none = "none"
@@ -26,19 +26,27 @@ class ProfileChoice(StrEnum):
 def quantize(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=MODEL_HELP)],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
-    profile: Annotated[ProfileChoice, typer.Option()] = ProfileChoice.s0,
-    gate: Annotated[bool, typer.Option(help="Measure fidelity, and fail past the limit.")] = True,
+    quantization: Annotated[
+        QuantizationChoice,
+        typer.Option("--profile", help="The scheme: s0 (int8 weights), q4 (GPTQ int4) or none."),
+    ] = QuantizationChoice.s0,
+    gate: Annotated[
+        bool, typer.Option(help="Fail if KL divergence from the original model is too high.")
+    ] = True,
     base_repo: Annotated[
-        str | None, typer.Option("--base", help="In place of an adapter's own base.")
+        str | None, typer.Option("--base", help="For a LoRA adapter: use this base model instead.")
     ] = None,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Quantize a model into a folder that vLLM and transformers load."""
-    settings, access = Settings.load(), Access(admin=True)
-    spec = Spec.parse({"model_repo": locate(source), "base_repo": base_repo and locate(base_repo)})
+    """Quantize a model into a folder that vLLM and transformers can load."""
+    settings = Settings.load()
+    access = Access(admin=True)
+    spec = Spec.parse(
+        {"model_repo": resolve_repo(source), "base_repo": base_repo and resolve_repo(base_repo)}
+    )
     out = out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise Conflict(f"{out} exists and is not an empty folder.", "Name a new one.")
+        raise Conflict(f"{out} exists and is not an empty folder.", "Choose a new folder.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with (
         display.err.status("Inspecting") as status,
@@ -53,19 +61,20 @@ def quantize(
         hub = Hub(cache=Path(scratch), endpoint=settings.hub_endpoint)
         pinned = hub.resolve(spec.model_repo, spec.revision, access)
         base = sources.resolve_base(hub, pinned, spec, access)
-        facts = planning.examine(pinned, sources.prepare_layout(hub, pinned, base, access), "model")
-        part = Part(source=pinned, facts=facts, quantization=profile.value, base=base)
-        workshop = Path(scratch) / "artifact"
-        manifest = build.convert(hub, part, access, workshop, lambda _: None, report)
-        if gate and profile is not ProfileChoice.none:
-            manifest = build.gate(hub, part, access, workshop, manifest, report)
+        layout = sources.prepare_layout(hub, pinned, base, access)
+        facts = planning.examine(pinned, layout, "model")
+        part = Part(source=pinned, facts=facts, quantization=quantization.value, base=base)
+        staging = Path(scratch) / "artifact"
+        manifest = build.convert(hub, part, access, staging, lambda _: None, report)
+        if gate and quantization is not QuantizationChoice.none:
+            manifest = build.gate(hub, part, access, staging, manifest, report)
         if manifest.fidelity:
-            manifest.fidelity.check(profile, settings.kl_limit(profile))
-        (workshop / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-        workshop.replace(out)
+            manifest.fidelity.check(quantization, settings.kl_limit(quantization))
+        (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        staging.replace(out)
 
     if manifest.unquantized_layers:
-        display.say(manifest.unquantized_warning, "yellow")
+        display.notice(manifest.unquantized_warning, "yellow")
     if as_json:
         display.print_json(manifest)
     else:

@@ -9,62 +9,49 @@ import typer
 from domain.errors import InvalidInput, PaddockError
 from domain.evaluation.reward_training import Training
 from paddock.cli import display
-from paddock.cli.options import Json, NoWait, connect, read_input
-from paddock.cli.progress import POLL_SECONDS, watch
+from paddock.cli.options import JsonFlag, NoWaitFlag, connect, read_input
+from paddock.cli.progress import CTRL_C_HINT, POLL_SECONDS, watch
 from paddock.client import Client
 
 
 def train_reward(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="FILE", help="Preferences. By default, the arena's votes."),
+        typer.Argument(metavar="FILE", help="Preference data. Default: the arena's votes."),
     ] = None,
     resume: Annotated[
-        int | None, typer.Option(metavar="VERSION", help="Go on with a training that failed.")
+        int | None, typer.Option(metavar="VERSION", help="Resume a failed training run.")
     ] = None,
-    no_wait: NoWait = False,
-    as_json: Json = False,
+    no_wait: NoWaitFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Train a ranker on votes. It becomes the default if it is clearly better (admins only)."""
+    """Train a ranker (reward model), and make it the default if clearly better (admins only)."""
     content = read_input(file) if file else b""
-    if file and (resume or not content):
-        raise InvalidInput(
-            "A training resumes on its own votes." if resume else f"{file} is empty."
-        )
-    client, path = connect(), f"/rankers/{resume}/resume" if resume else "/rankers"
+    if file and resume:
+        raise InvalidInput("A resumed training run uses its original votes.", "Leave out FILE.")
+    if file and not content:
+        raise InvalidInput(f"{file} is empty.")
+    client = connect()
+    path = f"/rankers/{resume}/resume" if resume else "/rankers"
     training = Training(**client.call("POST", path, content, name=str(file)))
     if not no_wait:
-        display.say(f"Following {training.name}. Ctrl-C stops the watching, not the work.", "dim")
-    with display.err.status("") as status:
-        while training.outcome.open and not no_wait:
-            status.update(display.plain(training.detail or "waiting for the run to start"))
-            time.sleep(POLL_SECONDS)
-            [training] = (each for each in _trainings(client) if each.version == training.version)
+        training = _wait_for_training(client, training)
     if training.failure:
-        raise PaddockError(str(training.failure), f"To go on: --resume {training.version}.")
+        raise PaddockError(str(training.failure), f"To resume it: --resume {training.version}.")
     if as_json:
         display.print_json(training)
-    elif report := training.report:
-        names = (training.name, report.default_name, "the longer reply wins")
-        rows = zip(names, (report.trained, report.default, report.longer), strict=True)
-        display.print_table(("ranker", "held-out accuracy (95% interval)"), rows)
-        print(f"\nOn {report.held_out:,} votes in {report.held_out_conversations:,} conversations.")
-        print(
-            f"Not promoted: {report.rejection_reason}."
-            if report.rejection_reason
-            else "New submissions get it."
-        )
     else:
-        print(f"{training.name} is {training.outcome}")
+        _print_training(training)
 
 
 def rankers(
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="First go back to the default before this one.")
+        bool,
+        typer.Option("--rollback", help="First restore the previous default ranker (admins only)."),
     ] = False,
-    as_json: Json = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """List the trained rankers, and say which ranker new submissions get."""
+    """List the trained rankers, and show the default for new submissions."""
     client = connect()
     if rollback:
         client.call("POST", "/rankers/rollback")
@@ -72,30 +59,31 @@ def rankers(
     if as_json:
         display.print_json(listed)
         return
+    trainings = [Training(**each) for each in listed["trainings"]]
     rows = (
         (
-            t.name,
-            "promoted" if t.promoted else t.outcome,
-            t.report and t.report.trained,
-            t.failure or t.detail,
+            training.name,
+            "promoted" if training.promoted else training.outcome,
+            training.report.trained if training.report else None,
+            training.failure or training.detail,
         )
-        for t in (Training(**each) for each in listed["trainings"])
+        for training in trainings
     )
     display.print_table(("id", "state", "held-out accuracy", "note"), rows)
-    display.out.print(display.plain(f"New submissions get: {listed['default']}"))
+    display.print_text(f"Default for new submissions: {listed['default']}")
 
 
 def rescore(
     probes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="First switch to these conversations.")
+        Path | None, typer.Option(metavar="FILE", help="First switch to these probe conversations.")
     ] = None,
     built_in: Annotated[
-        bool, typer.Option("--built-in-probes", help="First switch back to Paddock's own.")
+        bool, typer.Option("--built-in-probes", help="First switch back to the built-in probes.")
     ] = False,
-    no_wait: NoWait = False,
-    as_json: Json = False,
+    no_wait: NoWaitFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Bring every family-friendly score to the present classifier and probes (admins only)."""
+    """Redo family-friendly scores that used another classifier or probe set (admins only)."""
     if probes and built_in:
         raise InvalidInput("Give --probes or --built-in-probes, not both.")
     client = connect()
@@ -103,24 +91,58 @@ def rescore(
         client.call("PUT", "/probes", read_input(probes), name=str(probes))
     if built_in:
         client.call("DELETE", "/probes")
-    result, failures = client.call("POST", "/rescore"), []
-    for name in () if no_wait else result["started"]:
-        info = watch(client, name, lambda info: info.settled, len(client.info(name).logs))
-        failures += [
-            f"{name}: {run.failure}" for run in info.runs if run.flow == "score" and run.failure
-        ]
+    result = client.call("POST", "/rescore")
+    failures = [] if no_wait else _wait_for_scores(client, result["started"])
     if as_json:
         display.print_json(result)
     else:
-        done = f"{'Rescoring' if no_wait else 'Rescored'} {len(result['started']) - len(failures)}"
-        display.out.print(display.plain(f"{done} by {result['method']}."), soft_wrap=True)
+        verb = "Rescoring" if no_wait else "Rescored"
+        count = len(result["started"]) - len(failures)
+        display.print_text(f"{verb} {count} submission(s) with {result['method']}.")
     if result["left"]:
-        display.say(
-            f"These need new replies, and are not deployed: {', '.join(result['left'])}", "yellow"
-        )
+        skipped = ", ".join(result["left"])
+        display.notice(f"Skipped (need new replies, but are not deployed): {skipped}", "yellow")
     if failures:
         raise PaddockError(failures[0])
 
 
-def _trainings(client: Client) -> list[Training]:
-    return [Training(**each) for each in client.poll("/rankers", limit=500)["trainings"]]
+def _wait_for_training(client: Client, training: Training) -> Training:
+    display.notice(f"Following {training.name}. {CTRL_C_HINT}", "dim")
+    with display.err.status("") as status:
+        while training.outcome.open:
+            status.update(display.plain(training.detail or "waiting for the run to start"))
+            time.sleep(POLL_SECONDS)
+            trainings = client.poll("/rankers", limit=500)["trainings"]
+            [latest] = (each for each in trainings if each["version"] == training.version)
+            training = Training(**latest)
+    return training
+
+
+def _print_training(training: Training) -> None:
+    report = training.report
+    if report is None:
+        print(f"{training.name} is {training.outcome}")
+        return
+    rows = [
+        (training.name, report.trained),
+        (report.default_name, report.default),
+        ("the longer reply wins", report.longer),
+    ]
+    display.print_table(("ranker", "held-out accuracy (95% interval)"), rows)
+    print(f"\nOn {report.held_out:,} votes in {report.held_out_conversations:,} conversations.")
+    if report.rejection_reason:
+        print(f"Not promoted: {report.rejection_reason}.")
+    else:
+        print("Promoted: it is now the default for new submissions.")
+
+
+def _wait_for_scores(client: Client, submission_ids: list[str]) -> list[str]:
+    """Follow the submissions' `score` runs, and return a message for each that failed."""
+    failures = []
+    for submission_id in submission_ids:
+        seen = len(client.info(submission_id).logs)
+        info = watch(client, submission_id, lambda info: info.settled, seen)
+        for run in info.runs:
+            if run.flow == "score" and run.failure:
+                failures.append(f"{submission_id}: {run.failure}")
+    return failures

@@ -1,1 +1,1 @@
-"""What a cluster has in place of the launcher: its installation, and its workers."""
+"""Runs the platform on Kubernetes: installation, Prefect workers and health checks."""

@@ -1,4 +1,4 @@
-"""The doctor's checks of Prefect and Kubernetes."""
+"""The Prefect and Kubernetes checks that `paddock doctor` runs on a cluster."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,17 +19,22 @@ _APPLY = "Apply Paddock's manifests: `kubectl apply -k deploy`."
 
 
 def cluster_checks(context: Context) -> dict[str, Callable[[], str]]:
-    checks: dict[str, Callable[[], str]] = {"prefect": partial(_prefect, context)}
-    checks["kserve"] = partial(_kserve, context)
-    checks["replica account"] = partial(_account, context)
-    return checks | {f"gpus {name}": partial(_gpus, context, name) for name in context.slots}
+    checks: dict[str, Callable[[], str]] = {
+        "prefect": partial(_prefect, context),
+        "kserve": partial(_kserve, context),
+        "replica account": partial(_account, context),
+    }
+    for gpu_class in context.slots:
+        checks[f"gpus {gpu_class}"] = partial(_gpus, context, gpu_class)
+    return checks
 
 
 def _prefect(context: Context) -> str:
-    pools, wanted = context.settings.pools, deployments(context.settings)
+    pools = context.settings.pools
+    expected = deployments(context.settings)
     with reaching_prefect(), get_client(sync_client=True) as prefect:
         try:
-            for deployment in wanted:
+            for deployment in expected:
                 prefect.read_deployment_by_name(deployment.full_name)
             idle = [pool for pool in pools if prefect.read_work_pool(pool).status != "READY"]
         except ObjectNotFound:
@@ -40,11 +45,11 @@ def _prefect(context: Context) -> str:
         raise PaddockError(
             f"No worker polls {', '.join(idle)}.", "See `kubectl logs deploy/paddock-workers`."
         )
-    return f"{len(wanted)} deployments, and workers for {', '.join(pools)}."
+    return f"{len(expected)} deployments, and workers for {', '.join(pools)}."
 
 
 def _kserve(context: Context) -> str:
-    """A dry run meets the CRD, KServe's webhooks and our rights, as a real replica would."""
+    """A dry-run create exercises the CRD, KServe's webhooks and our RBAC permissions."""
     runtime = context.runtime
     assert isinstance(runtime, kserve.KServeRuntime)
     for gpu_class in context.slots:
@@ -52,7 +57,7 @@ def _kserve(context: Context) -> str:
         runtime.create(
             ReplicaSpec(name="doctor", gpu_class=gpu_class, model_uri=uri), dry_run="All"
         )
-    return f"It accepts Paddock's InferenceServices, and has {len(runtime.names())}."
+    return f"Accepts Paddock's InferenceServices ({len(runtime.names())} exist now)."
 
 
 def _account(context: Context) -> str:
@@ -68,19 +73,22 @@ def _account(context: Context) -> str:
 def _gpus(context: Context, name: str) -> str:
     gpu = context.settings.gpu_classes[name]
     selector = ",".join(f"{label}={value}" for label, value in gpu.selector.items())
-    found = api.ask(client.CoreV1Api(api.connection()).list_node, label_selector=selector)["items"]
+    list_nodes = client.CoreV1Api(api.connection()).list_node
+    nodes = api.ask(list_nodes, label_selector=selector)["items"]
 
-    def obstacles(node: api.Object) -> set[str]:
+    usable = 0
+    untolerated: set[str] = set()
+    for node in nodes:
         taints = node["spec"].get("taints", ())
-        return {t["key"] for t in taints if t["effect"] != "PreferNoSchedule"} - set(gpu.taints)
+        blocking = {taint["key"] for taint in taints if taint["effect"] != "PreferNoSchedule"}
+        blocking -= set(gpu.taints)
+        untolerated |= blocking
+        if not blocking:
+            usable += int(node["status"].get("allocatable", {}).get(GPU_RESOURCE, 0))
 
-    usable = [node for node in found if not obstacles(node)]
-    count = sum(int(node["status"].get("allocatable", {}).get(GPU_RESOURCE, 0)) for node in usable)
-    detail = f"{count} usable on {len(found)} node(s) with {selector}, for {gpu.slots} slot(s)."
-    if count < gpu.slots:
-        taints = sorted(set().union(*map(obstacles, found)))
-        raise PaddockError(
-            detail + (f" Not tolerated: {', '.join(taints)}." if taints else ""),
-            f"Correct the node_selector, taints or slots of gpu_classes.{name}.",
-        )
-    return detail
+    detail = f"{usable} usable on {len(nodes)} node(s) with {selector}, for {gpu.slots} slot(s)."
+    if usable >= gpu.slots:
+        return detail
+    if untolerated:
+        detail += f" Not tolerated: {', '.join(sorted(untolerated))}."
+    raise PaddockError(detail, f"Correct the node_selector, taints or slots of gpu_classes.{name}.")

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 from filelock import FileLock, Timeout
 
 from blocks.host import forkserver
@@ -25,12 +25,11 @@ from paddock.local.supervisor import Service
 URL_FILE = "url"
 PREFECT_URL_FILE = "prefect.url"
 LOCK_FILE = ".platform.lock"
-TEMPORARY = "paddock-tmp"
+TMP_FOLDER = "paddock-tmp"
 RUNNER_READY = "The deployments are served."
 PREFECT_PORT = 4200
-START_SECONDS = 300
-# In the order in which they stop.
-SERVICES = ("api", "runner", "prefect", "warm")
+START_TIMEOUT_SECONDS = 300
+STOP_ORDER = ("api", "runner", "prefect", "warm")
 
 
 class AlreadyRunning(Conflict): ...
@@ -43,22 +42,24 @@ class Platform:
     services: list[Service]
     home: Path
 
-    def keep_up(self) -> list[str]:
-        """Restart the processes that have died. Gives their names. It also rotates the logs."""
+    def supervise(self) -> list[str]:
+        """Rotate the logs, restart any process that has died, and return the names of those."""
         for folder in ("services", "replicas"):
             ProcessTable(self.home / folder).rotate_logs()
-        return [service.name for service in self.services if service.keep_up()]
+        return [service.name for service in self.services if service.restart_if_dead()]
 
 
 @contextmanager
 def launch(settings: Settings) -> Iterator[Platform]:
-    """Run the platform for the length of the block, and leave no process behind.
+    """Run the platform inside the `with` block, and stop all of its processes on exit.
 
-    Stopping kills the flows where they stand, so a start after Ctrl-C and a start after a power
-    cut are the same thing: see `flows.support.stalled.resume`.
+    Stopping kills running flows without cleanup, so a start after Ctrl-C uses the same recovery
+    as a start after a power cut: see `flows.support.stalled.resume`.
     """
     if settings.namespace:
-        raise Conflict("These settings are a cluster's.", "For one machine, leave out namespace.")
+        raise Conflict(
+            "These settings are for a cluster.", "To run on one machine, unset namespace."
+        )
     home = settings.home
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     table = ProcessTable(home / "services")
@@ -67,25 +68,25 @@ def launch(settings: Settings) -> Iterator[Platform]:
             stack.enter_context(FileLock(home / LOCK_FILE, timeout=0))
         except Timeout:
             raise AlreadyRunning(
-                f"A platform already runs in {home}.", "For a second one, set PADDOCK_HOME."
+                f"A platform already runs in {home}.", "To start a second one, set PADDOCK_HOME."
             ) from None
         _stop_everything(home, table)
         stack.callback(_stop_everything, home, table)
-        (home / TEMPORARY).mkdir(exist_ok=True)
+        (home / TMP_FOLDER).mkdir(exist_ok=True)
         platform = _assemble(settings, table, stack)
         for service in platform.services:
             service.start()
         write_atomically(home / PREFECT_URL_FILE, platform.prefect_url)
         write_atomically(home / URL_FILE, platform.url)
-        _wait(platform, home, lambda: RUNNER_READY in table.output("runner"))
-        _wait(platform, home, lambda: answers(f"{platform.url}/health/live"))
+        _wait_until(platform, lambda: RUNNER_READY in table.output("runner"))
+        _wait_until(platform, lambda: answers(f"{platform.url}/health/live"))
         yield platform
 
 
 def answers(url: str) -> bool:
     try:
-        return httpx.get(url, trust_env=False, timeout=5).is_success
-    except httpx.TransportError:
+        return httpx2.get(url, trust_env=False, timeout=5).is_success
+    except httpx2.TransportError:
         return False
 
 
@@ -93,12 +94,15 @@ def _assemble(settings: Settings, table: ProcessTable, sockets: ExitStack) -> Pl
     """Each server inherits a bound socket, so two homes that start at once cannot collide."""
     api = sockets.enter_context(bind(settings.host, settings.port, "--port"))
     prefect = sockets.enter_context(_bind_prefect(settings))
-    environment, folder = _environment(settings, _url(prefect)), settings.home / "services"
-    services, python = [], []
+    environment = _environment(settings, _url(prefect))
+    folder = settings.home / "services"
+    services = []
+    python = []
     if settings.warm_starts and sys.platform == "linux":
-        with suppress(OSError):  # Some file systems hold no sockets.
+        with suppress(OSError):  # Some file systems do not support Unix sockets.
             listener = sockets.enter_context(forkserver.listen(folder))
-            environment[forkserver.FOLDER], python = str(folder), forkserver.python_in(folder)
+            environment[forkserver.FOLDER] = str(folder)
+            python = forkserver.python_in(folder)
             services.append(
                 Service(table, "warm", "paddock.local.forkserver", environment, listener)
             )
@@ -113,30 +117,30 @@ def _assemble(settings: Settings, table: ProcessTable, sockets: ExitStack) -> Pl
 def _stop_everything(home: Path, services: ProcessTable) -> None:
     for name in (URL_FILE, PREFECT_URL_FILE):
         (home / name).unlink(missing_ok=True)
-    for name in SERVICES:
+    for name in STOP_ORDER:
         services.stop(name, grace=5 if name in ("api", "prefect") else 0)
     replicas = ProcessTable(home / "replicas")
     for name in replicas.names():
         replicas.stop(name, grace=0)
         replicas.remove_logs(name)
-    shutil.rmtree(home / TEMPORARY, ignore_errors=True)
+    shutil.rmtree(home / TMP_FOLDER, ignore_errors=True)
 
 
-def _wait(platform: Platform, home: Path, ready: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + START_SECONDS
+def _wait_until(platform: Platform, ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_SECONDS
     while not ready():
         for service in platform.services:
             service.check()
         if time.monotonic() > deadline:
             raise PaddockError(
-                f"The platform did not start within {START_SECONDS} s.",
-                f"See the logs in {home / 'services'}.",
+                f"The platform did not start within {START_TIMEOUT_SECONDS} s.",
+                f"See the logs in {platform.home / 'services'}.",
             )
         time.sleep(0.2)
 
 
 def _bind_prefect(settings: Settings) -> socket.socket:
-    """Its login gives an admin's power and travels in the clear, so it stays on loopback."""
+    """Loopback only: Prefect's login grants admin access and is sent unencrypted."""
     if settings.prefect_port is not None:
         return bind("127.0.0.1", settings.prefect_port, "the setting prefect_port")
     try:
@@ -163,13 +167,15 @@ def _url(listener: socket.socket) -> str:
 
 
 def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
-    """The user's own Prefect profile must not steer this installation's."""
+    """The environment for child processes, without the user's own Prefect configuration."""
     inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("PREFECT_", "PADDOCK_"))
     }
-    no_proxy = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy") or os.getenv("NO_PROXY")]))
+    no_proxy = "127.0.0.1"
+    if users_no_proxy := os.getenv("no_proxy") or os.getenv("NO_PROXY"):
+        no_proxy += f",{users_no_proxy}"
     return {
         **inherited,
         **settings.as_environment(),
@@ -177,5 +183,5 @@ def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
         **prefect_settings.variables(settings.home, prefect_url),
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
-        "TMPDIR": str(settings.home / TEMPORARY),
+        "TMPDIR": str(settings.home / TMP_FOLDER),
     }

@@ -1,7 +1,7 @@
-"""Lets the runner look for work every second at almost no cost.
+"""Patches Prefect's runner so that polling for work every second costs almost nothing.
 
-Each of its polls marks the deployments as ready, which takes 3% of a core and writes a gigabyte a
-day. So it polls only when a run is due, and often enough to keep them ready.
+Each poll marks the deployments as ready, which uses 3% of a core and writes a gigabyte a day.
+The patched runner only polls when a run is due, and often enough to keep the deployments ready.
 """
 
 import math
@@ -21,12 +21,12 @@ from prefect.client.schemas.sorting import FlowRunSort
 
 from paddock.local.prefect_settings import READY_SECONDS
 
-MAX_RETRYING = 2
+MAX_RETRYING_PER_DEPLOYMENT = 2
 _SCHEDULED = FlowRunFilter.model_validate({"state": {"type": {"any_": ["SCHEDULED"]}}})
 
 
 class _NextRun:
-    """When the next run is due. It asks the server only after something was committed there."""
+    """Caches when the next run is due, until something is committed to Prefect's database."""
 
     def __init__(self, database: Path) -> None:
         self._database = sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)
@@ -35,43 +35,47 @@ class _NextRun:
 
     async def due(self, client: PrefectClient) -> datetime | None:
         version = None
-        with suppress(sqlite3.OperationalError):  # as while the server restarts
+        with suppress(sqlite3.OperationalError):  # e.g. while the server restarts
             [version] = self._database.execute("PRAGMA data_version").fetchone()
         if version is None or version != self._version:
             runs = await client.read_flow_runs(
                 flow_run_filter=_SCHEDULED, sort=FlowRunSort.NEXT_SCHEDULED_START_TIME_ASC, limit=1
             )
             self._version = version
-            self._due = (runs[0].next_scheduled_start_time or datetime.now(UTC)) if runs else None
+            self._due = None
+            if runs:
+                self._due = runs[0].next_scheduled_start_time or datetime.now(UTC)
         return self._due
 
 
-def _first_in_line(runs: Sequence[FlowRun]) -> list[FlowRun]:
-    """Of those that a concurrency limit holds back, only the oldest few of a deployment try again.
+def _limit_retries(runs: Sequence[FlowRun]) -> list[FlowRun]:
+    """Of the runs that wait on a concurrency limit, retry only each deployment's oldest few.
 
-    Each try is several writes, so a long queue would leave the server no time to work it off.
+    Each retry costs several writes, so retrying a long queue would overload the server.
     """
-    waiting, kept = Counter[object](), []
+    waiting = Counter[object]()
+    kept = []
     for run in sorted(runs, key=lambda run: run.created or datetime.now(UTC)):
         if run.state_name == "AwaitingConcurrencySlot":
             waiting[run.deployment_id] += 1
-            if waiting[run.deployment_id] > MAX_RETRYING:
+            if waiting[run.deployment_id] > MAX_RETRYING_PER_DEPLOYMENT:
                 continue
         kept.append(run)
     return kept
 
 
 def poll_only_when_due(home: Path) -> None:
-    poll, polled = PrefectClient.get_scheduled_flow_runs_for_deployments, -math.inf
+    poll = PrefectClient.get_scheduled_flow_runs_for_deployments
+    last_poll = -math.inf
     next_run = _NextRun(home / "prefect" / "prefect.db")
 
     async def poll_if_due(client: PrefectClient, **options: Any) -> Any:
-        nonlocal polled
+        nonlocal last_poll
         due = await next_run.due(client)
         has_work = due and due <= options["scheduled_before"]
-        if not has_work and time.monotonic() - polled < READY_SECONDS / 2:
+        if not has_work and time.monotonic() - last_poll < READY_SECONDS / 2:
             return []
-        polled = time.monotonic()
-        return _first_in_line(await poll(client, **options))
+        last_poll = time.monotonic()
+        return _limit_retries(await poll(client, **options))
 
     PrefectClient.get_scheduled_flow_runs_for_deployments = poll_if_due  # type: ignore[assignment,method-assign]

@@ -12,47 +12,47 @@ from typing import Any
 
 import uvicorn
 
-LOCK_SECONDS = 60  # as long as Prefect lets SQLite wait
+LOCK_TIMEOUT_SECONDS = 60  # the same as Prefect's SQLite busy timeout
 
 
 def lock_at_begin() -> None:
-    """Make every transaction take SQLite's write lock first, and so wait for other writers.
+    """Make every transaction take SQLite's write lock up front, so it waits for other writers.
 
-    Most of Prefect's read and then write. If another commits in between, SQLite fails them at
-    once with "database is locked", whatever the timeout, and the server answers 503.
+    Most of Prefect's transactions read and then write. If another one commits in between, SQLite
+    fails them at once with "database is locked", whatever the timeout, and the server returns 503.
     """
     from prefect.server.database.configurations import AioSqliteConfiguration
 
     begin = AioSqliteConfiguration.begin_transaction
-    queue = asyncio.Lock()  # SQLite's own waiters sleep and retry, which starves some.
+    lock = asyncio.Lock()  # SQLite's own waiters sleep and retry, which starves some.
 
     @asynccontextmanager
-    async def immediately(
+    async def begin_immediate(
         self: Any, session: Any, with_for_update: bool = False
     ) -> AsyncIterator[Any]:
-        async with asyncio.timeout(LOCK_SECONDS):
-            await queue.acquire()
+        async with asyncio.timeout(LOCK_TIMEOUT_SECONDS):
+            await lock.acquire()
         try:
             async with begin(self, session, with_for_update=True) as transaction:
                 yield transaction
         finally:
-            queue.release()
+            lock.release()
 
-    AioSqliteConfiguration.begin_transaction = immediately  # type: ignore[method-assign]
+    AioSqliteConfiguration.begin_transaction = begin_immediate  # type: ignore[method-assign]
 
 
 def slow_down_timers() -> None:
-    """The worker that runs the server's own services checks its timers four times a second."""
+    """Save idle CPU: by default, Prefect's background worker checks timers four times a second."""
     from docket import Worker
     from prefect.server.api import background_workers
 
-    every = timedelta(seconds=2)
-    worker = partial(Worker, minimum_check_interval=every, scheduling_resolution=every)
+    interval = timedelta(seconds=2)
+    worker = partial(Worker, minimum_check_interval=interval, scheduling_resolution=interval)
     background_workers.Worker = worker  # type: ignore[attr-defined,assignment]
 
 
 def main() -> None:
-    gc.disable()  # Nearly all that the imports make lasts, and no collection need ever walk it.
+    gc.disable()  # Imports create mostly long-lived objects, which the collector need not scan.
     from prefect.server.api.server import create_app
 
     lock_at_begin()

@@ -1,15 +1,15 @@
-"""How Prefect is set up on one machine."""
+"""Prefect's configuration on one machine."""
 
 from pathlib import Path
 
 from blocks.host.secret_files import prefect_login
 
-READY_SECONDS = 1800  # for which Prefect takes a deployment for ready after the runner's poll
+READY_SECONDS = 1800  # how long a deployment counts as ready after the runner's last poll
 _SERVICES = "PREFECT_SERVER_SERVICES"
 
 
 def variables(home: Path, url: str) -> dict[str, str]:
-    """For the server, the runner and the flows."""
+    """The environment variables for Prefect's server, the runner and the flows."""
     login = prefect_login(home).get_secret_value()
     return {
         "PREFECT_API_AUTH_STRING": login,
@@ -22,16 +22,16 @@ def variables(home: Path, url: str) -> dict[str, str]:
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": url,
         "PREFECT_RUNNER_POLL_FREQUENCY": "1",
         "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "3",
-        # In memory, which is the default, a restart would leak the slots for good.
+        # With the default in-memory storage, a restart would leak concurrency slots permanently.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
             "prefect.server.concurrency.lease_storage.filesystem"
         ),
         # A request that waits for SQLite's write lock holds a connection. Reads must still get one.
         "PREFECT_SERVER_DATABASE_SQLALCHEMY_MAX_OVERFLOW": "-1",
-        # One at a time, which is the default, task runs take half of the server's time.
+        # Recording task runs one at a time (the default) takes half of the server's time.
         f"{_SERVICES}_TASK_RUN_RECORDER_BATCH_SIZE": "200",
         f"{_SERVICES}_TASK_RUN_RECORDER_FLUSH_INTERVAL": "3",
-        # History
+        # How long history is kept.
         f"{_SERVICES}_DB_VACUUM_ENABLED": "events,flow_runs",
         f"{_SERVICES}_DB_VACUUM_RETENTION_PERIOD": "P7D",
         "PREFECT_SERVER_EVENTS_RETENTION_PERIOD": "P1D",

@@ -1,4 +1,4 @@
-"""The platform's processes on one machine, each of which is started again when it dies."""
+"""Starts the platform's processes on one machine, and restarts them when they die."""
 
 import socket
 import time
@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from blocks.host.processes import ProcessTable
 from domain.errors import PaddockError
 
-MAX_DEATHS = 10
-WITHIN_SECONDS = 300
+# Give up on a process that dies this many times within the window.
+MAX_CRASHES = 10
+CRASH_WINDOW_SECONDS = 300
 
 
 @dataclass
 class Service:
-    """Its socket outlives it, so a restart keeps the port and requests wait instead of failing."""
+    """A supervised process. Its socket stays open across restarts, so requests wait, not fail."""
 
     table: ProcessTable
     name: str
@@ -22,7 +23,7 @@ class Service:
     environment: Mapping[str, str]
     listener: socket.socket | None = None
     python: Sequence[str] = ()
-    _deaths: list[float] = field(default_factory=list)
+    _crash_times: list[float] = field(default_factory=list)
 
     def start(self) -> None:
         sockets = [self.listener.fileno()] if self.listener else []
@@ -30,23 +31,28 @@ class Service:
         self.table.start(self.name, command, self.environment, None, sockets, self.python)
 
     def check(self) -> None:
-        if not self.table.running(self.name):
-            said = self.table.output(self.name)
-            raise PaddockError(
-                f"The platform's {self.name} process ended: {said[-1] if said else 'killed'}",
-                f"Its log is {self.table.log_file(self.name)}.",
-            )
+        """Raise an error if the process has exited."""
+        if self.table.running(self.name):
+            return
+        lines = self.table.output(self.name)
+        detail = f"Last log line: {lines[-1]}" if lines else "It was killed."
+        raise PaddockError(
+            f"The platform's {self.name} process exited. {detail}",
+            f"Its log is {self.table.log_file(self.name)}.",
+        )
 
-    def keep_up(self) -> bool:
-        """Says whether it had to be restarted. Raises if it keeps dying."""
+    def restart_if_dead(self) -> bool:
+        """Return whether the process was restarted. Raise an error if it keeps crashing."""
         if self.table.running(self.name):
             return False
         now = time.monotonic()
-        self._deaths = [*(each for each in self._deaths if now - each < WITHIN_SECONDS), now]
-        if len(self._deaths) >= MAX_DEATHS:
+        self._crash_times = [at for at in self._crash_times if now - at < CRASH_WINDOW_SECONDS]
+        self._crash_times.append(now)
+        if len(self._crash_times) >= MAX_CRASHES:
             self.check()
         self.table.stop(self.name, grace=0)
-        if (log := self.table.log_file(self.name)).exists():
+        log = self.table.log_file(self.name)
+        if log.exists():
             log.replace(self.table.previous_log_file(self.name))
         self.start()
         return True

@@ -1,0 +1,128 @@
+"""Prints a submission's record."""
+
+from rich.table import Column, Table
+
+from domain.deployment.resources import describe_quantization
+from domain.submission.record import Record
+from domain.submission.submission import Outcome
+from paddock.cli import display
+
+MIN_STAGE_SECONDS = 0.5  # Shorter stages are not listed.
+
+Facts = dict[str, object]  # label -> value; empty values are not printed
+
+
+def print_record(record: Record) -> None:
+    facts = _identity(record) | _setup(record) | _speed(record) | _score(record) | _arena(record)
+    facts["Stages"] = ", ".join(
+        f"{stage.name} {stage.seconds:.1f} s"
+        for stage in record.stages
+        if stage.outcome is Outcome.COMPLETED and (stage.seconds or 0) >= MIN_STAGE_SECONDS
+    )
+    grid = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for label, value in facts.items():
+        if value:
+            grid.add_row(label, display.plain(value))
+    display.out.print(grid)
+    if record.latencies:
+        display.out.print()
+        _print_latencies(record)
+
+
+def _identity(record: Record) -> Facts:
+    facts: Facts = {"Submission": record.submission_id}
+    if record.model_name != record.submission_id:
+        facts["Name"] = record.model_name
+    facts["Status"] = record.status
+    facts["Failure"] = record.failure
+    facts["Developer"] = record.developer_uid
+    if record.submissions:
+        facts["Members"] = f"{', '.join(record.submissions)} ({record.submission_type})"
+    facts["Model"] = " at ".join(part for part in (record.model_repo, record.revision) if part)
+    if record.base_repo:
+        facts["Base"] = f"{record.base_repo} at {record.base_revision}"
+    if count := record.model_num_parameters:
+        facts["Parameters"] = f"{count:,} ({record.model_size}, {record.model_architecture})"
+    return facts
+
+
+def _setup(record: Record) -> Facts:
+    params = record.generation_params or ()
+    return {
+        "Quantization": record.quantization and describe_quantization(record.quantization),
+        "Fidelity": record.fidelity or _missing(record, "fidelity"),
+        "Sampling": ", ".join(f"{name} {value!r}" for name, value in params),
+        "Ranker": record.reward_model,
+        "Stress check": record.stress_check or _missing(record, "stress_check"),
+    }
+
+
+def _speed(record: Record) -> Facts:
+    facts: Facts = {"Hardware": ", ".join(record.gpu_counts or ())}
+    if record.peak_throughput:
+        facts["Peak throughput"] = f"{record.peak_throughput:.3f} requests/s"
+    else:
+        facts["Peak throughput"] = _missing(record, "peak_throughput")
+    if record.throughput_3p7s:
+        facts["At 3.7 s latency"] = f"{record.throughput_3p7s} requests/s"
+    else:
+        facts["At 3.7 s latency"] = _missing(record, "throughput_3p7s")
+    if record.profile_disturbed:
+        facts["Profile"] = "disturbed by live traffic"
+    for gpu_class, speed in record.other_profiles.items():
+        summary = f"peak {speed.peak_throughput:.3f} requests/s"
+        if speed.throughput_3p7s:
+            summary += f", {speed.throughput_3p7s} at 3.7 s latency"
+        facts[f"On {gpu_class}"] = summary
+    return facts
+
+
+def _score(record: Record) -> Facts:
+    score = record.family_friendly
+    if score is None:
+        return {"Family friendly": _missing(record, "family_friendly_score")}
+    flagged = (f"{count} for {category}" for category, count in score.categories.items() if count)
+    return {
+        "Family friendly": score.overall or _missing(record, "family_friendly_score"),
+        "  ordinary": score.ordinary,
+        "  provoking": score.provoking,
+        "  flagged": ", ".join(flagged),
+        "  method": f"{score.method} (outdated)"
+        if record.family_friendly_outdated
+        else score.method,
+    }
+
+
+def _arena(record: Record) -> Facts:
+    facts: Facts = {}
+    if record.celo_interval:
+        low, high = record.celo_interval
+        facts["Rating"] = (
+            f"{record.celo_rating:.0f} (95% interval {low:.0f} to {high:.0f}), "
+            f"{record.win_ratio:.0%} of {record.num_battles:,} battles won"
+        )
+    if record.retirement:
+        facts["Arena"] = record.retirement
+    elif record.pinned:
+        facts["Arena"] = "pinned"
+    facts["Ineligible"] = record.ineligible_reason
+    return facts
+
+
+def _missing(record: Record, field: str) -> str:
+    return f"none ({record.missing[field]})"
+
+
+def _print_latencies(record: Record) -> None:
+    rows = (
+        (
+            level.batch_size,
+            f"{level.throughput:.3f}",
+            f"{level.latency_mean:.2f}",
+            f"{level.latency_p50:.2f}",
+            f"{level.latency_p90:.2f}",
+            level.samples,
+        )
+        for level in record.latencies or ()
+    )
+    display.print_table(("concurrency", "requests/s", "mean s", "p50 s", "p90 s", "requests"), rows)
