@@ -1,1 +1,1 @@
-from tests.support.in_process import furnished, site  # noqa: F401
+from tests.support.in_process import seeded_home, site  # noqa: F401

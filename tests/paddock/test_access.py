@@ -1,4 +1,4 @@
-"""Walks every route, those that the schema hides and the console's too."""
+"""Checks access control on every route, including hidden routes and console pages."""
 
 import pytest
 
@@ -6,10 +6,24 @@ from domain.submission.submission import Developer
 from tests.support.in_process import ADA
 
 EVE = Developer(uid="eve")
-OPEN = {"/health", "/health/live", "/competitions", "/openapi.json", "/docs"}
-OPEN |= {"/sign-in", "/sign-out"}
-PUBLIC = {"/leaderboard", "/leaderboards", "/latest_leaderboard", "/", "/judged"}
-PUBLIC |= {"/s/{submission_id}"}
+OPEN = {
+    "/health",
+    "/health/live",
+    "/competitions",
+    "/openapi.json",
+    "/docs",
+    "/sign-in",
+    "/sign-out",
+}
+PUBLIC = {
+    "/leaderboard",
+    "/leaderboards",
+    "/latest_leaderboard",
+    "/",
+    "/judged",
+    "/s/{submission_id}",
+}
+ADMIN_ONLY = ("/keys", "/votes", "/preferences", "/rankers/", "/probes", "/rescore")
 PAGES = ("/s/", "/arena", "/submit", "/mine", "/judged")
 
 
@@ -24,38 +38,43 @@ def visit(browser, method, path):
 @pytest.mark.parametrize("public", [True, False])
 def test_every_route_but_the_open_ones_needs_a_valid_key(site, public):
     site = site.with_settings(public=public)
-    anyone, signed_in = site.browser(), site.browser(ADA)
-    wrong, walked = {"Authorization": "Bearer pk_wrong"}, set()
+    anyone = site.browser()
+    signed_in = site.browser(ADA)
+    wrong = {"Authorization": "Bearer pk_wrong"}
+    checked = set()
     for method, template, path in site.routes():
-        shown = public and (template in PUBLIC or template.startswith("/arena"))
-        if shown or template in OPEN or (method, template) == ("GET", "/arena/with"):  # a redirect
+        is_public = public and (template in PUBLIC or template.startswith("/arena"))
+        is_redirect = (method, template) == ("GET", "/arena/with")
+        if is_public or is_redirect or template in OPEN:
             continue
-        walked.add((method, template))
+        checked.add((method, template))
         if is_page(template):
             assert visit(anyone, method, path).headers["Location"].startswith("/sign-in"), path
             continue
         assert anyone.request(method, path).status_code == 401, path
         assert anyone.request(method, path, headers=wrong).status_code == 401, path
         assert signed_in.request(method, path).status_code == 401, path
-    assert {("GET", "/models/{submission_id}/teardown"), ("POST", "/submit")} < walked
+    assert {("GET", "/models/{submission_id}/teardown"), ("POST", "/submit")} < checked
 
 
-def test_a_developer_touches_nothing_of_anothers_and_nothing_of_the_admins(site):
-    eve, browser, walked = site.client(EVE), site.browser(EVE), set()
+def test_a_developer_cannot_use_admin_routes_or_another_developers_resources(site):
+    eve = site.client(EVE)
+    browser = site.browser(EVE)
+    checked = set()
     before = site.client(ADA).get("/submissions").json()
-    admins = ("/keys", "/votes", "/preferences", "/rankers/", "/probes", "/rescore")
     for method, template, path in site.routes():
-        if ("_id}" in template and template not in PUBLIC) or template.startswith(admins):
-            walked.add((method, template))
+        if ("_id}" in template and template not in PUBLIC) or template.startswith(ADMIN_ONLY):
+            checked.add((method, template))
             if is_page(template):
-                answer = browser.form(path, vote="a") if method == "POST" else browser.get(path)
+                response = browser.form(path, vote="a") if method == "POST" else browser.get(path)
             else:
-                answer = eve.request(method, path, json={"vote": "a"})
-            assert answer.status_code == (404 if "battle_id" in template else 403), path
+                response = eve.request(method, path, json={"vote": "a"})
+            assert response.status_code == (404 if "battle_id" in template else 403), path
     assert {
         ("GET", "/models/{submission_id}/teardown"),
         ("GET", "/s/{submission_id}/play"),
-    } < walked
+    } < checked
     assert eve.post("/rankers").status_code == 403
-    assert (eve.get("/models/").json(), eve.get("/submissions").json()) == ({}, [])
+    assert eve.get("/models/").json() == {}
+    assert eve.get("/submissions").json() == []
     assert site.client(ADA).get("/submissions").json() == before != []

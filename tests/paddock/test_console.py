@@ -1,5 +1,7 @@
-"""The console's pages and guards, on a real ledger, without a browser."""
+"""The console's pages and access checks, on a real ledger, without a browser."""
 
+import csv
+import io
 import re
 from html import unescape
 from unittest.mock import AsyncMock
@@ -72,13 +74,14 @@ def deployed(context, name, speed=1.0, **spec):
     context.ledger.submissions.update(
         submission.id, profile=profile, score=Score.of([flagged], "p", "c")
     )
-    context.ledger.logs.write([submission.id], "INFO", f"said {MARKUP}")
+    context.ledger.logs.write([submission.id], "INFO", f"logged {MARKUP}")
     return move(context.ledger, submission, Status.DEPLOYED).id
 
 
 def rate(context, *wins, board=HUMAN, ineligible=()):
-    quoted = ("\t".join('"' + name.replace('"', '""') + '"' for name in pair) for pair in wins)
-    file = read_votes("\n".join(["winner\tloser", *quoted]).encode(), "votes", None)
+    table = io.StringIO()
+    csv.writer(table, delimiter="\t").writerows([("winner", "loser"), *wins])
+    file = read_votes(table.getvalue().encode(), "votes", None)
     if board == HUMAN:
         context.ledger.imports.add(file)
     standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
@@ -89,7 +92,7 @@ def listed(client, query=""):
     return re.findall(r'scope="row">\s*<a href="/s/[^"]+">([^<]+)', client.get(f"/?{query}").text)
 
 
-def test_markup_is_text_on_every_page(context, monkeypatch):
+def test_markup_is_escaped_on_every_page(context, monkeypatch):
     ledger = context.ledger
     template = {"response_template": MARKUP.replace("{{7*7}}", "")}
     a = deployed(
@@ -130,17 +133,21 @@ def test_markup_is_text_on_every_page(context, monkeypatch):
     ]
     for page in pages:
         assert page.status_code < 500
-        assert ("<blink" in page.text, "&lt;blink" in page.text) == (False, True), page.url
+        assert "<blink" not in page.text, page.url
+        assert "&lt;blink" in page.text, page.url
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
 
 
 def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(context):
-    best, close = deployed(context, "Best", speed=1), deployed(context, "Close 100%", speed=3)
+    best = deployed(context, "Best", speed=1)
+    close = deployed(context, "Close 100%", speed=3)
     long = deployed(context, "Long", speed=2, generation_params={"max_output_tokens": 99})
     weak = deployed(context, "Weak", speed=4)
     submit(context.ledger, model_name="New")
-    wins = [(best, close)] * 21 + [(close, best)] * 20 + [(best, long), (long, best)] * 9
-    rate(context, *wins, (best, long), *[(best, weak)] * 60, *[(weak, best)] * 3, ineligible=[long])
+    wins = [(best, close)] * 21 + [(close, best)] * 20
+    wins += [(best, long)] * 10 + [(long, best)] * 9
+    wins += [(best, weak)] * 60 + [(weak, best)] * 3
+    rate(context, *wins, ineligible=[long])
 
     anyone = browser(context)
     assert listed(anyone) == ["Best", "Close 100%", "Long", "Weak", "New"]
@@ -149,13 +156,8 @@ def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(co
     assert listed(anyone, "search=%25&size=") == listed(anyone, "search=CLOSE") == ["Close 100%"]
     assert listed(anyone, "status=pending") == listed(anyone, "developer_uid=admin") == ["New"]
     html = anyone.get("/").text
-    assert re.findall(r'<td class="place">(?:<span[^>]*>)?([^<]+)', html) == [
-        "=1",
-        "=1",
-        "\N{EN DASH}",
-        "3",
-        "\N{EN DASH}",
-    ]
+    ranks = re.findall(r'<td class="place">(?:<span[^>]*>)?([^<]+)', html)
+    assert ranks == ["=1", "=1", "\N{EN DASH}", "3", "\N{EN DASH}"]
     assert "only replies limited to 64 tokens" in html
     assert html.count(f'<a href="/s/{best}" tabindex="-1"><title>Best</title>') == 2
     assert "should be a size such as" in anyone.get("/?size=huge").text
@@ -164,16 +166,13 @@ def test_the_leaderboard_sorts_filters_shows_ties_and_explains_the_ineligible(co
 
 def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_on_it(context):
     name = deployed(context, "Hers")
-    ann, eve, anyone = (
-        browser(context, ANN),
-        browser(context, Developer(uid="eve")),
-        browser(context),
-    )
+    ann = browser(context, ANN)
+    eve = browser(context, Developer(uid="eve"))
+    anyone = browser(context)
     for client in (ann, eve, anyone):
         html = client.get(f"/s/{name}").text
-        assert [words in html for words in ("said &#34;", "rude &#34;", "Tear down")] == [
-            client is ann
-        ] * 3
+        for private in ("logged &#34;", "rude &#34;", "Tear down"):
+            assert (private in html) == (client is ann), private
     for path in (f"/s/{name}/play", f"/s/{name}/preferences", f"/submit?again={name}"):
         assert (ann.get(path).status_code, eve.get(path).status_code) == (200, 403)
         assert anyone.get(path).url.path == "/sign-in"
@@ -182,10 +181,11 @@ def test_only_its_developer_sees_a_submissions_log_and_flagged_replies_or_acts_o
     assert context.ledger.submissions.get(name).status is Status.DEPLOYED
 
 
-def test_a_cookie_without_its_token_does_nothing_and_the_api_takes_none(context):
-    name, ann = deployed(context, "Hers"), browser(context, ANN)
-    others = re.search(r'name="csrf" value="(\w+)"', browser(context).get("/sign-in").text)[1]
-    for form in ({}, {"csrf": others}, {"csrf": "é"}):
+def test_forms_need_the_csrf_token_and_the_api_ignores_cookies(context):
+    name = deployed(context, "Hers")
+    ann = browser(context, ANN)
+    other_token = re.search(r'name="csrf" value="(\w+)"', browser(context).get("/sign-in").text)[1]
+    for form in ({}, {"csrf": other_token}, {"csrf": "é"}):
         assert ann.post(f"/s/{name}/do/teardown", data=form).status_code == 403
     assert ann.get(f"/models/{name}/teardown").status_code == 401
     assert context.ledger.submissions.get(name).status is Status.DEPLOYED
@@ -194,12 +194,13 @@ def test_a_cookie_without_its_token_does_nothing_and_the_api_takes_none(context)
 
 def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(context):
     key = context.ledger.api_keys.create(ANN)
-    first, second = browser(context), browser(context)
-    link = first.post("/sign-in-links", headers={"Authorization": f"Bearer {key.key}"}).json()[
-        "path"
-    ]
+    first = browser(context)
+    second = browser(context)
+    headers = {"Authorization": f"Bearer {key.key}"}
+    link = first.post("/sign-in-links", headers=headers).json()["path"]
     first.get(link)
-    assert (first.get("/mine").url.path, second.get(link).status_code) == ("/mine", 401)
+    assert first.get("/mine").url.path == "/mine"
+    assert second.get(link).status_code == 401
 
     second.cookies = first.cookies
     post(first, "/sign-out")
@@ -215,30 +216,31 @@ def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(con
 def test_a_platform_that_is_not_public_shows_nothing_without_a_key(context):
     name = deployed(context, "Hers")
     closed = Context.configured(context.settings.model_copy(update={"public": False}))
-    anyone, ann = browser(closed), browser(closed, ANN)
+    anyone = browser(closed)
+    ann = browser(closed, ANN)
     for path in ("/", "/judged", "/arena", "/arena/with/maren", f"/s/{name}"):
         assert (anyone.get(path).url.path, ann.get(path).url.path) == ("/sign-in", path)
     assert anyone.get("/leaderboard").status_code == 401
 
 
-def test_the_leaderboard_tells_no_stranger_the_cause_of_a_failure(context):
+def test_the_leaderboard_hides_failure_causes_from_other_users(context):
     failure = Failure(stage="quantize", cause="The bucket secret-bucket is full.", remedy="")
     name = move(context.ledger, submit(context.ledger), Status.FAILED, failure=failure).id
     context.ledger.runs.begin_run(name, "deploy", "run")
     context.ledger.runs.end_run("run", "failed", failure)
-    anyone, key = browser(context), {"developer_key": context.ledger.api_keys.create(ANN).key}
+    anyone = browser(context)
+    key = {"developer_key": context.ledger.api_keys.create(ANN).key}
     for path in ("/", f"/s/{name}", "/leaderboard", "/latest_leaderboard"):
-        assert (name in anyone.get(path).text, "secret-bucket" in anyone.get(path).text) == (
-            True,
-            False,
-        )
+        text = anyone.get(path).text
+        assert name in text
+        assert "secret-bucket" not in text
     assert "secret-bucket" not in anyone.get("/leaderboard", headers=key).text
     admin = {"developer_key": context.ledger.api_keys.create(ADMIN).key}
     assert "secret-bucket" in anyone.get("/leaderboard", headers=admin).text
     assert anyone.get("/leaderboard", headers={"developer_key": "pk_wrong"}).status_code == 401
 
 
-def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(context):
+def test_form_errors_appear_beside_their_fields_and_input_is_kept(context):
     typed = {
         "model_repo": "a/b",
         "top_p": "2",
@@ -248,15 +250,15 @@ def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(context)
     }
     ann = browser(context, ANN)
     page = post(ann, "/submit", **spec_form.fields_of(None) | typed)
-    beside = dict(
-        re.findall(r'id="(\w+)-said" data-live>\s*<span class="problem">([^<]+)', page.text)
+    errors = dict(
+        re.findall(r'id="(\w+)-hint" data-live>\s*<span class="problem">([^<]+)', page.text)
     )
-    assert (page.status_code, beside.keys()) == (422, {"top_p", "best_of", "bot_template"})
-    assert "did you mean 'message'" in unescape(beside["bot_template"])
+    assert (page.status_code, errors.keys()) == (422, {"top_p", "best_of", "bot_template"})
+    assert "did you mean 'message'" in unescape(errors["bot_template"])
     assert 'value="many"' in page.text
     folder = post(ann, "/submit", **spec_form.fields_of(None) | {"model_repo": "/etc"})
     assert re.search(
-        r'model_repo-said" data-live>\s*<span class="problem">Only an admin', folder.text
+        r'model_repo-hint" data-live>\s*<span class="problem">Only an admin', folder.text
     )
     assert context.ledger.submissions.owners() == {}
 
@@ -264,22 +266,24 @@ def test_each_problem_stands_beside_its_field_and_nothing_typed_is_lost(context)
 @pytest.mark.parametrize(
     "formatter", ["chat_template", "llama3", Formatter(user_template="\\n\t{message}\r\n ")]
 )
-def test_a_spec_survives_the_form(formatter):
+def test_a_spec_round_trips_through_the_form(formatter):
     params = {"stopping_words": ["\n", "\\n", " a "], "temperature": 0.123456789}
     spec = Spec(model_repo="a/b", revision="v1", formatter=formatter, generation_params=params)
     assert spec_form.read(spec_form.fields_of(spec)) == (spec, {})
-    assert (
-        spec_form.fields_of(Spec(model_repo="a/b", formatter=PRESETS["chatml"]))["formatter"]
-        == "chatml"
-    )
 
 
-def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(
+def test_the_form_recognizes_a_preset_by_its_templates():
+    spec = Spec(model_repo="a/b", formatter=PRESETS["chatml"])
+    assert spec_form.fields_of(spec)["formatter"] == "chatml"
+
+
+def test_a_resubmission_keeps_edited_templates_and_drops_the_old_repos_revision(
     context, monkeypatch
 ):
-    monkeypatch.setattr(
-        actions, "submit", lambda _, spec, who, once: context.ledger.submissions.create(spec, who)
-    )
+    def submit_unchecked(_, spec, developer, idempotency_key):
+        return context.ledger.submissions.create(spec, developer)
+
+    monkeypatch.setattr(actions, "submit", submit_unchecked)
     old = submit(context.ledger, ANN, revision="v1")
     typed = {"model_repo": "https://huggingface.co/c/d/tree/dev", "bot_template": "Mine {message}"}
     post(browser(context, ANN), f"/submit?again={old.id}", **spec_form.fields_of(old.spec) | typed)
@@ -287,27 +291,35 @@ def test_a_resubmission_keeps_edited_templates_and_no_revision_of_another_repo(
     assert (new.revision, new.formatter.bot_template) == ("dev", "Mine {message}")
 
 
-def test_empty_states_say_what_to_do_and_the_reference_types_every_answer(context):
+def test_empty_states_say_what_to_do(context):
     ann = browser(context, ANN)
     advice = {
         "/": "Submit two models",
         "/judged": "paddock judge",
         "/arena": "needs two models",
-        "/mine": "submitted nothing",
+        "/mine": "No submissions yet",
     }
-    assert all(words in ann.get(path).text for path, words in advice.items())
+    for path, expected in advice.items():
+        assert expected in ann.get(path).text
     assert "no page at this address" in ann.get("/nowhere", headers={"Accept": "text/html"}).text
     assert "needs two deployed" in post(ann, "/arena/battles", conversation="{}", message="Hi").text
+
+
+def test_the_built_in_characters_have_distinct_names():
     assert len({each.opening.bot_name for each in CHARACTERS.values()}) == 12
 
+
+def test_the_api_reference_describes_every_route_and_response(context):
+    ann = browser(context, ANN)
     reference = ann.get("/docs").text
-    assert "//" not in re.sub(r"<code>.*?</code>", "", reference)
+    assert "//" not in re.sub(r"<code>.*?</code>", "", reference)  # It loads nothing external.
     for path, methods in ann.get("/openapi.json").json()["paths"].items():
         assert f"<code>{path}</code>" in reference
-        for answers in (operation["responses"] for operation in methods.values()):
-            assert answers["4XX"]["content"]["application/json"]["schema"]["$ref"].endswith(
-                "/Error"
-            ), path
-            assert "200" not in answers or any(
-                b.get("schema") for b in answers["200"]["content"].values()
-            ), path
+        for operation in methods.values():
+            assert operation.get("description"), path
+            responses = operation["responses"]
+            error_schema = responses["4XX"]["content"]["application/json"]["schema"]
+            assert error_schema["$ref"].endswith("/Error"), path
+            if "200" in responses:
+                bodies = responses["200"]["content"].values()
+                assert any(body.get("schema") or body.get("itemSchema") for body in bodies), path

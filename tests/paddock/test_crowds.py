@@ -1,4 +1,4 @@
-"""What one caller, one large request or many submissions may cost the others. In-process."""
+"""Behaviour under load: a busy caller or many submissions must not slow down everyone else."""
 
 import asyncio
 import re
@@ -23,23 +23,31 @@ from tests.support.ledger import move, submit
 from tests.support.platform import HELLO, until
 
 
-def counting(monkeypatch, owner, name):
-    calls, real = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: calls.append(args) or real(*args))
+def record_calls(monkeypatch, owner, name):
+    calls = []
+    original = getattr(owner, name)
+
+    def spy(*args):
+        calls.append(args)
+        return original(*args)
+
+    monkeypatch.setattr(owner, name, spy)
     return calls
 
 
 def test_a_battle_reads_only_its_two_submissions_however_many_are_deployed(site, monkeypatch):
-    ledger, ada = site.context.ledger, site.client(ADA)
+    ledger = site.context.ledger
+    ada = site.client(ADA)
     plan = ledger.submissions.get("old-model_v1").plan
 
     def deploy_another():
-        ledger.submissions.update((new := submit(ledger)).id, plan=plan)
+        new = submit(ledger)
+        ledger.submissions.update(new.id, plan=plan)
         return move(ledger, new, Status.DEPLOYED)
 
     many = [deploy_another() for _ in range(30)]
     ada.post("/battles", json=HELLO).raise_for_status()
-    parsed = counting(monkeypatch, submissions, "parse")
+    parsed = record_calls(monkeypatch, submissions, "parse")
     ada.post("/battles", json=HELLO).raise_for_status()
     assert len(parsed) == 2
 
@@ -55,21 +63,23 @@ def test_a_battle_with_its_vote_writes_twice(site, monkeypatch):
     monkeypatch.setattr("blocks.ledger.shared_leases.JOIN_SECONDS", 600)
     ada = site.client(ADA)
     ada.post("/battles", json=HELLO).raise_for_status()
-    writes = counting(monkeypatch, Database, "write")
+    writes = record_calls(monkeypatch, Database, "write")
     battle = ada.post("/battles", json=HELLO).json()["battle_id"]
     ada.post(f"/battles/{battle}/vote", json={"vote": "a"}).raise_for_status()
-    assert len([args for args in writes if "leases" not in args]) == 2 >= len(writes) - 1
+    assert len([args for args in writes if "leases" not in args]) == 2
+    assert len(writes) <= 3  # At most one more, for the lease.
 
 
 @pytest.mark.parametrize(
-    ("visitor", "at_once"), [("key", 1), ("fresh cookies", 2), ("fresh user ids", 8)]
+    ("visitor", "max_concurrent"), [("key", 1), ("fresh cookies", 2), ("fresh user ids", 8)]
 )
-def test_one_visitors_battles_wait_for_each_other_and_not_the_others(
-    site, monkeypatch, visitor, at_once
+def test_one_visitors_battles_queue_without_blocking_other_visitors(
+    site, monkeypatch, visitor, max_concurrent
 ):
-    held, release = [], asyncio.Event()
+    held = []
+    release = asyncio.Event()
 
-    class Slow(in_process.Replica):
+    class Slow(in_process.FakeReplica):
         async def predict(self, request):
             if "flood" in request.model_dump_json():
                 held.append(request)
@@ -91,22 +101,23 @@ def test_one_visitors_battles_wait_for_each_other_and_not_the_others(
 
     async def crowd():
         flooding = asyncio.gather(*(flood() for _ in range(12)))
-        while len(held) < 2 * at_once:
+        while len(held) < 2 * max_concurrent:
             await asyncio.sleep(0.01)
         for _ in range(5):
             other = await client("192.0.2.2", headers=others).post("/battles", json=HELLO)
             assert other.status_code == 200
-        assert len(held) == 2 * at_once
+        assert len(held) == 2 * max_concurrent
         release.set()
         assert {each.status_code for each in await flooding} <= {200, 303}
         assert len(held) == 24
 
-    key, others = site.bearer(ADA), site.bearer(Developer(uid="bob"))
+    key = site.bearer(ADA)
+    others = site.bearer(Developer(uid="bob"))
     monkeypatch.setattr(Context, "replica", lambda *_: Slow())
     asyncio.run(asyncio.wait_for(crowd(), 120))
 
 
-def test_a_failed_wake_is_told_to_who_waits_and_not_to_who_comes_later(site, monkeypatch):
+def test_a_failed_wake_is_reported_to_waiting_callers_but_not_to_later_ones(site, monkeypatch):
     def fail(*_):
         raise ReplicaError("It did not load.")
 
@@ -115,7 +126,8 @@ def test_a_failed_wake_is_told_to_who_waits_and_not_to_who_comes_later(site, mon
         assert ada.post("/models/old-model_v1/chat", json=HELLO).status_code == 503
         until(lambda: len(ledger.logs.lines("old-model_v1")) > before, seconds=60)
 
-    ledger, ada = site.context.ledger, site.client(ADA)
+    ledger = site.context.ledger
+    ada = site.client(ADA)
     [key] = ledger.slots.awake()
     ledger.slots.mark(key, Occupant.JOB)
     monkeypatch.setattr(replicas, "start", fail)
@@ -127,37 +139,39 @@ def test_a_failed_wake_is_told_to_who_waits_and_not_to_who_comes_later(site, mon
     fail_a_wake()
 
 
-def test_conversations_of_different_files_stay_apart_and_those_of_a_grown_file_together(site):
+def test_imported_conversations_are_separate_per_file_but_shared_when_a_file_grows(site):
     def clusters_after(*rows):
         content = "\n".join(["a,b,winner,prompt", *rows])
         admin.post("/votes/import?cluster=prompt", content=content).raise_for_status()
-        return len({vote[3] for vote in site.context.ledger.arena.votes()}) - 1  # but the battle's
+        clusters = {vote[3] for vote in site.context.ledger.arena.votes()}
+        return len(clusters) - 1  # The seeded battle has a cluster too.
 
-    admin, first = site.client(ADMIN), ["p,q,a,1", "p,q,b,1", "p,q,a,2"]
+    admin = site.client(ADMIN)
+    first = ["p,q,a,1", "p,q,b,1", "p,q,a,2"]
     assert clusters_after(*first) == 2
     assert clusters_after("r,s,a,1", "r,s,tie,2") == 4
     assert clusters_after(*first, "p,q,tie,2", "p,q,a,3") == 5
 
 
 @pytest.mark.parametrize("status", [503, 401, None])
-def test_what_the_ledger_has_accepted_stays_queued_whatever_prefect_says(site, monkeypatch, status):
+def test_accepted_work_stays_queued_when_prefect_fails(site, monkeypatch, status):
     def refuse(*_, **__):
         request = httpx.Request("POST", "http://prefect/api/flow_runs")
         if status is None:
             raise httpx.ConnectError("refused")
         httpx.Response(status, request=request).raise_for_status()
 
-    admin, ledger = site.client(ADMIN), site.context.ledger
+    def assert_stays_queued(get, key):
+        until(lambda: "Prefect" in get(key).detail, seconds=60)
+        assert get(key).outcome == "queued"
+
+    admin = site.client(ADMIN)
+    ledger = site.context.ledger
     monkeypatch.setattr(dispatch, "run_deployment", refuse)
     pair = {"submissions": ["old-model_v1", "old-model_v2"]}
-    ids = [
-        admin.post(p, json=pair).raise_for_status().json()["id"]
-        for p in ("/comparisons", "/judgings")
-    ]
+    comparison = admin.post("/comparisons", json=pair).raise_for_status().json()
+    judging = admin.post("/judgings", json=pair).raise_for_status().json()
     admin.post("/rankers/1/resume").raise_for_status()
-    for read in (
-        *(lambda i=i: ledger.judge_runs.get(i) for i in ids),
-        lambda: ledger.rankers.get(1),
-    ):
-        until(lambda read=read: "Prefect" in read().detail, seconds=60)
-        assert read().outcome == "queued"
+    assert_stays_queued(ledger.judge_runs.get, comparison["id"])
+    assert_stays_queued(ledger.judge_runs.get, judging["id"])
+    assert_stays_queued(ledger.rankers.get, 1)

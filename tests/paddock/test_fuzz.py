@@ -1,4 +1,4 @@
-"""No input makes the API or the console answer 5xx."""
+"""No input makes the API or the console return a 5xx."""
 
 import json
 from collections import defaultdict
@@ -16,20 +16,20 @@ from tests.support.in_process import ADA, CHAT
 
 EXAMPLES = 6  # for each operation; raise it for a deeper search
 PAIR = ["old-model_v1", "old-model_v2"]
-TALK = CHAT.model_dump(mode="json")
+CHAT_JSON = CHAT.model_dump(mode="json")
 SPEC = {
     "model_repo": "o/m",
     **dict.fromkeys(("revision", "model_name", "hf_auth_token", "gpu", "quantization"), "auto"),
     "generation_params": {"temperature": 1, "top_k": 1, "stopping_words": ["w"]},
     "formatter": {"bot_template": "{message}"},
 }
-# Schemathesis seldom gets past validation with every field set, and writes only sound JSON.
+# Schemathesis seldom gets past validation with every field set, and only writes well-formed JSON.
 BODIES = [
     ("/models/submit", SPEC),
     ("/models/submit_reward_blend", {"submissions": PAIR, "num_samples": 2, "hf_auth_token": "t"}),
     (f"/models/{PAIR[0]}/resubmit", {"model_repo": "o/m", "generation_params": {"top_k": 1}}),
-    (f"/models/{PAIR[0]}/chat", TALK | {"seed": 1}),
-    (f"/feedback/{PAIR[0]}", TALK | {"thumbs_up": True, "text": "t", "user_id": "u"}),
+    (f"/models/{PAIR[0]}/chat", CHAT_JSON | {"seed": 1}),
+    (f"/feedback/{PAIR[0]}", CHAT_JSON | {"thumbs_up": True, "text": "t", "user_id": "u"}),
     ("/battles", {"message": "Hi", "user_id": "u", "conversation_id": "c"}),
     ("/judgings", {"submissions": PAIR, "conversations": [{"memory": "m"}], "limit": 1}),
     (
@@ -85,38 +85,40 @@ def test_schemathesis_finds_no_server_error(site):
 
         send()
 
-    def harm(operation):
-        """Logs are read before any run is queued, and submissions are used before they go."""
-        ends = operation.path.endswith(("/deactivate", "/redeploy", "/teardown"))
-        return ends, operation.method.upper() != "GET"
+    def destructiveness(operation):
+        """Read logs before any run is queued, and use submissions before tearing them down."""
+        changes_status = operation.path.endswith(("/deactivate", "/redeploy", "/teardown"))
+        return changes_status, operation.method.upper() != "GET"
 
-    for operation in sorted((each.ok() for each in schema.get_all_operations()), key=harm):
+    for operation in sorted(
+        (each.ok() for each in schema.get_all_operations()), key=destructiveness
+    ):
         fuzz(operation)
     assert not any(429 in seen or seen == {401} for seen in statuses.values())
     assert sum(200 in seen for seen in statuses.values()) > 0.6 * len(statuses), statuses
 
 
-def spoilt(value):
-    """The value with each of its parts in turn replaced by junk."""
+def corruptions(value):
+    """Yield copies of `value`, each with one part replaced by junk."""
     yield from JUNK
     if isinstance(value, (dict, list)):
         for key in value if isinstance(value, dict) else range(len(value)):
-            for part in spoilt(value[key]):
+            for part in corruptions(value[key]):
                 changed = deepcopy(value)
                 changed[key] = part
                 yield changed
 
 
 @pytest.mark.parametrize(("path", "body"), BODIES, ids=[path for path, _ in BODIES])
-def test_junk_in_any_field_of_a_good_body_is_no_server_error(site, path, body):
+def test_junk_in_any_field_of_a_good_body_is_not_a_server_error(site, path, body):
     ada = site.with_settings(max_live_submissions=10_000).client(ADA)
     assert ada.post(path, json=body).status_code == 200
-    for each in map(json.dumps, spoilt(body)):
-        answer = ada.post(path, content=each, headers={"Content-Type": "application/json"})
-        assert answer.status_code < 500, each
+    for each in map(json.dumps, corruptions(body)):
+        response = ada.post(path, content=each, headers={"Content-Type": "application/json"})
+        assert response.status_code < 500, each
 
 
-def test_junk_in_a_file_is_no_server_error(site):
+def test_junk_in_a_file_is_not_a_server_error(site):
     admin = site.client(ADMIN)
     rows = [
         ("POST", "/votes/import", {"a": "x", "b": "y", "winner": "a", "voter": "v"}),
@@ -125,11 +127,11 @@ def test_junk_in_a_file_is_no_server_error(site):
         ("PUT", "/probes", {"name": "n", "first_mes": "Hi", "alternate_greetings": ["Ho"]}),
     ]
     for method, path, row in rows:
-        for each in (*map(json.dumps, spoilt(row)), *TEXTS, b"\xff\xfe\0", 'a,"b\n'):
+        for each in (*map(json.dumps, corruptions(row)), *TEXTS, b"\xff\xfe\0", 'a,"b\n'):
             assert admin.request(method, path, content=each).status_code < 500, (path, each)
 
 
-def test_junk_in_the_consoles_forms_is_no_server_error(site):
+def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
     chat = {"conversation": CHAT.model_dump_json(), "message": "Hi"}
     character = {"name": "n", "persona": "p", "greeting": "g"}
     spec = spec_form.fields_of(None) | {"model_repo": "o/m", "hf_auth_token": ""}
@@ -150,7 +152,9 @@ def test_junk_in_the_consoles_forms_is_no_server_error(site):
     }
     in_schema = site.app.openapi()["paths"]
     paths = {
-        t: path for method, t, path in site.routes() if method == "POST" and t not in in_schema
+        template: path
+        for method, template, path in site.routes()
+        if method == "POST" and template not in in_schema
     }
     assert paths.keys() == forms.keys()
     ada = site.browser(ADA)
@@ -158,17 +162,20 @@ def test_junk_in_the_consoles_forms_is_no_server_error(site):
     for template, form in forms.items():
         path = paths[template]
         for kind in kinds:
-            answer = ada.post(path, content=b"--x\r\n\xff=%ff%00&&", headers={"Content-Type": kind})
-            assert answer.status_code in (400, 403), (path, kind)
+            response = ada.post(
+                path, content=b"--x\r\n\xff=%ff%00&&", headers={"Content-Type": kind}
+            )
+            assert response.status_code in (400, 403), (path, kind)
         assert ada.form(path, **form).status_code < 400 or path == "/sign-in", path
         for name in form or ["other"]:
             for text in TEXTS:
-                answer = ada.form(path, **form | {name: text})
-                assert answer.status_code < 500, (path, name, text)
+                response = ada.form(path, **form | {name: text})
+                assert response.status_code < 500, (path, name, text)
 
 
-def test_junk_in_a_pages_address_or_headers_is_no_server_error(site):
-    ada, anyone = site.browser(ADA), site.browser()
+def test_junk_in_a_pages_url_or_headers_is_not_a_server_error(site):
+    ada = site.browser(ADA)
+    anyone = site.browser()
     names = ("page", "size", "search", "sort", "judge", "again", "character", "token", "format")
     for path in ("/", "/judged", "/submit", "/sign-in", f"/s/{PAIR[0]}/play"):
         for text in TEXTS[:4]:

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from blocks.ledger import counts, runs
+from blocks.ledger import counts, logs
 from blocks.ledger.sql.database import Database, now
 from domain.deployment.gpu_slots import Capacity, SlotRequest
 from domain.errors import Unavailable
@@ -14,23 +14,25 @@ from tests.support.ledger import submit
 
 
 def scrape(client):
-    """Each sample by its name, and then its labels' values in the order of their names."""
-    families = text_string_to_metric_families(client.get("/metrics").raise_for_status().text)
-    return {
-        " ".join(
-            [each.name.removeprefix("paddock_"), *dict(sorted(each.labels.items())).values()]
-        ): each.value
-        for family in families
-        for each in family.samples
-    }
+    """Map "name label_value ..." to each sample's value. Labels are in alphabetical order."""
+    text = client.get("/metrics").raise_for_status().text
+    samples = {}
+    for family in text_string_to_metric_families(text):
+        for sample in family.samples:
+            label_values = [value for _, value in sorted(sample.labels.items())]
+            key = " ".join([sample.name.removeprefix("paddock_"), *label_values])
+            samples[key] = sample.value
+    return samples
 
 
-def test_requests_are_counted_by_template_and_no_caller_makes_a_label(site, monkeypatch):
+def test_requests_are_counted_by_route_template_and_labels_never_contain_client_input(
+    site, monkeypatch
+):
     ada = site.with_settings(requests_per_minute=6).client(ADA)
     for path in ("/models/odd1", "/models/odd2", "/odd3", "/s/odd4", "/static/odd5"):
         ada.get(path)
     ada.request("ODD", "/slots")
-    monkeypatch.setattr(runs.Journal, "lines", lambda *_: 1 / 0)
+    monkeypatch.setattr(logs.Logs, "lines", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ada.get("/models/old-model_v1")
     ada.get("/models/odd6")
@@ -51,9 +53,12 @@ def test_requests_are_counted_by_template_and_no_caller_makes_a_label(site, monk
 
 
 def test_the_gauges_follow_the_ledger(site, monkeypatch):
-    ada, ledger, [gpu] = site.client(ADA), site.context.ledger, site.context.slots
+    ada = site.client(ADA)
+    ledger = site.context.ledger
+    [gpu] = site.context.slots
     before = scrape(ada)
-    assert (before["oldest_stage_age_seconds"], "leaderboard_age_seconds" in before) == (0, False)
+    assert before["oldest_stage_age_seconds"] == 0
+    assert "leaderboard_age_seconds" not in before
 
     new = submit(ledger)
     monkeypatch.setattr("blocks.ledger.runs.now", lambda: now() - timedelta(hours=1))
@@ -62,18 +67,18 @@ def test_the_gauges_follow_the_ledger(site, monkeypatch):
     job, waiter = (SlotRequest(name=name, gpu_class=gpu, purpose="a job") for name in "ab")
     seen = {}
 
-    def look_and_give_up(_):
+    def scrape_and_stop_waiting(_):
         seen.update(scrape(ada))
         raise TimeoutError
 
     with ledger.slots.use(job, Capacity(2), print, print):
         with pytest.raises(TimeoutError):
             ledger.slots.use(
-                waiter, Capacity(2), look_and_give_up, print, ledger.slots.awake()
+                waiter, Capacity(2), scrape_and_stop_waiting, print, ledger.slots.awake()
             ).__enter__()
         monkeypatch.setattr(counts, "now", lambda: now() + timedelta(hours=1))
-        assert scrape(ada)[f"slots_held {gpu}"] == 1  # The job's lease has run out.
-    wanted = {
+        assert scrape(ada)[f"slots_held {gpu}"] == 1  # The job's lease has expired.
+    expected = {
         "ledger_up": 1,
         "ledger_writable": 1,
         "submissions deployed": 2,
@@ -85,11 +90,11 @@ def test_the_gauges_follow_the_ledger(site, monkeypatch):
         f"slots_waiting {gpu}": 1,
         "votes": 1,
     }
-    assert {name: seen[name] for name in wanted} == wanted
+    assert {name: seen[name] for name in expected} == expected
     assert seen["oldest_stage_age_seconds"] >= 3600 > seen["leaderboard_age_seconds"]
 
 
-def test_without_the_ledger_it_answers_only_keys_that_it_knows(site, monkeypatch):
+def test_while_the_ledger_is_down_only_previously_valid_keys_can_scrape(site, monkeypatch):
     known, unseen, revoked = (site.client(ADA) for _ in range(3))
     browser = site.browser(ADMIN)
     assert scrape(known)["ledger_up"] == scrape(revoked)["ledger_up"] == 1
@@ -101,6 +106,7 @@ def test_without_the_ledger_it_answers_only_keys_that_it_knows(site, monkeypatch
 
     monkeypatch.setattr(Database, "_transaction", down)
     seen = scrape(known)
-    assert (seen["ledger_up"], "votes" in seen) == (0, False)
+    assert seen["ledger_up"] == 0
+    assert "votes" not in seen
     assert unseen.get("/metrics").status_code == revoked.get("/metrics").status_code == 503
     assert "<h1>Something went wrong" in browser.get("/").text

@@ -1,4 +1,4 @@
-"""Chromium, kept from the network's background chatter."""
+"""Chromium for browser tests, with its background networking turned off."""
 
 import os
 import subprocess
@@ -30,14 +30,21 @@ def chromium():
         browser.close()
 
 
-def open_page(browser, complaints, **options):
-    """Whatever goes wrong in the page, or leaves this machine, is added to `complaints`."""
+def open_page(browser, errors, **options):
+    """Open a page. Script errors, dialogs and non-loopback requests are appended to `errors`."""
+
+    def on_console(message):
+        if message.type in ("error", "warning"):
+            errors.append(message.text)
+
+    def on_request(request):
+        if "//127.0.0.1:" not in request.url:
+            errors.append(request.url)
+
     page = browser.new_context(**options).new_page()
     page.set_default_timeout(120_000)
-    page.on(
-        "console", lambda said: said.type in ("error", "warning") and complaints.append(said.text)
-    )
-    page.on("pageerror", complaints.append)
-    page.on("dialog", complaints.append)
-    page.on("request", lambda sent: "//127.0.0.1:" in sent.url or complaints.append(sent.url))
+    page.on("console", on_console)
+    page.on("pageerror", errors.append)
+    page.on("dialog", errors.append)
+    page.on("request", on_request)
     return page

@@ -1,10 +1,10 @@
-"""The app in this process, on real rows. Only Prefect and the replica are stand-ins."""
+"""Runs the app in the test process on a real ledger. Only Prefect and the replica are faked."""
 
 import re
 import shutil
 import socket
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import SimpleNamespace
 from uuid import uuid4
@@ -34,7 +34,7 @@ ADA = Developer(uid="ada")
 CHAT = Conversation().followed_by("user", "Hello!")
 
 
-class Replica:
+class FakeReplica:
     async def predict(self, request):
         request = ReplicaRequest.parse_json(request.model_dump_json())
         texts = request.texts or ["Hello."]
@@ -48,41 +48,57 @@ class Replica:
 
 
 def open_battle(context, owner="ada", voter="v"):
-    people = {"developer_uid": owner, "voter": voter, "a": "old-model_v1", "b": "old-model_v2"}
-    texts = {"conversation_id": "c", "conversation": CHAT, "reply_a": "A", "reply_b": "B"}
-    context.ledger.arena.open(battle := Battle(id=uuid4().hex, timestamp=now(), **people, **texts))
+    battle = Battle(
+        id=uuid4().hex,
+        timestamp=now(),
+        developer_uid=owner,
+        voter=voter,
+        a="old-model_v1",
+        b="old-model_v2",
+        conversation_id="c",
+        conversation=CHAT,
+        reply_a="A",
+        reply_b="B",
+    )
+    context.ledger.arena.open(battle)
     return battle.id
 
 
-@pytest.fixture(scope="module")
-def furnished(tmp_path_factory, tiny):
-    """Ada's rows, and their ids by the names of path parameters. No run is open: logs end."""
-    context, first = home_with_a_submission(tmp_path_factory.mktemp("furnished"), tiny)
+@pytest.fixture(scope="session")
+def seeded_home(tmp_path_factory, tiny):
+    """A home with Ada's submissions, battles and a judging, and valid values per path parameter.
+
+    Every run has ended, so that log streams end too.
+    """
+    context, first = home_with_a_submission(tmp_path_factory.mktemp("seeded_home"), tiny)
     ledger = context.ledger
-    second, failed = (submit(ledger, ADA, model_repo="old/model") for _ in range(2))
+    second = submit(ledger, ADA, model_repo="old/model")
+    failed = submit(ledger, ADA, model_repo="old/model")
     ledger.submissions.update(second.id, plan=first.plan)
     move(ledger, second, Status.DEPLOYED)
     move(ledger, failed, Status.FAILED)
     for name, run in ledger.runs.open_runs():
         ledger.runs.begin_run(name, run.flow, run.flow)
         ledger.runs.end_run(run.flow, Outcome.COMPLETED, None)
-    want = replicas.slot_request(context.replica_spec(first.plan.replica))
-    with replicas.slot(context, want, print):
-        ledger.slots.mark(want.name, Occupant.AWAKE)
+    slot_request = replicas.slot_request(context.replica_spec(first.plan.replica))
+    with replicas.slot(context, slot_request, print):
+        ledger.slots.mark(slot_request.name, Occupant.AWAKE)
 
     battles = [open_battle(context, owner) for owner in ("ada", "admin", "ada")]
     ledger.arena.vote(battles[-1], "ada", "a")
     judged = judge_requests.record(
         context, JudgingRequest(conversations=[CHAT]), ADA, needs_judge=False
     )
-    [key], (a, b) = judged.conversations, judged.submissions
+    [key] = judged.conversations
+    a, b = judged.submissions
     for name in (a, b):
         ledger.judge_runs.save_reply(name, key, "Hello.")
     ledger.judge_runs.save_ruling(
         "j", Ruling(conversation=key, a=a, b=b, forward="a", backward="a")
     )
     ledger.judge_runs.update(judged.id, outcome=Outcome.COMPLETED, judge="j")
-    ledger.rankers.update(ledger.rankers.create([], "o/m", "admin").version, outcome=Outcome.FAILED)
+    training = ledger.rankers.create([], "o/m", "admin")
+    ledger.rankers.update(training.version, outcome=Outcome.FAILED)
     return context.settings.home, {
         "submission_id": [first.id, second.id, failed.id],
         "battle_id": battles,
@@ -95,23 +111,30 @@ def furnished(tmp_path_factory, tiny):
 
 
 class Site:
-    def __init__(self, context, ids):
-        self.context, self.ids, self.app = context, ids, create_app(context)
+    """The app, and factories for clients of it. `cleanup` closes the clients."""
+
+    def __init__(self, context, ids, cleanup):
+        self.context = context
+        self.ids = ids
+        self.app = create_app(context)
+        self._cleanup = cleanup
 
     def with_settings(self, **changes):
         settings = self.context.settings.model_copy(update=changes)
-        return Site(replace(self.context, settings=settings), self.ids)
+        return Site(replace(self.context, settings=settings), self.ids, self._cleanup)
 
     def bearer(self, developer):
         return {"Authorization": f"Bearer {self.context.ledger.api_keys.create(developer).key}"}
 
     def client(self, developer=None, address="192.0.2.1"):
-        """`address` is only what the app is told."""
+        """An API client. `address` is the client IP that the app sees; no socket is opened."""
         headers = self.bearer(developer) if developer else {}
-        return TestClient(self.app, headers=headers, client=(address, 1), follow_redirects=False)
+        client = TestClient(self.app, headers=headers, client=(address, 1), follow_redirects=False)
+        # An entered client reuses one event loop, which is faster than starting one per request.
+        return self._cleanup.enter_context(client)
 
     def browser(self, developer=None, address="192.0.2.1"):
-        """Its `form` posts with the page's token."""
+        """A client with a console cookie. Its `form` method posts with the CSRF token."""
         client = self.client(address=address)
 
         def token():
@@ -125,7 +148,7 @@ class Site:
         return client
 
     def routes(self):
-        """Method, template and a real path of each, whether or not the schema shows it."""
+        """Yield each route's method, path template and a valid path, including hidden routes."""
         real = {name: ids[0] for name, ids in self.ids.items()}
         for route in iter_route_contexts(self.app.routes):
             for method in sorted(route.methods or ()):
@@ -133,26 +156,28 @@ class Site:
 
 
 @pytest.fixture
-def site(furnished, tmp_path, hub_server, monkeypatch):
-    """On a copy of the furnished home. It can reach the Hub's stand-in, and nothing else."""
-    home, ids = furnished
+def site(seeded_home, tmp_path, hub_server, monkeypatch):
+    """The app on a copy of the seeded home. It may connect only to the fake Hub."""
+    home, ids = seeded_home
     for file in home.glob("*.key"):
         shutil.copy(file, tmp_path)
-    old, new = (sqlite3.connect(folder / "ledger.db") for folder in (home, tmp_path))
-    with closing(old), closing(new):
-        old.backup(new)
+    source = sqlite3.connect(home / "ledger.db")
+    copy = sqlite3.connect(tmp_path / "ledger.db")
+    with closing(source), closing(copy):
+        source.backup(copy)
 
     def only_the_hub(host, port, *more, look_up=socket.getaddrinfo, **options):
         if (host, port) != hub_server.server_address:
-            pytest.fail(f"The app reached for {host}:{port}.")
+            pytest.fail(f"The app tried to connect to {host}:{port}.")
         return look_up(host, port, *more, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", only_the_hub)
     monkeypatch.setattr(dispatch, "emit_event", lambda *_, **__: None)
     monkeypatch.setattr(dispatch, "run_deployment", lambda *_, **__: SimpleNamespace(id=uuid4()))
-    monkeypatch.setattr(Context, "replica", lambda *_: Replica())
+    monkeypatch.setattr(Context, "replica", lambda *_: FakeReplica())
     settings = Settings(home=tmp_path, hub_endpoint=hub_server.url, judge_repo="o/judge", slots=2)
     context = Context.configured(settings)
     context.ledger.api_keys.create(ADMIN)
-    yield Site(context, ids)
+    with ExitStack() as cleanup:
+        yield Site(context, ids, cleanup)
     connect(context.ledger.url.get_secret_value())._engine.dispose()

@@ -1,4 +1,4 @@
-"""Votes that a reader can check on paper."""
+"""Builders for small sets of votes whose ratings can be checked by hand."""
 
 from domain.arena.ratings import Ratings
 from domain.arena.tally import vote_frame
