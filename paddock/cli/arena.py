@@ -12,7 +12,7 @@ from domain.submission.record import Record
 from paddock.cli import display
 from paddock.cli.options import JsonFlag, SubmissionIdArg, connect
 
-GROUPS_WARNING = "No battles connect the groups, so ratings are only comparable within a group."
+GROUPS_WARNING = "The groups never met in a battle, so ratings are only comparable within a group."
 
 
 def leaderboard(
