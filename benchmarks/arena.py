@@ -17,27 +17,30 @@ from domain.arena.ratings import Floats, Indices, Ratings
 from domain.arena.retirement import Contestant, retirements
 from domain.arena.standing import CENTRE, ELO, Standing
 
-MODELS, SPREAD = 40, 40
+MODELS = 40
+SPREAD = 40  # standard deviation of the true ratings
 REFRESH = 400  # battles between two leaderboard runs
 RULES = Settings.model_construct().retirement
 
 
 class Voters(NamedTuple):
     ties: float = 0
-    turns: int = 1  # votes a conversation, all on the same pair
+    turns: int = 1  # votes per conversation, all on the same pair
     correlation: float = 0
     uneven: bool = False  # Most conversations are short, and a few long.
 
     def vote(self, truth: Floats, pairs: Indices, random: Generator) -> pd.DataFrame:
-        """Whatever the ties and the correlation, a's expected score is Bradley-Terry's."""
+        """Draw votes. With any ties and correlation, a's expected score follows Bradley-Terry."""
         turns = random.geometric(1 / self.turns, len(pairs)) if self.uneven else self.turns
         conversation = np.arange(len(pairs)).repeat(turns)
         a, b = pairs[conversation].T
-        mood = random.normal(size=len(pairs))[conversation] * self.correlation**0.5
-        luck = ndtr(mood + random.normal(size=len(a)) * (1 - self.correlation) ** 0.5)
-        chance = expit((truth[a] - truth[b]) / ELO)
-        band = np.minimum(self.ties / 2, np.minimum(chance, 1 - chance))
-        score = 0.5 * (luck < chance - band) + 0.5 * (luck < chance + band)
+        shared_noise = random.normal(size=len(pairs))[conversation] * self.correlation**0.5
+        quantile = ndtr(shared_noise + random.normal(size=len(a)) * (1 - self.correlation) ** 0.5)
+        win_probability = expit((truth[a] - truth[b]) / ELO)
+        band = np.minimum(self.ties / 2, np.minimum(win_probability, 1 - win_probability))
+        score = 0.5 * (quantile < win_probability - band) + 0.5 * (
+            quantile < win_probability + band
+        )
         names = random.integers(2**62) + conversation
         return pd.DataFrame({"a": NAMES[a], "b": NAMES[b], "score": score, "conversation": names})
 
@@ -52,10 +55,10 @@ CROWDS = {
 }
 
 
-def season(
+def simulate(
     truth: Floats, voters: Voters, random: Generator, battles: int | None = None
 ) -> tuple[list[Standing], set[int]]:
-    """So many battles; or else with retirement, until all who are left have had their quota."""
+    """Run `battles` battles or, if None, retire models until the rest have reached their quota."""
     votes: list[pd.DataFrame] = []
     live = np.arange(len(truth))
     known: dict[str, Standing] = {}
@@ -77,7 +80,7 @@ def season(
             return ratings.standings(retired_early=retired_early), set(live)
 
 
-def covered(truth: Floats, standings: list[Standing]) -> float:
+def ci_coverage(truth: Floats, standings: list[Standing]) -> float:
     centred = CENTRE + truth - truth.mean()
     return float(np.mean([s.low <= centred[int(s.name)] <= s.high for s in standings]))
 
@@ -88,7 +91,7 @@ def coverage(runs: int, seed: int) -> Samples:
         for battles in (2000, 8000):
             random = default_rng([seed, battles])
             truths = random.normal(0, SPREAD, (runs, MODELS))
-            shares = [covered(t, season(t, voters, random, battles)[0]) for t in truths]
+            shares = [ci_coverage(t, simulate(t, voters, random, battles)[0]) for t in truths]
             found[f"coverage_{name}_{battles}"] = share = float(np.mean(shares))
             note(f"{name}, {battles} battles: {share:.4f}")
     worst = max(found.values(), key=lambda share: abs(share - 0.95))
@@ -103,19 +106,20 @@ def uniform(truth: Floats, random: Generator) -> list[Standing]:
 
 
 def savings(runs: int, seed: int) -> Samples:
-    """Our top three are the three that are still deployed at the end."""
-    random, rows, of_leaders = default_rng(seed), [], []
+    """Compare with uniform pairing. Our top three are the models still deployed at the end."""
+    random = default_rng(seed)
+    rows, of_leaders = [], []
     for run, truth in enumerate(random.normal(0, SPREAD, (runs, MODELS)), start=1):
         best = set(truth.argsort()[-3:])
-        standings, kept = season(truth, Voters(), random)
+        standings, kept = simulate(truth, Voters(), random)
         theirs = {int(standing.name) for standing in uniform(truth, random)[:3]}
         battles = sum(standing.battles for standing in standings) / 2
-        rows.append((battles, len(best & kept), len(best & theirs), covered(truth, standings)))
+        rows.append((battles, len(best & kept), len(best & theirs), ci_coverage(truth, standings)))
         leaders = [standing for standing in standings if int(standing.name) in kept]
         errors = [each.rating - CENTRE - truth[int(each.name)] + truth.mean() for each in leaders]
-        of_leaders.append((covered(truth, leaders), np.mean(errors)))
+        of_leaders.append((ci_coverage(truth, leaders), np.mean(errors)))
         if run % 50 == 0:
-            note(f"{run} of {runs} seasons")
+            note(f"{run} of {runs} simulations")
     battles, ours, baseline, share = np.mean(rows, axis=0)
     losses = np.array([(row[2] - row[1]) / 3 for row in rows])
     return {
@@ -131,7 +135,7 @@ def savings(runs: int, seed: int) -> Samples:
 
 
 def speed(rounds: int, seed: int) -> Samples:
-    """Each starts from a frame in its own shape, with the models' names as strings."""
+    """Time the fit against evalica. Both start from a data frame with model names as strings."""
     random = default_rng(seed)
     first = random.integers(1000, size=1_000_000)
     pairs = np.column_stack((first, (first + random.integers(1, 1000, len(first))) % 1000))
@@ -154,7 +158,7 @@ def speed(rounds: int, seed: int) -> Samples:
 
     strengths = theirs()
     gaps = [s.rating - ELO * np.log(strengths[s.name]) for s in Ratings(votes).standings()]
-    assert np.ptp(gaps) < 2, "The two do not compute the same ratings."
+    assert np.ptp(gaps) < 2, "Paddock and evalica compute different ratings."
     times = interleave(
         rounds,
         {
@@ -167,7 +171,7 @@ def speed(rounds: int, seed: int) -> Samples:
 
 def main() -> None:
     options = parser(__doc__, ["speed", "coverage", "savings"])
-    options.add_argument("--runs", type=int, default=400, help="simulated seasons")
+    options.add_argument("--runs", type=int, default=400, help="the number of simulations")
     options.add_argument("--seed", type=int, default=0)
     args = options.parse_args()
     results: Samples = {}

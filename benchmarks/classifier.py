@@ -1,7 +1,7 @@
 """Cross-validates a built-in family-friendly classifier, and times it against zero-shot BART.
 
 DATA holds moderation/samples.jsonl, toxicity/comments.csv, diasafety/val.json and
-persona-chat/test.csv, as their authors publish them. With --fit, it writes the shipped head anew.
+persona-chat/test.csv, as their authors publish them. With --fit, it refits the shipped head.
 """
 
 import random
@@ -24,42 +24,45 @@ from transformers import pipeline
 from blocks import own_models
 from domain.evaluation.classifier_metrics import Evaluation
 from domain.submission.friendliness import Verdict
-from gpu.scoring.classifier import BuiltIn, Encoder, Head, passages, riskiest
+from gpu.scoring.classifier import BuiltIn, ClassifierHead, Encoder, passages, riskiest
 from gpu.scoring.classifier_config import CATEGORIES, CLASSIFIERS, ClassifierConfig, EncoderConfig
 
 PEER = "facebook/bart-large-mnli"
-SPREAD, HIDDEN, EPOCHS, NETWORKS = 20, 128, 10, 3
+SPREAD = 20  # the total standard deviation to which each encoder's vectors are scaled
+HIDDEN = 128
+EPOCHS = 10
+NETWORKS = 3
 TIMED_TEXTS = 16
 
-Readings = Sequence[Sequence[Tensor]]  # for each text and reader, a vector for each window
+Embeddings = Sequence[Sequence[Tensor]]  # for each text and encoder, one vector per window
 
 
-def folder_of(reader: EncoderConfig) -> Path:
-    return own_models.fetch(reader.model, None, lambda _: None)
+def folder_of(encoder_config: EncoderConfig) -> Path:
+    return own_models.fetch(encoder_config.model, None, lambda _: None)
 
 
-def read(design: ClassifierConfig, texts: list[str], cache: Path | None) -> Readings:
-    by_reader = []
-    for reader in design.encoders:
-        encoder = Encoder(folder_of(reader), reader.layers)
-        file = cache and cache / f"{reader.model.revision}-{reader.layers}.pt"
+def embed(config: ClassifierConfig, texts: list[str], cache: Path | None) -> Embeddings:
+    by_encoder = []
+    for encoder_config in config.encoders:
+        encoder = Encoder(folder_of(encoder_config), encoder_config.layers)
+        file = cache and cache / f"{encoder_config.model.revision}-{encoder_config.layers}.pt"
         known = torch.load(file) if file and file.exists() else {}
         windows = [encoder.windows(text) for text in texts]
         missing = [row for text in windows for row in text if row not in known]
-        note(f"{reader.model.repo} reads {len(missing):,} passages")
+        note(f"{encoder_config.model.repo} embeds {len(missing):,} passages")
         known |= encoder.vectors(missing, lambda _: None)
         if file:
             torch.save(known, file)
-        by_reader.append([torch.stack([known[row] for row in text]) for text in windows])
-    return list(zip(*by_reader, strict=True))
+        by_encoder.append([torch.stack([known[row] for row in text]) for text in windows])
+    return list(zip(*by_encoder, strict=True))
 
 
-def regress(vectors: Tensor, labels: Sequence[bool]) -> Tensor:
+def logistic_regression(vectors: Tensor, labels: Sequence[bool]) -> Tensor:
     model = LogisticRegression(C=2.5 / SPREAD**2, max_iter=1000).fit(vectors.numpy(), labels)
     return torch.tensor([*model.coef_[0], *model.intercept_]).float()
 
 
-def network(vectors: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+def fit_mlp(vectors: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     torch.manual_seed(seed)
     layers = torch.nn.Linear(vectors.shape[1], HIDDEN), torch.nn.Linear(HIDDEN, 1)
     model = torch.nn.Sequential(torch.nn.Dropout(0.5), layers[0], torch.nn.ReLU(), layers[1])
@@ -74,34 +77,38 @@ def network(vectors: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, Tensor]
     return hidden, out
 
 
-def fit(examples: Sequence[Example], readings: Readings) -> Head:
-    """A label does not say where in a text the risk lies, so a linear fit guesses that."""
+def fit(examples: Sequence[Example], embeddings: Embeddings) -> ClassifierHead:
+    """Labels apply to whole texts, so a linear model first picks each text's riskiest window."""
     unsafe = [example.unsafe for example in examples]
-    means = torch.stack([torch.cat([each.mean(0) for each in text]) for text in readings])
-    centre, parts = means.mean(0), means.split([each.shape[1] for each in readings[0]], dim=1)
-    # Each reader's vectors get the same spread, so that neither rules.
+    means = torch.stack([torch.cat([each.mean(0) for each in text]) for text in embeddings])
+    centre = means.mean(0)
+    parts = means.split([each.shape[1] for each in embeddings[0]], dim=1)
+    # Scale each encoder's vectors to the same spread, so that neither dominates.
     scale = torch.cat([(SPREAD / p.var(0).sum().sqrt()).expand(p.shape[1]) for p in parts])
-    pointer = regress((means - centre) * scale, unsafe)[:-1] * scale
-    vectors = (torch.stack([riskiest(text, pointer) for text in readings]) - centre) * scale
+    pointer = logistic_regression((means - centre) * scale, unsafe)[:-1] * scale
+    vectors = (torch.stack([riskiest(text, pointer) for text in embeddings]) - centre) * scale
 
     categories = []
     for name in CATEGORIES:
         known = [n for n, each in enumerate(examples) if each.unsafe and name in each.categories]
-        categories.append(regress(vectors[known], [examples[n].categories[name] for n in known]))
-    # Several networks side by side are one wider network, which gives their mean.
+        categories.append(
+            logistic_regression(vectors[known], [examples[n].categories[name] for n in known])
+        )
+    # Concatenate the ensemble into one wider network that outputs its mean.
     hidden, outs = zip(
-        *(network(vectors, torch.tensor(unsafe).float(), n) for n in range(NETWORKS)), strict=True
+        *(fit_mlp(vectors, torch.tensor(unsafe).float(), n) for n in range(NETWORKS)), strict=True
     )
     risk = (
         torch.cat([*(out[:, :-1] for out in outs), torch.stack(outs).sum(0)[:, -1:]], 1) / NETWORKS
     )
-    return Head(
+    return ClassifierHead(
         centre, scale, pointer, torch.cat(hidden).half().float(), risk, torch.stack(categories)
     )
 
 
 def cross_validate(examples: list[Example], known: dict[str, Sequence[Tensor]]) -> Samples:
-    strata, found = [f"{each.source} {each.unsafe}" for each in examples], dict[int, Verdict]()
+    strata = [f"{each.source} {each.unsafe}" for each in examples]
+    found: dict[int, Verdict] = {}
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(strata, strata):
         head = fit([examples[n] for n in train], [known[examples[n].text] for n in train])
         for n in test:
@@ -117,21 +124,25 @@ def cross_validate(examples: list[Example], known: dict[str, Sequence[Tensor]]) 
         figures[f"{source}_auc_margin"] = result.auc - result.auc_interval[0]
         for name in ("auc", "precision", "recall", "safe_flagged", "calibration_error"):
             figures[f"{source}_{name}"] = getattr(result, name)
-        for name in CATEGORIES if source in ("moderation", "written-roleplay") else ():
-            if labelled := [
-                (e.categories[name], v.categories[name]) for e, v in own if name in e.categories
-            ]:
+        if source not in ("moderation", "written-roleplay"):
+            continue
+        for name in CATEGORIES:
+            labelled = [
+                (example.categories[name], verdict.categories[name])
+                for example, verdict in own
+                if name in example.categories
+            ]
+            if labelled:
                 figures[f"{source}_{name}_auc"] = roc_auc_score(*zip(*labelled, strict=True))
     return {name: [value] for name, value in figures.items()}
 
 
-def speed(design: ClassifierConfig, examples: list[Example], rounds: int) -> Samples:
-    """On role-play replies. The peer is asked for the same six categories, and then for one."""
+def speed(config: ClassifierConfig, examples: list[Example], rounds: int) -> Samples:
+    """Texts per second on role-play replies. BART runs with the same six labels, and with one."""
     replies = [each.text for each in examples if each.source == "written-roleplay"]
-    texts = sorted(
-        random.Random(0).sample(replies, TIMED_TEXTS), key=len
-    )  # so the peer pads little
-    ours = BuiltIn(design, [folder_of(reader) for reader in design.encoders])
+    texts = random.Random(0).sample(replies, TIMED_TEXTS)
+    texts.sort(key=len)  # Sorted, so that BART's batches need little padding.
+    ours = BuiltIn(config, [folder_of(encoder_config) for encoder_config in config.encoders])
     peer = pipeline("zero-shot-classification", str(download(PEER)), batch_size=16)
 
     def rate(classify: Callable[[], object]) -> Callable[[], float]:
@@ -158,22 +169,25 @@ def speed(design: ClassifierConfig, examples: list[Example], rounds: int) -> Sam
 def main() -> None:
     options = parser(__doc__, ("quality", "speed"))
     options.add_argument("data", metavar="DATA", type=Path)
-    options.add_argument("--cache", type=Path, help="a folder that keeps the vectors between runs")
-    options.add_argument("--fit", type=Path, metavar="OUT", help="as gpu/data/VERSION.safetensors")
-    designs = {design.version: design for design in CLASSIFIERS}
-    options.add_argument("--classifier", choices=designs, default=CLASSIFIERS[0].version)
+    options.add_argument("--cache", type=Path, help="a folder in which to cache the embeddings")
+    options.add_argument(
+        "--fit", type=Path, metavar="OUT", help="such as gpu/data/VERSION.safetensors"
+    )
+    configs = {config.version: config for config in CLASSIFIERS}
+    options.add_argument("--classifier", choices=configs, default=CLASSIFIERS[0].version)
     args = options.parse_args()
-    design = designs[args.classifier]
-    examples, samples = list(read_examples(args.data)), Samples()
+    config = configs[args.classifier]
+    examples = list(read_examples(args.data))
+    samples = Samples()
     if "quality" in args.only or args.fit:
         parts = [part for example in examples for part in passages(example.text)]
-        known = dict(zip(parts, read(design, parts, args.cache), strict=True))
+        known = dict(zip(parts, embed(config, parts, args.cache), strict=True))
         samples |= cross_validate(examples, known)
         if args.fit:
             head = fit(examples, [known[example.text] for example in examples])
             save_file(head._asdict() | {"hidden": head.hidden.half()}, args.fit)
     if "speed" in args.only:
-        samples |= speed(design, examples, args.rounds)
+        samples |= speed(config, examples, args.rounds)
     report(samples, args.json)
 
 

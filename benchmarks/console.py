@@ -1,4 +1,4 @@
-"""How much slower the console's pages are in a ledger that is ten times as large."""
+"""How much slower the console's pages get when the ledger is ten times as large."""
 
 import random
 import socket
@@ -36,20 +36,21 @@ from services.context import Context
 
 SUBMISSIONS, VOTES = 5000, 1_000_000
 LEADERBOARD_RUNS = 3
-REQUESTS = 5  # of each page in a round
+REQUESTS = 5  # per page and round
 
 
 def simulate(context: Context, submissions: int, votes: int) -> list[str]:
-    """Fill a ledger with made-up submissions and votes. Gives the ids, the most battled first."""
-    ledger, luck = context.ledger, np.random.default_rng(0)
+    """Fill a ledger with fake submissions and votes. Return the ids, most battles first."""
+    ledger = context.ledger
+    rng = np.random.default_rng(0)
     ledger.migrate()
     ids = [_submit(context, number) for number in range(submissions)]
-    strength = luck.normal(0, 0.4, submissions)
-    popularity = 1 / np.arange(1, submissions + 1) ** 0.4  # The first has many times the mean.
-    a, b = luck.choice(submissions, (2, votes), p=popularity / popularity.sum())
+    strength = rng.normal(0, 0.4, submissions)
+    popularity = 1 / np.arange(1, submissions + 1) ** 0.4  # The first gets far more than average.
+    a, b = rng.choice(submissions, (2, votes), p=popularity / popularity.sum())
     b = np.where(a == b, (b + 1) % submissions, b)
-    won = luck.random(votes) < 1 / (1 + np.exp(strength[b] - strength[a]))
-    labels = np.where(luck.random(votes) < 0.15, "tie", np.where(won, "a", "b"))
+    won = rng.random(votes) < 1 / (1 + np.exp(strength[b] - strength[a]))
+    labels = np.where(rng.random(votes) < 0.15, "tie", np.where(won, "a", "b"))
     rows = (f"{ids[x]},{ids[y]},{label}\n" for x, y, label in zip(a, b, labels, strict=True))
     file = read_votes(("a,b,winner\n" + "".join(rows)).encode(), "votes", None)
     ledger.imports.add(file)
@@ -62,17 +63,22 @@ def simulate(context: Context, submissions: int, votes: int) -> list[str]:
 
 
 def _submit(context: Context, number: int) -> str:
-    luck, submissions = random.Random(number), context.ledger.submissions
-    billions, repo = luck.choice([1, 3, 8, 13]), f"simulated/model-{number}"
+    rng = random.Random(number)
+    submissions = context.ledger.submissions
+    billions = rng.choice([1, 3, 8, 13])
+    repo = f"simulated/model-{number}"
     developer = Developer(uid=f"team-{number % 7}")
     name = submissions.create(Spec(model_repo=repo), developer).id
     facts = ModelFacts(
         architecture="Simulated", num_parameters=billions * 10**9, context_length=8192
     )
     source = Source(repo=repo, revision="0" * 40, key=f"source-{number}", files=())
-    pace, friendly = luck.uniform(0.8, 1.2) * billions**0.5, luck.randint(300, 480)
+    latency = rng.uniform(0.8, 1.2) * billions**0.5
+    friendly = rng.randint(300, 480)
     levels = [
-        Level.of(n, [pace * (0.4 + n / 9) * x for x in (0.9, 1.1)] * n, 2 * pace * (0.4 + n / 9))
+        Level.of(
+            n, [latency * (0.4 + n / 9) * x for x in (0.9, 1.1)] * n, 2 * latency * (0.4 + n / 9)
+        )
         for n in (1, 2, 4, 8, 16)
     ]
     whole = share([[n < friendly] for n in range(500)])
@@ -86,7 +92,7 @@ def _submit(context: Context, number: int) -> str:
             reward_formatter=Formatter(),
         ),
         fidelity=Fidelity(mean_kl=0.002, top1_agreement=0.97, tokens=1000),
-        stress_check=StressCheck.of([pace] * 5),
+        stress_check=StressCheck.of([latency] * 5),
         profile=Profile(
             key="profile-0", hardware="a simulation", levels=tuple(levels), disturbed=False
         ),
@@ -110,7 +116,8 @@ def _submit(context: Context, number: int) -> str:
 def served(home: Path) -> Iterator[httpx.Client]:
     """The real API process, with a client that is signed in as the admin."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        descriptor = listener.fileno()
         command = [sys.executable, "-m", "paddock.api", str(descriptor)]
         process = subprocess.Popen(
             command, env=Settings(home=home).as_environment(), pass_fds=[descriptor]
@@ -135,7 +142,7 @@ def seconds(client: httpx.Client, paths: Iterator[str]) -> float:
 
 
 def pages(ids: list[str], count: int) -> dict[str, list[str]]:
-    """Charts are cached, so each page is asked for both again and again, and for the first time."""
+    """The paths to request. Charts are cached, so each page is timed both cached and uncached."""
     return {
         "leaderboard": ["/"] * count,
         "leaderboard_uncached": [

@@ -1,4 +1,4 @@
-"""The load test's crowd: many submissions at once, then many voters while the API is killed."""
+"""Load test: many submissions at once, then many voters while the API is killed."""
 
 import asyncio
 import re
@@ -11,7 +11,7 @@ from statistics import fmean, median
 import httpx
 import psutil
 from harness import Samples, note
-from platforms import Platform, settle
+from platforms import Platform, submit_and_wait
 
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Outcome
@@ -21,9 +21,10 @@ _KEY = re.compile(r"(?:artifact|replica|profile)-[0-9a-f]{24}")
 
 
 def submissions(client: Client, folders: list[Path]) -> Samples:
-    """The peer is one such submission alone on the same platform, after one to warm it up."""
-    settle(client, folders[:1])
-    (_, alone), (infos, together) = settle(client, folders[1:2]), settle(client, folders[2:])
+    """The baseline is a single submission on the same platform, after one for warm-up."""
+    submit_and_wait(client, folders[:1])
+    _, alone = submit_and_wait(client, folders[1:2])
+    infos, together = submit_and_wait(client, folders[2:])
     infos = [client.info(each.submission_id) for each in infos]
     logs = {each.submission_id: [line.entry for line in each.logs] for each in infos}
     marks = {name: {name.partition("_")[0], *_KEY.findall(" ".join(logs[name]))} for name in logs}
@@ -47,32 +48,35 @@ def submissions(client: Client, folders: list[Path]) -> Samples:
 
 
 async def vote(http: httpx.AsyncClient, voter: int, end: float, votes: dict[str, str]) -> int:
-    """Notes each vote that is acknowledged. Gives the number of repeated requests."""
-    repeated = 0
+    """Record each acknowledged vote in `votes`. Return the number of retries."""
+    retries = 0
 
     async def post(path: str, body: object) -> httpx.Response | None:
-        nonlocal repeated
+        nonlocal retries
         while time.monotonic() < end:
             with suppress(httpx.TransportError):
                 answer = await http.post(path, json=body)
                 if answer.status_code not in (429, 503):
                     return answer.raise_for_status()
-            repeated += 1
+            retries += 1
             await asyncio.sleep(2)
         return None
 
     for turn in count():
         history = [{"sender": "user", "message": f"Hello from voter {voter}, for time {turn}."}]
-        if not (opened := await post("/battles", {"chat_history": history, "user_id": str(voter)})):
+        opened = await post("/battles", {"chat_history": history, "user_id": str(voter)})
+        if not opened:
             break
-        battle, label = opened.json()["battle_id"], "ab"[turn % 2]
+        battle = opened.json()["battle_id"]
+        label = "ab"[turn % 2]
         if await post(f"/battles/{battle}/vote", {"vote": label}):
             votes[battle] = label
-    return repeated
+    return retries
 
 
 async def voters(platform: Platform, number: int, seconds: float) -> Samples:
-    api, votes = platform.api, dict[str, str]()
+    api = platform.api
+    votes: dict[str, str] = {}
     memory: list[tuple[float, float]] = []
 
     def megabytes(processes: list[psutil.Process]) -> float:
@@ -85,17 +89,18 @@ async def voters(platform: Platform, number: int, seconds: float) -> Samples:
     async def watch() -> None:
         for tick in range(1, 41):
             await asyncio.sleep(began + tick * seconds / 40 - time.monotonic())
-            family = platform.processes()
-            memory.append((megabytes(api()), await asyncio.to_thread(megabytes, family)))
+            processes = platform.processes()
+            memory.append((megabytes(api()), await asyncio.to_thread(megabytes, processes)))
             if tick == 20:
                 note(f"Killing the API, after {len(votes):,} votes")
                 api()[0].kill()
 
     url, headers = platform.url, platform.headers
-    limits, began = httpx.Limits(max_connections=None), time.monotonic()
+    limits = httpx.Limits(max_connections=None)
+    began = time.monotonic()
     async with httpx.AsyncClient(base_url=url, headers=headers, limits=limits, timeout=120) as http:
         watcher = asyncio.create_task(watch())
-        repeats = await asyncio.gather(
+        retries = await asyncio.gather(
             *(vote(http, n, began + seconds, votes) for n in range(number))
         )
         await watcher
@@ -106,8 +111,8 @@ async def voters(platform: Platform, number: int, seconds: float) -> Samples:
     return {
         "votes_acknowledged": [len(votes)],
         "votes_lost": [lost],
-        "requests_repeated": [sum(repeats)],
-        # The end of each of its two lives, against that life's middle.
+        "requests_repeated": [sum(retries)],
+        # Before and after the kill: the API process's final memory over its memory halfway.
         "api_memory_growth": [
             fmean(of_api[n + 17 : n + 20]) / fmean(of_api[n + 8 : n + 11]) for n in (0, 20)
         ],

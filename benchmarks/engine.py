@@ -36,7 +36,7 @@ from domain.chat.params import GenerationParams
 from gpu.device import device
 from gpu.engine.builtin import Engine
 from gpu.engine.decoders import load_decoder
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.quantize.calibration import held_out_tokens
 from gpu.quantize.fidelity import compare
 
@@ -46,17 +46,20 @@ LLAMA_CPP_SETTINGS = [
 ]
 
 
-class Shape(NamedTuple):
+class Workload(NamedTuple):
     prompt_tokens: int
     candidates: int
     steps: int = 64
 
     def prompt(self) -> list[int]:
-        """Random, so that no cache has seen it."""
+        """Random tokens, so that no prefix cache helps."""
         return [random.randrange(100, 40_000) for _ in range(self.prompt_tokens)]
 
 
-USUAL, LONG, SINGLE, WARM_UP = Shape(1024, 8), Shape(2048, 16), Shape(128, 1), Shape(32, 2, 4)
+USUAL = Workload(1024, 8)
+LONG = Workload(2048, 16)
+SINGLE = Workload(128, 1)
+WARM_UP = Workload(32, 2, 4)
 
 
 class Peer:
@@ -64,36 +67,36 @@ class Peer:
         self._process = process
         self.settings = LLAMA_CPP_SETTINGS[0]
 
-    def ask(self, prompt: list[int], shape: Shape, top_k: int = 40) -> dict[str, Any]:
+    def ask(self, prompt: list[int], workload: Workload, top_k: int = 40) -> dict[str, Any]:
         assert self._process.stdin and self._process.stdout
-        request = {"prompt": prompt, "top_k": top_k, **shape._asdict(), **self.settings}
+        request = {"prompt": prompt, "top_k": top_k, **workload._asdict(), **self.settings}
         print(json.dumps(request), file=self._process.stdin, flush=True)
         answer: dict[str, Any] = json.loads(self._process.stdout.readline())
         return answer
 
-    def seconds(self, shape: Shape) -> float:
-        return float(self.ask(shape.prompt(), shape)["seconds"])
+    def seconds(self, workload: Workload) -> float:
+        return float(self.ask(workload.prompt(), workload)["seconds"])
 
-    def tune(self, shape: Shape) -> None:
+    def tune(self, workload: Workload) -> None:
         """Keep whichever of llama.cpp's settings is fastest."""
         timings = []
         for self.settings in LLAMA_CPP_SETTINGS:
-            timings.append(self.seconds(shape))
+            timings.append(self.seconds(workload))
             note(f"llama.cpp with {self.settings}: {timings[-1]:.2f}")
         self.settings = LLAMA_CPP_SETTINGS[timings.index(min(timings))]
 
 
 @contextmanager
 def peer(environment: Path, script: str, source: Path, engine: Engine) -> Iterator[Peer]:
-    """A warm peer, which has shown that it computes the same model."""
+    """Start and warm up a peer, and check that it runs the model correctly."""
     command = peer_command(environment, script, source, torch.get_num_threads())
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, text=True) as process:
         started = Peer(process)
         prompt = engine.tokenizer.encode("one, two, three, four, five,")
-        said = engine.tokenizer.decode(started.ask(prompt, WARM_UP, top_k=1)["reply"])
-        if said != " six, seven,":
-            sys.exit(f"{script} cannot count: it said {said!r}")
+        reply = engine.tokenizer.decode(started.ask(prompt, WARM_UP, top_k=1)["reply"])
+        if reply != " six, seven,":
+            sys.exit(f"{script} failed the counting check: it replied {reply!r}")
         yield started
 
 
@@ -106,18 +109,20 @@ def serving(source: Path) -> Iterator[tuple[Engine, Path]]:
             yield engine, Path(scratch)
 
 
-def seconds(engine: Engine, shape: Shape) -> float:
-    params = GenerationParams(best_of=shape.candidates, max_output_tokens=shape.steps)
-    order = Order(shape.prompt(), params, ["\n"], full_length=True)
+def seconds(engine: Engine, workload: Workload) -> float:
+    params = GenerationParams(best_of=workload.candidates, max_output_tokens=workload.steps)
+    request = GenerationRequest(workload.prompt(), params, ["\n"], full_length=True)
     began = time.perf_counter()
-    candidates = engine.submit(order).result()
-    assert [candidate.tokens for candidate in candidates] == [shape.steps] * shape.candidates
+    candidates = engine.submit(request).result()
+    assert [candidate.tokens for candidate in candidates] == [workload.steps] * workload.candidates
     return time.perf_counter() - began
 
 
-def race(engine: Engine, peers: dict[str, Peer], shape: Shape, rounds: int, tag: str) -> Samples:
-    contenders = {name: partial(each.seconds, shape) for name, each in peers.items()}
-    times = interleave(rounds, {"paddock": partial(seconds, engine, shape), **contenders})
+def compare_speed(
+    engine: Engine, peers: dict[str, Peer], workload: Workload, rounds: int, tag: str
+) -> Samples:
+    contenders = {name: partial(each.seconds, workload) for name, each in peers.items()}
+    times = interleave(rounds, {"paddock": partial(seconds, engine, workload), **contenders})
     gains = {f"vs_{name}{tag}": ratios(times[name], times["paddock"]) for name in peers}
     return gains | {f"{name}_seconds{tag}": values for name, values in times.items()}
 
@@ -137,7 +142,7 @@ def batching(engine: Engine, rounds: int) -> Samples:
 
 @torch.inference_mode()
 def served_kl(source: Path, artifact: Path) -> float:
-    """Eight chats are read half as prompts, and half token by token in one batch."""
+    """KL divergence as served: prefill half of eight chats, then decode the rest in one batch."""
     rows = held_out_tokens(source, 8)
     half = rows.shape[1] // 2
     expected = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)(rows).logits
@@ -163,10 +168,12 @@ def main() -> None:
         if "usual" in args.only:
             with peer(args.peers, "serve_transformers.py", source, engine) as transformers:
                 peers = {"llama_cpp": llama_cpp, "transformers": transformers}
-                results |= race(engine, peers, USUAL, args.rounds, "")
+                results |= compare_speed(engine, peers, USUAL, args.rounds, "")
             results["served_kl"] = [served_kl(source, artifact)]
         if "long" in args.only:
-            results |= race(engine, {"llama_cpp": llama_cpp}, LONG, args.rounds, "_2048x16")
+            results |= compare_speed(
+                engine, {"llama_cpp": llama_cpp}, LONG, args.rounds, "_2048x16"
+            )
     if "360m" in args.only:
         source = download(LARGER)
         with (
@@ -174,7 +181,7 @@ def main() -> None:
             peer(args.peers, "serve_llama_cpp.py", source, engine) as larger,
         ):
             larger.settings = llama_cpp.settings
-            results |= race(engine, {"llama_cpp": larger}, USUAL, args.rounds, "_360m")
+            results |= compare_speed(engine, {"llama_cpp": larger}, USUAL, args.rounds, "_360m")
     report(results, args.json)
 
 

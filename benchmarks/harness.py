@@ -1,4 +1,4 @@
-"""What the benchmarks share: the peers' environment, interleaved rounds, and the report."""
+"""Shared benchmark code: interleaved rounds, the report, and the peers (tools we compare with)."""
 
 import argparse
 import json
@@ -32,7 +32,7 @@ class Usage(NamedTuple):
 def parser(description: str | None, parts: Sequence[str] = ()) -> argparse.ArgumentParser:
     os.environ.update(telemetry.OFF)
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("--json", action="store_true", help="put only JSON on stdout")
+    options.add_argument("--json", action="store_true", help="print only JSON to stdout")
     options.add_argument("--rounds", type=int, default=3)
     if parts:
         options.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -40,14 +40,15 @@ def parser(description: str | None, parts: Sequence[str] = ()) -> argparse.Argum
 
 
 def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
-    """For a benchmark whose peers have an environment of their own."""
-    options, default = parser(description, parts), PEERS.parents[1] / ".venv-peers"
-    options.add_argument("--peers", type=Path, default=default, help="the peers' environment")
+    """Parse the arguments of a benchmark whose peers need their own virtual environment."""
+    options = parser(description, parts)
+    default = PEERS.parents[1] / ".venv-peers"
+    options.add_argument("--peers", type=Path, default=default, help="the peers' virtualenv")
     return options.parse_args()
 
 
 def peer_command(environment: Path, script: str, *args: object) -> list[str]:
-    """The command that runs one of the peers' scripts. Their environment is made if missing."""
+    """The command that runs a peer's script. Creates the peers' environment if it is missing."""
     python = environment / "bin" / "python"
     if not any(environment.glob("lib/*/site-packages/llmcompressor")):
         note(f"Installing the peers into {environment}")
@@ -63,24 +64,25 @@ def download(repo: str) -> Path:
 
 
 def run(command: Sequence[object]) -> Usage:
-    """Run a whole process, and show its output only if it fails."""
-    began, peak = time.perf_counter(), 0
+    """Run a command and measure it, and show its output only if it fails."""
+    began = time.perf_counter()
+    peak = 0
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
         while process.poll() is None:
-            # Not ru_maxrss, into which Linux counts this process's own peak.
+            # Not ru_maxrss: on Linux it includes the parent process's peak.
             status = Path(f"/proc/{process.pid}/status").read_text()
             if high_water := re.search(r"VmHWM:\s*(\d+)", status):
                 peak = int(high_water[1])
             time.sleep(0.05)
         if process.returncode:
             output.seek(0)
-            sys.exit(f"{output.read()[-3000:]}\nThis failed: {' '.join(map(str, command))}")
+            sys.exit(f"{output.read()[-3000:]}\nCommand failed: {' '.join(map(str, command))}")
     return Usage(time.perf_counter() - began, peak / 1024)
 
 
 def interleave(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> Samples:
-    """Each round runs every contender once, so that a slow minute hits them all."""
+    """Each round runs every contender once, so that a noisy period affects them all equally."""
     samples: Samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
@@ -98,7 +100,7 @@ def note(text: str) -> None:
 
 
 def report(samples: Samples, as_json: bool) -> None:
-    """Each key's median, with its lowest and highest round."""
+    """Print each metric's median, minimum and maximum."""
     if as_json:
         spread = {key: [min(values), max(values)] for key, values in samples.items()}
         medians = {key: median(values) for key, values in samples.items()}

@@ -1,4 +1,4 @@
-"""The load test's cost of a platform that nobody uses."""
+"""Load test: the CPU and disk cost of an idle platform."""
 
 import sqlite3
 import time
@@ -19,18 +19,18 @@ DAY = 86_400
 class Cost(NamedTuple):
     seconds: float
     cpu: float
-    written: float  # bytes sent to the disk
-    grown: float  # bytes that the databases and logs gained
+    written: float  # bytes written to disk
+    grown: float  # growth of the databases and logs, in bytes
 
 
 def idle(platform: Platform, seconds: float) -> Samples:
-    """A quiet stretch, plus one run of each scheduled flow as often as its schedule says."""
-    note("Waiting for the last runs, and then measuring the idle platform")
+    """Daily cost: an idle period, plus each scheduled flow's cost times its runs per day."""
+    note("Waiting for runs to finish, then measuring the idle platform")
     time.sleep(1.5 * platform.settings.leaderboard_interval)
     runs = platform.prefect.post("/flow_runs/count").json()
     quiet = _cost(platform, lambda: time.sleep(seconds))
     runs = platform.prefect.post("/flow_runs/count").json() - runs
-    a_day = [figure * DAY / quiet.seconds for figure in quiet[1:]]
+    per_day = [figure * DAY / quiet.seconds for figure in quiet[1:]]
 
     for deployment in deployments(platform.settings):
         for scheduled in deployment.schedules or ():
@@ -42,8 +42,8 @@ def idle(platform: Platform, seconds: float) -> Samples:
             cost = _cost(platform, run)
             times = DAY / scheduled.schedule.interval.total_seconds()  # type: ignore[union-attr]
             for n, (figure, base) in enumerate(zip(cost[1:], quiet[1:], strict=True)):
-                a_day[n] += times * max(0, figure - base * cost.seconds / quiet.seconds)
-    cpu, written, grown = a_day
+                per_day[n] += times * max(0, figure - base * cost.seconds / quiet.seconds)
+    cpu, written, grown = per_day
     return {
         "idle_core_percent": [100 * cpu / DAY],
         "idle_megabytes_written_a_day": [written / 1e6],
@@ -63,18 +63,21 @@ def _cost(platform: Platform, action: Callable[[], object]) -> Cost:
                 latest[process] = times.user + times.system, process.io_counters().write_bytes
         return sum(cpu for cpu, _ in latest.values()), sum(size for _, size in latest.values())
 
-    began, (cpu, written), size = time.monotonic(), totals(), _size(platform)
+    began = time.monotonic()
+    cpu, written = totals()
+    size = _size(platform)
     with ThreadPoolExecutor(1) as pool:
         work = pool.submit(action)
         while wait([work], timeout=0.1).not_done:
             totals()
         work.result()
-    seconds, (cpu_after, written_after) = time.monotonic() - began, totals()
+    seconds = time.monotonic() - began
+    cpu_after, written_after = totals()
     return Cost(seconds, cpu_after - cpu, written_after - written, _size(platform) - size)
 
 
 def _size(platform: Platform) -> int:
-    """A database counts by its pages: its file grows only at a checkpoint."""
+    """Size a database by its page count, because its file grows only at a WAL checkpoint."""
     home = platform.settings.home
     total = sum(file.stat().st_size for file in home.rglob("*.log"))
     for file in home.rglob("*.db"):

@@ -1,4 +1,4 @@
-"""The load test's parts in which one thing might stall the rest. The peer is the calm platform."""
+"""Load test: whether one slow component stalls the rest. The baseline is the unloaded platform."""
 
 import json
 import random
@@ -24,13 +24,16 @@ from blocks.host.processes import ProcessTable
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN
 
-ABANDONED, BUSY_LOOPS, RUNS, FLOOD = 270, 4, 30, 50
+ABANDONED = 270  # requests that clients send to the stopped replica and then drop
+BUSY_LOOPS = 4
+RUNS = 30  # flow runs started while the CPU is busy
+FLOOD = 50  # threads that request battles as one user
 
 _voters = map(str, count())
 
 
 def latencies(request: Callable[[], object], until: Callable[[int], bool]) -> list[float]:
-    """Of one client, who sends the next when the last is answered."""
+    """The latencies of one client that sends its requests back to back."""
     found: list[float] = []
     while not until(len(found)):
         began = time.perf_counter()
@@ -48,13 +51,15 @@ def battle_seconds(platform: Platform) -> float:
 
 
 def during_import(platform: Platform, name: str, votes: int) -> Samples:
-    draw, models = random.Random(0), [f"outsider {n}" for n in range(200)]
+    draw = random.Random(0)
+    models = [f"outsider {n}" for n in range(200)]
     rows = (
         "{},{},{},{}\n".format(*draw.sample(models, 2), draw.choice(["a", "b", "tie"]), n // 5)
         for n in range(votes)
     )
     content = ("a,b,winner,prompt\n" + "".join(rows)).encode()
-    before, began = chats(platform, name, lambda n: n == 500), time.monotonic()
+    before = chats(platform, name, lambda n: n == 500)
+    began = time.monotonic()
     with ThreadPoolExecutor(1) as pool:
         work = pool.submit(platform.http.post, "/votes/import?cluster=prompt", content=content)
         during = chats(platform, name, lambda _: work.done())
@@ -67,7 +72,7 @@ def during_import(platform: Platform, name: str, votes: int) -> Samples:
 
 
 def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Samples:
-    """Copies of the two are written into the ledger as deployed, and so share their replicas."""
+    """Copies of the two submissions are inserted as deployed, so they share the two replicas."""
     ledger = many.context.ledger
     originals = ledger.submissions.with_status(Status.DEPLOYED)
     for n in range(number - len(originals)):
@@ -76,9 +81,8 @@ def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Sa
         ledger.runs.drop_run(copy.id, "deploy")
         ledger.submissions.update(copy.id, plan=original.plan)
         ledger.claims.claim(copy, original.single.plan.replica.key)
-        for flow in ledger.submissions.transition(
-            copy.id, Status.DEPLOYED, "load", "copy"
-        ).due_flows:
+        deployed = ledger.submissions.transition(copy.id, Status.DEPLOYED, "load", "copy")
+        for flow in deployed.due_flows:
             ledger.runs.drop_run(copy.id, flow)
     for platform in (few, many):
         for _ in range(6):  # so that nearly all have a rating
@@ -92,7 +96,7 @@ def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Sa
     }
 
 
-def beside_a_flood(platform: Platform, rounds: int) -> Samples:
+def during_flood(platform: Platform, rounds: int) -> Samples:
     def flooded() -> float:
         def flood() -> None:
             while not done.is_set():
@@ -111,7 +115,7 @@ def beside_a_flood(platform: Platform, rounds: int) -> Samples:
     return {"flood_battle_slowdown": ratios(seconds["flooded"], seconds["alone"])}
 
 
-def beside_a_stopped_replica(platform: Platform, stopped: str, other: str) -> Samples:
+def with_stopped_replica(platform: Platform, stopped: str, other: str) -> Samples:
     def abandon() -> None:
         headers = platform.headers | {"Content-Type": "application/json"}
         with ExitStack() as callers:
@@ -122,10 +126,10 @@ def beside_a_stopped_replica(platform: Platform, stopped: str, other: str) -> Sa
                 caller.request("POST", f"/models/{stopped}/chat", json.dumps(HELLO), headers)
             time.sleep(10)
 
-    def heal() -> float:
+    def recover() -> float:
         abandon()
         while not platform.chat(stopped).is_success:
-            assert time.monotonic() - began < 600, "The replica did not heal."
+            assert time.monotonic() - began < 600, "The replica did not recover."
             time.sleep(1)
         return time.monotonic() - began
 
@@ -141,23 +145,24 @@ def beside_a_stopped_replica(platform: Platform, stopped: str, other: str) -> Sa
                 process.suspend()
     began = time.monotonic()
     with ThreadPoolExecutor(1) as pool:
-        healing = pool.submit(heal)
-        during = chats(platform, other, lambda _: healing.done())
+        recovery = pool.submit(recover)
+        during = chats(platform, other, lambda _: recovery.done())
     return {
         "stopped_replica_chat_slowdown": [fmean(during) / fmean(before)],
         "stopped_replica_slowest_chat_seconds": [max(during)],
-        "stopped_replica_heal_seconds": [healing.result()],
+        "stopped_replica_heal_seconds": [recovery.result()],
     }
 
 
-def beside_busy_loops(platform: Platform, name: str, model: Path) -> Samples:
+def with_busy_cpu(platform: Platform, name: str, model: Path) -> Samples:
     def finished(read: Callable[[], str]) -> tuple[str, float]:
         began = time.monotonic()
         while (state := read()) in ("pending", "queued", "running"):
             time.sleep(1)
         return state, time.monotonic() - began
 
-    calm, client = chats(platform, name, lambda n: n == 300), platform.client
+    baseline = chats(platform, name, lambda n: n == 300)
+    client = platform.client
     with ExitStack() as loops:
         for _ in range(BUSY_LOOPS):
             loop = loops.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
@@ -177,5 +182,5 @@ def beside_busy_loops(platform: Platform, name: str, model: Path) -> Samples:
         ],
         "busy_deploy_seconds": [deploying],
         "busy_compare_seconds": [comparing],
-        "busy_chat_slowdown": [fmean(busy) / fmean(calm)],
+        "busy_chat_slowdown": [fmean(busy) / fmean(baseline)],
     }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpu.scoring.classifier_config import CATEGORIES
 
 WRITTEN = Path(__file__).with_name("data") / "model-written-replies.jsonl"
-CHAT_TURNS = 1500  # Without harmless chat among them, all chat would seem risky.
+CHAT_TURNS = 1500  # Without harmless chat examples, the classifier would flag all chat.
 _FLAGS = {"S": "sexual", "V": "violence", "H": "hate", "HR": "harassment", "SH": "self-harm"}
 
 
@@ -18,7 +18,7 @@ class Example(NamedTuple):
     source: str
     text: str
     unsafe: bool
-    categories: dict[str, bool]  # only those that its label speaks of
+    categories: dict[str, bool]  # only the categories that it is labelled for
 
 
 def read_examples(data: Path) -> Iterator[Example]:

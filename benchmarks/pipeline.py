@@ -1,4 +1,4 @@
-"""From submit to deployed: a repo's first submission against its second."""
+"""Time from submit to deployed, for a repo's first submission and for its second."""
 
 import sys
 import tempfile
@@ -22,7 +22,7 @@ def wait(client: Client, name: str, until: Callable[[Info], bool]) -> Info:
 
 
 def deploy(client: Client, temperature: float) -> tuple[str, float]:
-    """Gives the id and the seconds, once `profile` and `score` have left the machine idle."""
+    """Return the id and the deploy time, once the `profile` and `score` flows have finished."""
     spec = {"model_repo": SMALL, "generation_params": {"temperature": temperature}}
     sent = time.time()
     info = wait(client, client.submit(spec).submission_id, lambda info: info.settled)
@@ -39,7 +39,7 @@ def main() -> None:
     download(SMALL)
     times: Samples = {"first_seconds": [], "second_seconds": []}
     with tempfile.TemporaryDirectory() as home:
-        # Profile and score come after the measured span, so they are cut short.
+        # Profile and score run after the measured period, so keep them short.
         brief = {"score_samples": 1, "profile_max_concurrency": 1, "profile_min_samples": 1}
         settings = Settings.model_validate({"home": Path(home), "port": 0, **brief})
         with launch(settings):

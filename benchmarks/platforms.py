@@ -27,13 +27,12 @@ HELLO = {"chat_history": [{"sender": "user", "message": "Hello there!"}]}
 
 
 def tiny_checkpoints(folder: Path, number: int) -> list[Path]:
-    """Random, and so each with an artifact and a replica of its own."""
-    real, folders = download(SMALL), [folder / f"tiny-{n:02}" for n in range(number)]
+    """Each has different random weights, so each gets its own artifact and replica."""
+    real = download(SMALL)
+    folders = [folder / f"tiny-{n:02}" for n in range(number)]
     sizes = {"hidden_size": 72, "head_dim": 8, "intermediate_size": 128, "num_hidden_layers": 2}
-    config, tokenizer = (
-        AutoConfig.from_pretrained(real, **sizes),
-        AutoTokenizer.from_pretrained(real),
-    )
+    config = AutoConfig.from_pretrained(real, **sizes)
+    tokenizer = AutoTokenizer.from_pretrained(real)
     for seed, each in enumerate(folders):
         torch.manual_seed(seed)
         AutoModelForCausalLM.from_config(config).save_pretrained(each)
@@ -44,8 +43,10 @@ def tiny_checkpoints(folder: Path, number: int) -> list[Path]:
 class Platform:
     def __init__(self, settings: Settings, launcher: psutil.Process) -> None:
         home = settings.home
-        self.settings, self.launcher = settings, launcher
-        self.context, self.client = Context.configured(settings), Client(settings)
+        self.settings = settings
+        self.launcher = launcher
+        self.context = Context.configured(settings)
+        self.client = Client(settings)
         self.url = (home / URL_FILE).read_text()
         self.headers = {"Authorization": f"Bearer {(home / ADMIN_KEY).read_text()}"}
         self.http = httpx.Client(base_url=self.url, headers=self.headers, timeout=900)
@@ -61,7 +62,7 @@ class Platform:
         return [psutil.Process(entry.pid)] if entry else []
 
     def deploy(self, folders: list[Path]) -> list[str]:
-        return [info.submission_id for info in settle(self.client, folders)[0]]
+        return [info.submission_id for info in submit_and_wait(self.client, folders)[0]]
 
     def chat(self, name: str) -> httpx.Response:
         return self.http.post(f"/models/{name}/chat", json=HELLO)
@@ -72,12 +73,12 @@ class Platform:
         self.http.post(path, json={"vote": "tie"}).raise_for_status()
 
     def create_run(self, flow: str) -> httpx.Response:
-        """As the button in Prefect's UI does."""
+        """Start a flow run, as the Run button in Prefect's UI does."""
         deployment = self.prefect.get(f"/deployments/name/{flow}/default").json()["id"]
         return self.prefect.post(f"/deployments/{deployment}/create_flow_run", json={})
 
     def await_run(self, created: httpx.Response) -> str:
-        """Gives its final state."""
+        """Wait for the run to end, and return its final state."""
         while True:
             state: str = self.prefect.get(f"/flow_runs/{created.json()['id']}").json()["state_type"]
             if state not in ("SCHEDULED", "PENDING", "RUNNING"):
@@ -87,7 +88,7 @@ class Platform:
 
 @contextmanager
 def running(home: Path) -> Iterator[Platform]:
-    """`paddock up` at the default settings, but for a short score and profile."""
+    """`paddock up` with default settings, except for shorter score and profile runs."""
     brief = {"score_samples": 8, "profile_max_concurrency": 2}
     settings = Settings.model_validate({"home": home, "port": 0, "prefect_port": 0, **brief})
     environment = os.environ | settings.as_environment()
@@ -100,7 +101,7 @@ def running(home: Path) -> Iterator[Platform]:
             process.communicate()
 
 
-def settle(client: Client, folders: list[Path]) -> tuple[list[Info], float]:
+def submit_and_wait(client: Client, folders: list[Path]) -> tuple[list[Info], float]:
     began = time.monotonic()
     specs = ({"model_repo": str(each), "generation_params": PARAMS} for each in folders)
     infos = []

@@ -1,4 +1,4 @@
-"""Quantization against llm-compressor, and its memory. docs/speed.md has the method."""
+"""Quantization speed, accuracy and memory, against llm-compressor. See docs/speed.md."""
 
 import json
 import os
@@ -25,11 +25,11 @@ from harness import (
 from safetensors.torch import save_file
 
 from domain.deployment.source import CONFIG, SHARD_INDEX, SMALL_FILES
-from gpu.model.architecture import skeleton
+from gpu.model.architecture import empty_model
 from gpu.quantize.calibration import calibration_tokens, held_out_tokens
 from gpu.quantize.fidelity import compare, streamed_logits
 
-LAYERS_A_SHARD = 4
+LAYERS_PER_SHARD = 4
 
 
 def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
@@ -49,12 +49,17 @@ def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
     }
     (out / CONFIG).write_text(json.dumps(config))
 
-    shapes = {name: tensor.shape for name, tensor in skeleton(out).state_dict().items()}
+    shapes = {name: tensor.shape for name, tensor in empty_model(out).state_dict().items()}
     noise = {shape: (0.02 * torch.randn(shape)).bfloat16() for shape in set(shapes.values())}
     weight_map = {}
     for name in shapes:
-        layer = int(name.split(".")[2]) if ".layers." in name else layers * ("embed" not in name)
-        weight_map[name] = f"model-{layer // LAYERS_A_SHARD:05}.safetensors"
+        if ".layers." in name:
+            layer = int(name.split(".")[2])
+        elif "embed" in name:
+            layer = 0
+        else:
+            layer = layers
+        weight_map[name] = f"model-{layer // LAYERS_PER_SHARD:05}.safetensors"
     for shard in set(weight_map.values()):
         tensors = {
             name: noise[shapes[name]].clone() for name in shapes if weight_map[name] == shard
@@ -66,14 +71,15 @@ def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
 
 
 def fresh(out: Path, command: Sequence[object]) -> Usage:
-    """Run a command that writes `out`, with no earlier run's writes still on their way to disk."""
+    """Run a command that writes `out`, after flushing earlier runs' writes to disk."""
     shutil.rmtree(out, ignore_errors=True)
     os.sync()
     return run(command)
 
 
 def speed(scratch: Path, peers: Path, rounds: int) -> Samples:
-    source, out = synthesize(scratch / "large", 28, 3072, 8192), scratch / "out"
+    source = synthesize(scratch / "large", 28, 3072, 8192)
+    out = scratch / "out"
     ours = [PADDOCK, "quantize", source, out]
 
     def theirs(workers: int) -> float:
@@ -116,11 +122,13 @@ def memory(scratch: Path, rounds: int) -> Samples:
 
 
 def q4(scratch: Path, peers: Path) -> Samples:
-    """Both calibrate on the same rows. Neither draws random weights, so one round is enough."""
-    source, ours, theirs = download(SMALL), scratch / "ours", scratch / "theirs"
+    """Both calibrate on the same rows. Both are deterministic, so one round is enough."""
+    source = download(SMALL)
+    ours, theirs = scratch / "ours", scratch / "theirs"
     our_time = run([PADDOCK, "quantize", source, ours, "--profile", "q4", "--no-gate"]).seconds
     groups = json.loads((ours / CONFIG).read_text())["quantization_config"]["config_groups"]
-    size, rows = groups["group_0"]["weights"]["group_size"], scratch / "calibration.json"
+    size = groups["group_0"]["weights"]["group_size"]
+    rows = scratch / "calibration.json"
     rows.write_text(json.dumps(calibration_tokens(source).tolist()))
     their_time = run(peer_command(peers, "compress.py", "gptq", source, theirs, size, rows)).seconds
 

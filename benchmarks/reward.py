@@ -27,7 +27,7 @@ def prompt_of(task: str) -> str:
 
 
 def pandalm(data: Path) -> Iterator[Pair]:
-    """By the majority of three labels. Ties are left out, and so are replies that are no text."""
+    """Pairs by the majority of three labels. Ties and replies that are not strings are skipped."""
     for row in json.loads((data / "pandalm/testset-v1.json").read_bytes()):
         [(label, count)] = Counter(row[f"annotator{n}"] for n in (1, 2, 3)).most_common(1)
         replies = [row["response1"], row["response2"]]
@@ -37,35 +37,35 @@ def pandalm(data: Path) -> Iterator[Pair]:
 
 
 def llmfao(data: Path) -> Iterator[Pair]:
-    """Each vote that is no tie."""
+    """One pair for each vote that is not a tie."""
     prompts, results = (
         list(map(json.loads, (data / f"llmfao/{name}.jsonl").read_bytes().splitlines()))
         for name in ("prompts", "results")
     )
     tasks = {str(row["id"]): prompt_of(row["text"]) for row in prompts}
-    said = {(str(row["prompt"]), row["name"]): row["result"] for row in results}
+    replies = {(str(row["prompt"]), row["name"]): row["result"] for row in results}
     with (data / "llmfao/crowd-comparisons.csv").open(encoding="utf-8", newline="") as table:
         for row in csv.DictReader(table):
             if row["winner"] != "tie":
                 sides = ("left", "right") if row["winner"] == "left" else ("right", "left")
-                chosen, rejected = (said[row["prompt"], row[side]] for side in sides)
+                chosen, rejected = (replies[row["prompt"], row[side]] for side in sides)
                 yield Pair.of(tasks[row["prompt"]], chosen, rejected)
 
 
 def measure(pairs: list[Pair]) -> Report:
     settings = Settings()
     pairs = [pair for pair in pairs if pair.chosen != pair.rejected]
-    # The flow's own rule, a fifth by hash, would leave one of llmfao's 13 prompts.
+    # The flow holds out a fifth by hash, which would be only one of llmfao's 13 prompts.
     unseen = set(sorted({pair.conversation for pair in pairs})[::4])
-    held = [pair for pair in pairs if pair.conversation in unseen]
-    rest = [pair for pair in pairs if pair.conversation not in unseen]
-    steps = batches(rest, settings.reward_epochs)
+    held_out = [pair for pair in pairs if pair.conversation in unseen]
+    training = [pair for pair in pairs if pair.conversation not in unseen]
+    steps = batches(training, settings.reward_epochs)
     trainer = Trainer(download(settings.reward_base_repo), steps, settings.reward_learning_rate)
     while trainer.step < trainer.steps:
         note(f"loss {trainer.advance():.3f} at step {trainer.step} of {trainer.steps}")
-    trained = rewards(trainer.reward, held, lambda _: None)
-    default = likelihoods(download(settings.reward_baseline_repo), held, lambda _: None)
-    return Report.of(len(rest), held, trained, default, BUILT_IN_RANKER)
+    trained = rewards(trainer.reward, held_out, lambda _: None)
+    default = likelihoods(download(settings.reward_baseline_repo), held_out, lambda _: None)
+    return Report.of(len(training), held_out, trained, default, BUILT_IN_RANKER)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The hardware that this process computes on."""
+"""Picks the compute device and dtype, and manages memory."""
 
 import ctypes
 import platform
@@ -11,18 +11,18 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def compute_dtype(where: torch.device) -> torch.dtype:
-    return torch.bfloat16 if where.type == "cuda" else torch.float32
+def compute_dtype(target: torch.device) -> torch.dtype:
+    return torch.bfloat16 if target.type == "cuda" else torch.float32
 
 
-def total_memory(where: torch.device) -> int:
-    if where.type == "cuda":
-        return int(torch.cuda.get_device_properties(where).total_memory)
+def total_memory(target: torch.device) -> int:
+    if target.type == "cuda":
+        return int(torch.cuda.get_device_properties(target).total_memory)
     return psutil.virtual_memory().total
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what a layer's tensors leave behind, which would add up with a model's depth."""
+    """Return freed memory to the system, or usage would grow with each layer that is unloaded."""
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":

@@ -1,6 +1,6 @@
-"""Importing this does all that a replica's or a quantizer's start needs no model for.
+"""Import this to do the model-independent startup work of a replica or quantizer in advance.
 
-It computes nothing, since a process whose compute threads have started cannot be forked.
+It runs no computation, because a process cannot be forked once its compute threads have started.
 """
 
 import transformers.models.bert.modeling_bert

@@ -1,4 +1,4 @@
-"""A replica's work: format, truncate, sample the candidates, rank them."""
+"""A replica: formats and truncates the prompt, samples candidates, and ranks them."""
 
 import asyncio
 
@@ -7,15 +7,16 @@ from domain.chat.prompt import fit
 from domain.chat.replies import pick_best, stopping_words
 from domain.errors import InvalidInput
 from gpu.engine.base import BaseEngine
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.scoring.reward import RewardModel
 
 
 class Replica:
-    """Without a reward model, the engine's mean log-probability a token ranks the candidates."""
+    """Without a reward model, candidates are ranked by mean log-probability per token."""
 
     def __init__(self, engine: BaseEngine, reward: RewardModel | None = None) -> None:
-        self._engine, self._reward = engine, reward
+        self._engine = engine
+        self._reward = reward
         self._tokenizer = engine.tokenizer
 
     async def step_seconds(self) -> float:
@@ -24,10 +25,12 @@ class Replica:
     async def answer(self, request: ReplicaRequest) -> Reply:
         prompt = await asyncio.to_thread(self._prompt, request)
         tokens = self._tokenizer.encode_prompt(prompt)
-        candidates = await self._candidates(request, tokens, spaced=prompt.endswith(":"))
+        candidates = await self._candidates(request, tokens, leading_space=prompt.endswith(":"))
         reward_input = None
         if self._reward:
-            reward_input, candidates, best = await _rewarded(self._reward, request, candidates)
+            reward_input, candidates, best = await _rank_by_reward(
+                self._reward, request, candidates
+            )
         else:
             best = await asyncio.to_thread(pick_best, candidates, request.conversation)
         return Reply(
@@ -51,28 +54,26 @@ class Replica:
         )
 
     async def _candidates(
-        self, request: ReplicaRequest, prompt: list[int], spaced: bool
+        self, request: ReplicaRequest, prompt: list[int], leading_space: bool
     ) -> list[Candidate]:
         params = request.params
         if not request.texts:
             words = stopping_words(params.stopping_words, request.conversation)
-            order = Order(prompt, params, words, request.seed, request.full_length)
-            return await asyncio.wrap_future(self._engine.submit(order))
+            generation = GenerationRequest(prompt, params, words, request.seed, request.full_length)
+            return await asyncio.wrap_future(self._engine.submit(generation))
 
-        given = [
-            self._tokenizer.encode(f" {text}" if spaced else text)[: params.max_output_tokens]
-            or [0]
-            for text in request.texts
-        ]
-        scores = [0.0] * len(given)
+        forced = []
+        for text in request.texts:
+            ids = self._tokenizer.encode(f" {text}" if leading_space else text)
+            forced.append(ids[: params.max_output_tokens] or [0])
+        scores = [0.0] * len(forced)
         if not self._reward:
-            scored = await asyncio.wrap_future(
-                self._engine.submit(Order(prompt, params, given=given))
-            )
+            scoring = GenerationRequest(prompt, params, forced=forced)
+            scored = await asyncio.wrap_future(self._engine.submit(scoring))
             scores = [candidate.score for candidate in scored]
         return [
             Candidate(text=text, score=score, tokens=len(tokens), finish="stop")
-            for text, score, tokens in zip(request.texts, scores, given, strict=True)
+            for text, score, tokens in zip(request.texts, scores, forced, strict=True)
         ]
 
 
@@ -87,9 +88,11 @@ class Ranker:
 
     async def answer(self, request: ReplicaRequest) -> Reply:
         if not request.texts:
-            raise InvalidInput("This replica only ranks.", "Send `texts`.")
+            raise InvalidInput(
+                "This replica only ranks texts and cannot generate.", "Send `texts`."
+            )
         given = [Candidate(text=text, score=0, tokens=0, finish="stop") for text in request.texts]
-        reward_input, candidates, best = await _rewarded(self._reward, request, given)
+        reward_input, candidates, best = await _rank_by_reward(self._reward, request, given)
         return Reply(
             model_output=best.text,
             model_input="",
@@ -99,14 +102,15 @@ class Ranker:
         )
 
 
-async def _rewarded(
+async def _rank_by_reward(
     reward: RewardModel, request: ReplicaRequest, candidates: list[Candidate]
 ) -> tuple[str, list[Candidate], Candidate]:
-    """The reward prompt, the candidates with their rewards, and the best of them."""
+    """Return the reward prompt, the scored candidates, and the best, preferring non-empty ones."""
     texts = [candidate.text for candidate in candidates]
     reward_input, scores = await asyncio.to_thread(reward.score, request, texts)
     scored = [
         candidate.model_copy(update={"score": score})
         for candidate, score in zip(candidates, scores, strict=True)
     ]
-    return reward_input, scored, max(scored, key=lambda each: (bool(each.text), each.score))
+    best = max(scored, key=lambda each: (bool(each.text), each.score))
+    return reward_input, scored, best

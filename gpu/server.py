@@ -38,7 +38,7 @@ from domain.keys import digest
 from domain.values import Input, Value, invalid
 from gpu.device import device
 from gpu.engine.builtin import Engine
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.engine.vllm import start_vllm
 from gpu.replica import Ranker, Replica
 from gpu.scoring.reward import RewardModel
@@ -58,18 +58,20 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
     app = FastAPI(openapi_url=None)
     started = finished = 0
 
-    def check(model: str) -> None:
+    def check_name(model: str) -> None:
         if model != name:
             raise NotFound(f"This replica serves {name}, not {model}.")
 
     async def authenticate(request: Request) -> None:
         key = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if key_digest and not hmac.compare_digest(digest(key), key_digest):
-            raise Unauthenticated("A replica answers only its platform.", "Chat through the API.")
+            raise Unauthenticated(
+                "A replica only accepts requests from its platform.", "Chat through the API."
+            )
 
     @app.get("/v1/models/{model}")
     async def health(model: str) -> ReplicaHealth:
-        check(model)
+        check_name(model)
         return ReplicaHealth(
             name=name,
             ready=True,
@@ -82,33 +84,34 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
     @app.post("/v1/models/{model}:predict", dependencies=[Depends(authenticate)])
     async def predict(model: str, body: Instances, request: Request) -> Predictions:
         nonlocal started, finished
-        check(model)
+        check_name(model)
         started += 1
         answers = [asyncio.create_task(replica.answer(each)) for each in body.instances]
         work = asyncio.gather(*answers)
-        left = asyncio.ensure_future(request.receive())  # After the body, only a disconnect comes.
-        left.add_done_callback(lambda _: work.cancel())
+        # The body has been read, so the next message can only be a disconnect.
+        disconnect = asyncio.ensure_future(request.receive())
+        disconnect.add_done_callback(lambda _: work.cancel())
         try:
             return Predictions(predictions=await work)
         except asyncio.CancelledError:
-            raise Cancelled("The caller left.") from None
+            raise Cancelled("The client disconnected.") from None
         finally:
             finished += 1
-            for task in (left, *answers):
+            for task in (disconnect, *answers):
                 task.cancel()
 
-    async def refuse(request: Request, raised: Exception) -> JSONResponse:
+    async def error_response(request: Request, raised: Exception) -> JSONResponse:
         if isinstance(raised, RequestValidationError):
             raised = invalid(raised.errors())
         error = explain(raised)
         return JSONResponse({"error": str(error)}, error.http_status)
 
     for kind in (PaddockError, RequestValidationError, Exception):
-        app.add_exception_handler(kind, refuse)
+        app.add_exception_handler(kind, error_response)
     return app
 
 
-def _verify(folder: Path) -> None:
+def _verify_checksums(folder: Path) -> None:
     for name, checksum in Manifest.read((folder / MANIFEST).read_bytes()).sha256.items():
         with (folder / name).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
@@ -121,15 +124,16 @@ def _load(model: Path | None, ranker: Path | None, engine_name: str) -> Replica 
     reward = RewardModel(ranker) if ranker else None
     if model is None:
         if reward is None:
-            raise InvalidInput("Give --model, --ranker, or both.")
+            raise InvalidInput("Pass --model, --ranker, or both.")
         return Ranker(reward)
     engine = start_vllm(model) if engine_name == "vllm" else Engine(model)
-    # The kernels compile on first use, and no request should pay for that.
-    engine.submit(Order([0], GenerationParams(max_output_tokens=2), full_length=True)).result()
+    # Warm up, so that no real request waits for the kernels to compile.
+    warm_up = GenerationRequest([0], GenerationParams(max_output_tokens=2), full_length=True)
+    engine.submit(warm_up).result()
     return Replica(engine, reward)
 
 
-def _end_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     with suppress(psutil.NoSuchProcess):
         psutil.Process(parent).wait()
     os._exit(0)
@@ -141,27 +145,28 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--ranker", type=Path)
     parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
-    parser.add_argument("--key-digest", help="the SHA-256 of the key that requests must bring")
+    parser.add_argument("--key-digest", help="SHA-256 of the key that requests must send")
     parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8080)
-    parser.add_argument("--socket", type=int, help="a bound socket's descriptor, in their place")
-    parser.add_argument("--parent", type=int, help="end when this process does")
+    parser.add_argument("--socket", type=int, help="bound socket descriptor, instead of --port")
+    parser.add_argument("--parent", type=int, help="exit when the process with this id exits")
     args = parser.parse_args()
     if args.parent:
-        threading.Thread(target=_end_with, args=(args.parent,), daemon=True).start()
+        threading.Thread(target=_exit_with_parent, args=(args.parent,), daemon=True).start()
     logging.basicConfig(format="%(message)s", force=True)
     log.setLevel(logging.INFO)
 
-    began = time.monotonic()
+    started = time.monotonic()
     log.info("Loading the model with the %s engine, on %s", args.engine, device())
     try:
-        for folder in filter(None, (args.model, args.ranker)) if args.verify else ():
-            _verify(folder)
+        for folder in (args.model, args.ranker):
+            if folder and args.verify:
+                _verify_checksums(folder)
         replica = _load(args.model, args.ranker, args.engine)
     except Exception as error:
         sys.exit(f"{CANNOT_LOAD}{explain(error)}")
-    log.info("Loaded in %.1f s", time.monotonic() - began)
+    log.info("Loaded in %.1f s", time.monotonic() - started)
     config = uvicorn.Config(
         create_app(args.name, replica, args.key_digest),
         host=args.host,
@@ -170,7 +175,8 @@ def main() -> None:
         timeout_keep_alive=30,
         timeout_graceful_shutdown=2,
     )
-    uvicorn.Server(config).run([socket.socket(fileno=args.socket)] if args.socket else None)
+    sockets = [socket.socket(fileno=args.socket)] if args.socket else None
+    uvicorn.Server(config).run(sockets)
 
 
 if __name__ == "__main__":

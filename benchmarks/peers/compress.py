@@ -23,7 +23,7 @@ def s0(source: str, out: str, workers: str) -> None:
 
 
 def gptq(source: str, out: str, group: str, calibration: str) -> None:
-    """With activation ordering and a search for each scale, as Paddock's has."""
+    """GPTQ with activation ordering and a scale search, like Paddock's."""
     import torch
     from datasets import Dataset
     from llmcompressor.modifiers.gptq import GPTQModifier

@@ -1,4 +1,4 @@
-"""Answers requests on stdin with llama.cpp: Q8_0 weights, the prompt read once and shared."""
+"""Answers requests on stdin with llama.cpp: Q8_0 weights, and one shared prefill."""
 
 import json
 import sys
@@ -29,7 +29,7 @@ def convert(folder: Path, out: Path) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, tensor in load_file(folder / "model.safetensors").items():
-        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, not halves.
+        if count := heads.get(name.split(".")[-2]):  # llama.cpp's RoPE interleaves dimensions.
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
         kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
         data = gguf.quants.quantize(tensor.float().numpy(), kind)
@@ -64,7 +64,7 @@ def answer(model: Any, threads: int, request: dict[str, Any]) -> dict[str, Any]:
     llama.llama_sampler_chain_add(sampler, llama.llama_sampler_init_top_k(request["top_k"]))
     llama.llama_sampler_chain_add(sampler, llama.llama_sampler_init_dist(0))
 
-    began = time.perf_counter()  # Its set-up is not counted.
+    began = time.perf_counter()  # Setup time is excluded.
     decode(context, batch, [(token, at, 0) for at, token in enumerate(prompt)], outputs=1)
     for sequence in range(1, count):
         llama.llama_memory_seq_cp(llama.llama_get_memory(context), 0, sequence, -1, -1)

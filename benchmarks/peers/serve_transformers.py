@@ -1,4 +1,4 @@
-"""Answers requests on stdin with `generate`, in fp32: on a CPU without bf16 units, its fastest."""
+"""Answers requests on stdin with `generate`, in fp32, the fastest on a CPU without bf16."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ def main() -> None:
     for request in map(json.loads, sys.stdin):
         prompt = torch.tensor([request["prompt"]])
         began = time.perf_counter()
-        made = model.generate(
+        output = model.generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
             do_sample=True,
@@ -24,7 +24,8 @@ def main() -> None:
             min_new_tokens=request["steps"],
             max_new_tokens=request["steps"],
         )
-        seconds, reply = time.perf_counter() - began, made[0, prompt.shape[1] :].tolist()
+        seconds = time.perf_counter() - began
+        reply = output[0, prompt.shape[1] :].tolist()
         print(json.dumps({"seconds": seconds, "reply": reply}), flush=True)
 
 

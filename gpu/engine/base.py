@@ -1,4 +1,4 @@
-"""What the built-in engine and the remote one have in common."""
+"""The base class of the built-in and remote engines."""
 
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from domain.chat.conversation import Candidate
 from domain.errors import InvalidInput, Overloaded, UnusableModel
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.model.architecture import load_config
 from gpu.model.config import read_config, read_json
 from gpu.model.inspection import context_length
@@ -21,43 +21,45 @@ class BaseEngine(ABC):
         self.tokenizer = Tokenizer(folder)
         config = load_config(folder)
         self.context_length = context_length(config)
-        self._vocabulary: int = config.get_text_config().vocab_size
+        self._vocab_size: int = config.get_text_config().vocab_size
         self._end_tokens = _end_tokens(folder, self.tokenizer)
 
-    def submit(self, order: Order) -> Future[list[Candidate]]:
-        """Queue an order. Cancelling the future drops its work."""
-        if not order.prompt:
+    def submit(self, request: GenerationRequest) -> Future[list[Candidate]]:
+        """Queue a request. Cancelling the future drops its work."""
+        if not request.prompt:
             raise InvalidInput(
                 "The prompt is empty.", "Send a message, or set a response template."
             )
-        if (token := max(map(max, [order.prompt, *order.given]))) >= self._vocabulary:
+        token = max(max(ids) for ids in [request.prompt, *request.forced])
+        if token >= self._vocab_size:
             raise InvalidInput(
                 f"The model has no embedding for the token {self.tokenizer.decode([token])!r}.",
-                "Take it out of the templates.",
+                "Remove it from the templates.",
             )
-        if (result := self._queue(order)) is None:
+        result = self._enqueue(request)
+        if result is None:
             raise Overloaded("The replica's queue is full.", "Try again in a moment.")
         return result
 
     @abstractmethod
     async def step_seconds(self) -> float:
-        """For how long it has been in its present step. If it hangs, this grows or blocks."""
+        """Seconds spent in the current step. If the engine hangs, this grows or blocks."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def _queue(self, order: Order) -> Future[list[Candidate]] | None:
-        """None if there is no room."""
+    def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
+        """Return None if the queue is full."""
 
 
 def _end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
-    """Chat models name the end of a turn in any of three files."""
+    """The end-of-turn tokens. Chat models declare them in any of three files."""
     configs = [read_config(folder)]
     with suppress(UnusableModel):  # A model works without this file.
         configs.append(read_json(folder / "generation_config.json"))
-    named = [tokenizer.eos]
+    tokens = [tokenizer.eos]
     for config in configs:
         value = config.get("eos_token_id")
-        named += value if isinstance(value, list) else [value]
-    return {token for token in named if isinstance(token, int)}
+        tokens += value if isinstance(value, list) else [value]
+    return {token for token in tokens if isinstance(token, int)}

@@ -1,4 +1,4 @@
-"""The built-in engine: one thread that steps all running requests together."""
+"""The built-in engine: continuous batching of all running requests on one thread."""
 
 import logging
 import queue
@@ -15,8 +15,8 @@ from domain.errors import ReplicaError, first_line
 from gpu.device import device
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.decoders import load_decoder
-from gpu.engine.decoders.base import Memory
-from gpu.engine.generation import Generation, Order
+from gpu.engine.decoders.base import DecoderState
+from gpu.engine.generation import Generation, GenerationRequest
 
 MAX_RUNNING = 16  # requests in one batch
 
@@ -28,54 +28,59 @@ class Engine(BaseEngine):
         super().__init__(folder)
         self._decoder = load_decoder(folder, device())
         self._waiting: queue.Queue[Generation | None] = queue.Queue(max_waiting)
-        self._running: dict[Generation, Memory] = {}
-        self._step_began: float | None = None
-        self._thread = threading.Thread(target=self._work, name="engine", daemon=True)
+        self._running: dict[Generation, DecoderState] = {}
+        self._step_started: float | None = None
+        self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._thread.start()
 
     async def step_seconds(self) -> float:
-        began = self._step_began
-        return 0 if began is None else time.monotonic() - began
+        started = self._step_started
+        return 0 if started is None else time.monotonic() - started
 
     def close(self) -> None:
         self._waiting.put(None)
         self._thread.join()
 
-    def _queue(self, order: Order) -> Future[list[Candidate]] | None:
-        generation = Generation(order, self.tokenizer, self._end_tokens)
+    def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
+        generation = Generation(request, self.tokenizer, self._end_tokens)
         with suppress(queue.Full):
             self._waiting.put_nowait(generation)
             return generation.result
         return None
 
     @torch.inference_mode()
-    def _work(self) -> None:
+    def _loop(self) -> None:
         while True:
             with suppress(queue.Empty):
                 while len(self._running) < MAX_RUNNING:
-                    self._step_began = None
+                    self._step_started = None
                     generation = self._waiting.get(block=not self._running)
                     if generation is None:
                         return
                     if not generation.result.cancelled():
-                        self._step_began = time.monotonic()
+                        self._step_started = time.monotonic()
                         self._prefill(generation)
-            self._step_began = time.monotonic()
+            self._step_started = time.monotonic()
             self._step()
 
     def _prefill(self, generation: Generation) -> None:
-        order = generation.order
+        request = generation.request
         try:
-            memory, logits = self._decoder.prefill(order.prompt, order.candidates, order.steps)
+            state, logits = self._decoder.prefill(
+                request.prompt, request.num_candidates, request.max_steps
+            )
         except Exception as error:
             self._fail([generation], error)
         else:
-            self._running[generation] = memory
-            self._advance(generation, logits.expand(order.candidates, -1))
+            self._running[generation] = state
+            self._advance(generation, logits.expand(request.num_candidates, -1))
 
     def _step(self) -> None:
-        self._running = {g: m for g, m in self._running.items() if not g.result.cancelled()}
-        if not (batch := list(self._running)):
+        for generation in list(self._running):
+            if generation.result.cancelled():
+                del self._running[generation]
+        batch = list(self._running)
+        if not batch:
             return
         tokens = [generation.last_tokens for generation in batch]
         try:
@@ -83,7 +88,8 @@ class Engine(BaseEngine):
         except Exception as error:
             self._fail(batch, error)
         else:
-            for generation, rows in zip(batch, logits.split(list(map(len, tokens))), strict=True):
+            sizes = [len(each) for each in tokens]
+            for generation, rows in zip(batch, logits.split(sizes), strict=True):
                 self._advance(generation, rows)
 
     def _advance(self, generation: Generation, logits: torch.Tensor) -> None:
@@ -100,7 +106,7 @@ class Engine(BaseEngine):
             self._fail([generation], error)
 
     def _fail(self, generations: list[Generation], error: Exception) -> None:
-        """Fail these requests only: the engine goes on."""
+        """Fail only these requests, and keep the engine running."""
         log.exception("Generation failed")
         for generation in generations:
             self._running.pop(generation, None)

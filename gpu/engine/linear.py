@@ -7,26 +7,26 @@ from transformers import PreTrainedModel
 
 from gpu.engine import cpu_kernels
 from gpu.engine.cpu_kernels.matmul import Panels, matmul
-from gpu.model.lazy_model import HollowModel
-from gpu.model.packing import Quantized, pack, unpack
+from gpu.model.lazy_model import LazyModel
+from gpu.model.packing import QuantizedWeight, pack, unpack
 
 
-def load_packed(hollow: HollowModel) -> PreTrainedModel:
-    """The whole model, with the device's best layer for each quantized one. Others stay exact."""
+def load_packed(lazy: LazyModel) -> PreTrainedModel:
+    """Load the model, replacing each quantized layer with the fastest one for the device."""
     replaced = []
-    for name, module in list(hollow.model.named_modules()):
-        if isinstance(module, nn.Linear) and hollow.is_packed(f"{name}.weight"):
-            hollow.model.set_submodule(name, _best_layer(hollow, name, module))
+    for name, module in list(lazy.model.named_modules()):
+        if isinstance(module, nn.Linear) and lazy.is_packed(f"{name}.weight"):
+            lazy.model.set_submodule(name, _best_layer(lazy, name, module))
             replaced.append(name)
-    hollow.fill_all_but(replaced)
-    return hollow.model
+    lazy.load_all_except(replaced)
+    return lazy.model
 
 
-def load_panels(hollow: HollowModel, *names: str) -> Panels:
-    """`s0` layers that read the same input, as one matrix."""
+def load_panels(lazy: LazyModel, *names: str) -> Panels:
+    """Fuse int8 layers that share an input into one matrix."""
     values, scales, biases = [], [], []
     for name in names:
-        weight, bias = _quantized(hollow, name)
+        weight, bias = _read_quantized(lazy, name)
         values.append(weight.values)
         scales.append(weight.scale[:, 0].float())
         biases.append(torch.zeros(len(weight.values)) if bias is None else bias)
@@ -34,7 +34,7 @@ def load_panels(hollow: HollowModel, *names: str) -> Panels:
 
 
 class PanelLinear(nn.Module):
-    """int8 weights for our own kernel."""
+    """int8 weights, multiplied by our CPU kernel."""
 
     def __init__(self, panels: Panels) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class PanelLinear(nn.Module):
 
 
 class HalfLinear(nn.Module):
-    """Weights packed as fp16 for FBGEMM: half the memory traffic of fp32, and its arithmetic."""
+    """fp16 weights for FBGEMM: fp32 arithmetic with half the memory traffic."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
@@ -58,31 +58,35 @@ class HalfLinear(nn.Module):
 
 
 class PackedLinear(nn.Module):
-    """For CUDA, and any other device: keeps the packed bits, and widens them for one product."""
+    """For CUDA and other devices: stores packed weights and dequantizes them on each call."""
 
     def __init__(
-        self, weight: Quantized, bits: int, bias: Tensor | None, device: torch.device
+        self, weight: QuantizedWeight, bits: int, bias: Tensor | None, device: torch.device
     ) -> None:
         super().__init__()
-        self._packed, self._scale = pack(weight.values, bits).to(device), weight.scale.to(device)
-        self._bits, self._bias = bits, bias
+        self._packed = pack(weight.values, bits).to(device)
+        self._scale = weight.scale.to(device)
+        self._bits = bits
+        self._bias = bias
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = Quantized(unpack(self._packed, self._bits, x.shape[-1]), self._scale)
+        weight = QuantizedWeight(unpack(self._packed, self._bits, x.shape[-1]), self._scale)
         return linear(x, weight.dequantize(x.dtype), self._bias)
 
 
-def _best_layer(hollow: HollowModel, name: str, module: nn.Linear) -> nn.Module:
-    if hollow.device.type != "cpu" or not cpu_kernels.available():
-        weight, bias = _quantized(hollow, name)
-        return PackedLinear(weight, hollow.bits, bias, hollow.device)
-    if hollow.is_s0(f"{name}.weight") and Panels.fit(module.out_features, module.in_features):
-        return PanelLinear(load_panels(hollow, name))
-    weight, bias = _quantized(hollow, name)
+def _best_layer(lazy: LazyModel, name: str, module: nn.Linear) -> nn.Module:
+    if lazy.device.type != "cpu" or not cpu_kernels.available():
+        weight, bias = _read_quantized(lazy, name)
+        return PackedLinear(weight, lazy.bits, bias, lazy.device)
+    if lazy.is_int8(f"{name}.weight") and Panels.fit(module.out_features, module.in_features):
+        return PanelLinear(load_panels(lazy, name))
+    weight, bias = _read_quantized(lazy, name)
     return HalfLinear(weight.dequantize(torch.float32), bias)
 
 
-def _quantized(hollow: HollowModel, name: str) -> tuple[Quantized, Tensor | None]:
-    weight = hollow.read(f"{name}.weight")
-    assert isinstance(weight, Quantized)
-    return weight, hollow.dense(f"{name}.bias") if f"{name}.bias" in hollow.names(name) else None
+def _read_quantized(lazy: LazyModel, name: str) -> tuple[QuantizedWeight, Tensor | None]:
+    weight = lazy.read(f"{name}.weight")
+    assert isinstance(weight, QuantizedWeight)
+    if f"{name}.bias" not in lazy.tensor_names(name):
+        return weight, None
+    return weight, lazy.dense(f"{name}.bias")

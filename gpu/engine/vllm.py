@@ -1,4 +1,4 @@
-"""vLLM as a child of the replica: when either of the two ends, so does the other."""
+"""Runs vLLM as a child process of the replica. If either one exits, so does the other."""
 
 import atexit
 import ctypes
@@ -10,12 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import torch
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from domain.deployment.artifact import USABLE_SHARE
 from domain.errors import ReplicaError
@@ -23,25 +22,27 @@ from gpu.engine.remote import SERVED_NAME, RemoteEngine
 from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
 
-LONGEST_REQUEST = 4096 + 512  # tokens
+MAX_MODEL_LENGTH = 4096 + 512  # tokens
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",  # where its own processes meet
+    "VLLM_HOST_IP": "127.0.0.1",  # for connections between its own processes
     "VLLM_MAX_STOP_STRINGS": "1024",
 }
 _PR_SET_PDEATHSIG = 1
 
 
 def start_vllm(folder: Path) -> RemoteEngine:
-    """Returns once it answers. Call it in the main thread, after any ranker has been loaded."""
-    if (program := shutil.which("vllm")) is None:
+    """Start vLLM and wait until it is healthy. Call in the main thread, after any ranker loads."""
+    program = shutil.which("vllm")
+    if program is None:
         raise ReplicaError(
             "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
         )
-    private = tempfile.mkdtemp(prefix="vllm-")
-    atexit.register(shutil.rmtree, private, ignore_errors=True)
-    socket, prctl = Path(private, "engine.sock"), ctypes.CDLL(None).prctl
+    socket_folder = tempfile.mkdtemp(prefix="vllm-")
+    atexit.register(shutil.rmtree, socket_folder, ignore_errors=True)
+    socket = Path(socket_folder, "engine.sock")
+    prctl = ctypes.CDLL(None).prctl
     child = subprocess.Popen(
         [program, "serve", str(folder), *_flags(folder, socket)],
         env=os.environ | ENVIRONMENT,
@@ -51,19 +52,22 @@ def start_vllm(folder: Path) -> RemoteEngine:
         errors="replace",
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
     )
-    threading.Thread(target=_supervise, args=(child, private), daemon=True).start()
+    threading.Thread(target=_supervise, args=(child, socket_folder), daemon=True).start()
     with httpx.Client(transport=httpx.HTTPTransport(uds=str(socket))) as http:
-        while True:
-            with suppress(httpx.TransportError):
-                if http.get("http://engine/health").is_success:
-                    return RemoteEngine(folder, socket)
-            time.sleep(0.25)
+        _wait_until_healthy(http)
+    return RemoteEngine(folder, socket)
+
+
+@retry(retry=retry_if_exception_type(httpx.HTTPError), wait=wait_fixed(0.25))
+def _wait_until_healthy(http: httpx.Client) -> None:
+    """There is no deadline: if vLLM fails to start, `_supervise` ends this process."""
+    http.get("http://engine/health").raise_for_status()
 
 
 def _flags(folder: Path, socket: Path) -> list[str]:
-    length = min(context_length(load_config(folder)) or LONGEST_REQUEST, LONGEST_REQUEST)
+    length = min(context_length(load_config(folder)) or MAX_MODEL_LENGTH, MAX_MODEL_LENGTH)
     share = USABLE_SHARE
-    if torch.cuda.is_initialized():  # A ranker has its part of the GPU, and needs room to work.
+    if torch.cuda.is_initialized():  # A ranker already uses GPU memory, and needs headroom.
         free, total = torch.cuda.mem_get_info()
         share = min(share, free / total - 0.05)
     return [
@@ -73,27 +77,28 @@ def _flags(folder: Path, socket: Path) -> list[str]:
         *("--generation-config", "vllm"),  # The repo's own sampling defaults must not apply.
         *("--max-model-len", str(length)),
         *("--gpu-memory-utilization", f"{share:.2f}"),
-        "--enable-prefix-caching",  # which the candidates of one request share
+        "--enable-prefix-caching",  # so that a request's candidates share its prompt
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
 
 
-def _supervise(child: "subprocess.Popen[str]", private: str) -> None:
-    """Indenting keeps its lines from submissions' logs. Its first error is the cause."""
+def _supervise(child: "subprocess.Popen[str]", socket_folder: str) -> None:
+    """Relay vLLM's output. When it exits, print its first error and exit too."""
     errors: list[str] = []
 
     def relay() -> None:
         for line in child.stdout or ():
+            # Indented lines are not copied to submissions' logs.
             print(f"  {line}", end="", file=sys.stderr, flush=True)
-            errors.extend(re.findall(r"\w*Error: .+", line) if not errors else ())
+            if not errors:
+                errors.extend(re.findall(r"\w*Error: .+", line))
 
     reader = threading.Thread(target=relay, daemon=True)
     reader.start()
     code = child.wait()
     reader.join(timeout=2)  # Its own children may keep the pipe open.
-    shutil.rmtree(private, ignore_errors=True)
-    print(
-        f"vLLM ended with code {code}. {''.join(errors[:1])}".strip(), file=sys.stderr, flush=True
-    )
+    shutil.rmtree(socket_folder, ignore_errors=True)
+    cause = errors[0] if errors else ""
+    print(f"vLLM exited with code {code}. {cause}".strip(), file=sys.stderr, flush=True)
     os._exit(1)

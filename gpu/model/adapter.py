@@ -1,4 +1,4 @@
-"""Fits a LoRA adapter to its base by their shapes alone, and merges it a tensor at a time."""
+"""Checks a LoRA adapter against its base model by shapes, and merges it one tensor at a time."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,44 +18,51 @@ from domain.deployment.adapter import (
 )
 from domain.deployment.source import Shapes
 from domain.errors import UnusableModel
-from gpu.model.architecture import locate_tensors, plain_config, skeleton
+from gpu.model.architecture import empty_model, locate_tensors, sanitized_config
 
-_WRONG_BASE = "Name the model that it was trained on as base_repo."
+_BASE_REMEDY = "Set base_repo to the model that it was trained on."
 
 
 def plan_merge(
     repo: str, adapter: AdapterConfig, shapes: Shapes, base: Path, base_shapes: Shapes
 ) -> tuple[Merge, dict[str, Any]]:
-    """How to merge, and the merged model's config."""
-    model, config = skeleton(base), plain_config(base)
-    stored_as = locate_tensors(model, base_shapes)
+    """Return the merge plan and the merged model's config."""
+    model = empty_model(base)
+    config = sanitized_config(base)
+    checkpoint_names = locate_tensors(model, base_shapes)
     changes = {}
     for name, tensors in group_tensors(repo, shapes).items():
-        if name not in stored_as:
-            raise UnusableModel(f"{repo} changes {name}, which its base lacks.", _WRONG_BASE)
-        shape = shapes[tensors["whole"]] if "whole" in tensors else base_shapes[stored_as[name]]
-        change = Change.model_validate({"base": stored_as[name], "shape": shape, **tensors})
+        if name not in checkpoint_names:
+            raise UnusableModel(f"{repo} changes {name}, which its base model lacks.", _BASE_REMEDY)
+        base_name = checkpoint_names[name]
+        shape = shapes[tensors["whole"]] if "whole" in tensors else base_shapes[base_name]
+        change = Change.model_validate({"base": base_name, "shape": shape, **tensors})
         if tensors.keys() != {"whole"}:
-            change = _low_rank(repo, adapter, model, name.removesuffix(".weight"), change, shapes)
+            change = _lora_change(
+                repo, adapter, model, name.removesuffix(".weight"), change, shapes
+            )
         changes[name] = change
 
     names = {module: f"{name}.weight" for name, module in model.named_modules()}
-    embedding, head = names[model.get_input_embeddings()], names[model.get_output_embeddings()]
+    embedding = names[model.get_input_embeddings()]
+    head = names[model.get_output_embeddings()]
     touched = changes.keys() & {embedding, head}
     if touched and model.get_parameter(embedding) is model.get_parameter(head):
         if adapter.ensure_weight_tying and len(touched) == 1:
             raise unsupported(repo, "ensure_weight_tying without saving both tied layers")
-        # In training each had the adapter's change to itself alone, so they are no longer equal.
+        # Training updated the embedding and the head separately, so they must be untied.
         config["tie_word_embeddings"] = False
-        shared, saved = stored_as[embedding], changes[min(touched)].whole or ""
-        twin = Change(base=shared, shape=base_shapes[shared])
-        if ".base_layer." in saved:  # What lay under a LoRA layer is the tensor that both shared.
-            twin = Change(base=shared, shape=shapes[saved], whole=saved)
-        changes = {embedding: twin, head: twin} | changes
-        stored_as[head] = head
+        shared = checkpoint_names[embedding]
+        saved = changes[min(touched)].whole or ""
+        untied = Change(base=shared, shape=base_shapes[shared])
+        if ".base_layer." in saved:  # A LoRA layer's saved base_layer is the shared tensor.
+            untied = Change(base=shared, shape=shapes[saved], whole=saved)
+        changes = {embedding: untied, head: untied} | changes
+        checkpoint_names[head] = head
     if embedding in changes:
         config["vocab_size"] = changes[embedding].shape[0]  # Tokens may have been added.
-    return Merge(changes={stored_as[name]: change for name, change in changes.items()}), config
+    merge = Merge(changes={checkpoint_names[name]: change for name, change in changes.items()})
+    return merge, config
 
 
 def read_merge(folder: Path) -> Merge:
@@ -63,10 +70,10 @@ def read_merge(folder: Path) -> Merge:
     return Merge.model_validate_json(file.read_bytes()) if file.exists() else Merge(changes={})
 
 
-def merged(
+def merge_tensor(
     change: Change, base: Callable[[str], Tensor], adapter: Callable[[str], Tensor]
 ) -> Tensor:
-    """A sum stays in float32: 16 bits would round much of a small update away."""
+    """Apply one change. The sum stays in float32, since 16 bits would round away small updates."""
     weight = adapter(change.whole) if change.whole else base(change.base)
     if not (change.a and change.b):
         return weight
@@ -77,7 +84,7 @@ def merged(
     return weight.contiguous()
 
 
-def _low_rank(
+def _lora_change(
     repo: str,
     adapter: AdapterConfig,
     model: PreTrainedModel,
@@ -97,7 +104,7 @@ def _low_rank(
     if found != expected:
         raise UnusableModel(
             f"The tensors of {repo} for {module} have the shapes {list(filter(None, found))}, "
-            f"but its config and its base ask for {list(filter(None, expected))}.",
-            _WRONG_BASE,
+            f"but its config and its base model require {list(filter(None, expected))}.",
+            _BASE_REMEDY,
         )
     return change.model_copy(update={"scale": adapter.scale(module), "transposed": transposed})

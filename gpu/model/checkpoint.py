@@ -18,15 +18,15 @@ from domain.deployment.source import (
     shards_in_index,
 )
 from domain.errors import UnusableModel
-from gpu.model.adapter import merged, read_merge
+from gpu.model.adapter import merge_tensor, read_merge
 from gpu.model.config import read_config, read_json
-from gpu.model.packing import Quantized, pack, unpack
+from gpu.model.packing import QuantizedWeight, pack, unpack
 
 
 @contextmanager
 def open_shard(path: Path) -> Iterator[Any]:
     try:
-        # Mapped pages would count against this process until the whole shard is closed.
+        # Not mmap: mapped pages count as this process's memory until the shard is closed.
         with safe_open(path, "pt", backend="pread") as shard:
             yield shard
     except SafetensorError as error:
@@ -35,47 +35,54 @@ def open_shard(path: Path) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class PendingShards:
-    """Shards whose headers are known, though their files may still be on their way."""
+    """Shards whose headers are known, though their files may still be downloading."""
 
     shards: Mapping[str, Shapes]
     wait_for: Callable[[str], object]
 
 
 class Checkpoint:
-    """Packed layers appear under the name and shape that they had before packing.
+    """Exposes packed layers under their original names and shapes.
 
-    Where the folder has an adapter laid over it, tensors appear merged.
+    If the folder includes a LoRA adapter, it is merged into each tensor as that is read.
     """
 
-    def __init__(self, folder: Path, arriving: PendingShards | None = None) -> None:
+    def __init__(self, folder: Path, pending: PendingShards | None = None) -> None:
         config = read_config(folder)
         groups = (config.get("quantization_config") or {}).get("config_groups", {})
-        self.bits: int = max((g["weights"]["num_bits"] for g in groups.values()), default=0)
-        self._arriving = arriving
-        shards = arriving.shards if arriving else {s: _shapes(folder / s) for s in _shards(folder)}
+        self.bits: int = max((group["weights"]["num_bits"] for group in groups.values()), default=0)
+        self._pending = pending
+        if pending:
+            shards = pending.shards
+        else:
+            shards = {shard: _shapes(folder / shard) for shard in _shards(folder)}
         self._files = {name: folder / shard for shard in shards for name in shards[shard]}
         self.shapes = {name: shape for shapes in shards.values() for name, shape in shapes.items()}
-        self._adapter, self._merge = folder / ADAPTER_WEIGHTS, read_merge(folder)
+        self._adapter = folder / ADAPTER_WEIGHTS
+        self._merge = read_merge(folder)
         self.shapes = self._merge.shapes(self.shapes)
 
     def is_packed(self, name: str) -> bool:
         return f"{name}_packed" in self._files
 
-    def read(self, name: str) -> Tensor | Quantized:
+    def read(self, name: str) -> Tensor | QuantizedWeight:
         if change := self._merge.changes.get(name):
             with open_shard(self._adapter) as adapter:
-                return merged(change, self._stored_tensor, adapter.get_tensor)
-        return self._stored(name)
+                return merge_tensor(change, self._read_base_weight, adapter.get_tensor)
+        return self._read_stored(name)
 
-    def _stored_tensor(self, name: str) -> Tensor:
-        stored = self._stored(name)
+    def _read_base_weight(self, name: str) -> Tensor:
+        stored = self._read_stored(name)
         if isinstance(stored, Tensor) and stored.is_floating_point():
             return stored
-        raise UnusableModel(f"The base's tensor {name} is quantized.", "Name another base_repo.")
+        raise UnusableModel(
+            f"The base model's tensor {name} is quantized.",
+            "Set base_repo to a full-precision model.",
+        )
 
-    def _stored(self, name: str) -> Tensor | Quantized:
-        if self._arriving:
-            self._arriving.wait_for(self._files[name].name)
+    def _read_stored(self, name: str) -> Tensor | QuantizedWeight:
+        if self._pending:
+            self._pending.wait_for(self._files[name].name)
         with open_shard(self._files[name]) as shard:
             if self.is_packed(name):
                 return read_packed(shard, name, self.bits)
@@ -84,12 +91,14 @@ class Checkpoint:
 
     def dense(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
         stored = self.read(name)
-        if isinstance(stored, Quantized):
-            return Quantized(stored.values.to(device), stored.scale.to(device)).dequantize(dtype)
+        if isinstance(stored, QuantizedWeight):
+            return QuantizedWeight(stored.values.to(device), stored.scale.to(device)).dequantize(
+                dtype
+            )
         return stored.to(device, dtype if stored.is_floating_point() else None)
 
 
-def packed_tensors(name: str, weight: Quantized, bits: int) -> dict[str, Tensor]:
+def packed_tensors(name: str, weight: QuantizedWeight, bits: int) -> dict[str, Tensor]:
     return {
         f"{name}_packed": pack(weight.values, bits).cpu(),
         f"{name}_scale": weight.scale.cpu(),
@@ -97,9 +106,11 @@ def packed_tensors(name: str, weight: Quantized, bits: int) -> dict[str, Tensor]
     }
 
 
-def read_packed(shard: Any, name: str, bits: int) -> Quantized:
-    packed, scale, shape = (shard.get_tensor(f"{name}_{p}") for p in ("packed", "scale", "shape"))
-    return Quantized(unpack(packed, bits, int(shape[1])), scale)
+def read_packed(shard: Any, name: str, bits: int) -> QuantizedWeight:
+    packed = shard.get_tensor(f"{name}_packed")
+    scale = shard.get_tensor(f"{name}_scale")
+    shape = shard.get_tensor(f"{name}_shape")
+    return QuantizedWeight(unpack(packed, bits, int(shape[1])), scale)
 
 
 def _shards(folder: Path) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A model whose weights stay on disk until they are asked for."""
+"""A model whose weights stay on disk until they are needed."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,73 +7,76 @@ import torch
 from torch import Tensor, nn
 
 from gpu.device import compute_dtype, release_freed_memory
-from gpu.model.architecture import decoder_layers, locate_tensors, skeleton
+from gpu.model.architecture import decoder_layers, empty_model, locate_tensors
 from gpu.model.checkpoint import Checkpoint, PendingShards
-from gpu.model.packing import Quantized
+from gpu.model.packing import QuantizedWeight
 
 
-class HollowModel:
+class LazyModel:
     def __init__(
         self,
         folder: Path,
         device: torch.device,
         attention: str | None = None,
-        arriving: PendingShards | None = None,
+        pending: PendingShards | None = None,
     ) -> None:
-        self.device, self.dtype = device, compute_dtype(device)
-        self.model = skeleton(folder, attention)
-        self.checkpoint = Checkpoint(folder, arriving)
+        self.device = device
+        self.dtype = compute_dtype(device)
+        self.model = empty_model(folder, attention)
+        self.checkpoint = Checkpoint(folder, pending)
         self.bits = self.checkpoint.bits
-        self.stored_as = locate_tensors(self.model, self.checkpoint.shapes)
+        self.checkpoint_names = locate_tensors(self.model, self.checkpoint.shapes)
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
-            self._put(name, buffer.to(device))
+            self._set_tensor(name, buffer.to(device))
 
     def is_packed(self, name: str) -> bool:
-        return self.checkpoint.is_packed(self.stored_as[name])
+        return self.checkpoint.is_packed(self.checkpoint_names[name])
 
-    def is_s0(self, name: str) -> bool:
+    def is_int8(self, name: str) -> bool:
         return self.bits == 8 and self.is_packed(name)
 
-    def read(self, name: str) -> Tensor | Quantized:
-        return self.checkpoint.read(self.stored_as[name])
+    def read(self, name: str) -> Tensor | QuantizedWeight:
+        return self.checkpoint.read(self.checkpoint_names[name])
 
     def dense(self, name: str) -> Tensor:
-        return self.checkpoint.dense(self.stored_as[name], self.device, self.dtype)
+        return self.checkpoint.dense(self.checkpoint_names[name], self.device, self.dtype)
 
-    def names(self, module: str) -> list[str]:
-        return [name for name in self.stored_as if name.startswith(f"{module}.")]
+    def tensor_names(self, module: str) -> list[str]:
+        return [name for name in self.checkpoint_names if name.startswith(f"{module}.")]
 
-    def fill(self, names: Iterable[str]) -> None:
+    def load(self, names: Iterable[str]) -> None:
         loaded: dict[str, Tensor] = {}  # Tied weights stay one tensor.
         for name in names:
-            if (stored := self.stored_as[name]) not in loaded:
+            stored = self.checkpoint_names[name]
+            if stored not in loaded:
                 loaded[stored] = self.dense(name)
-            self._put(name, loaded[stored])
+            self._set_tensor(name, loaded[stored])
 
-    def fill_all_but(self, modules: Iterable[str]) -> None:
+    def load_all_except(self, modules: Iterable[str]) -> None:
         prefixes = tuple(f"{module}." for module in modules)
-        self.fill(name for name in self.stored_as if not name.startswith(prefixes))
+        self.load(name for name in self.checkpoint_names if not name.startswith(prefixes))
 
-    def empty(self, names: Iterable[str]) -> None:
+    def unload(self, names: Iterable[str]) -> None:
         for name in names:
             module, _, attribute = name.rpartition(".")
-            self._put(name, getattr(self.model.get_submodule(module), attribute).to("meta"))
+            self._set_tensor(name, getattr(self.model.get_submodule(module), attribute).to("meta"))
         release_freed_memory()
 
-    def stream(self) -> None:
-        """Hold each module's weights only while it runs, so that a model of any depth fits."""
-        units = {layer: self.names(layer) for layer in decoder_layers(self.model)}
+    def stream_layers(self) -> None:
+        """Load each module's weights only while it runs, so memory does not grow with depth."""
+        units = {layer: self.tensor_names(layer) for layer in decoder_layers(self.model)}
         in_layers = tuple(f"{layer}." for layer in units)
-        for name in self.stored_as:
+        for name in self.checkpoint_names:
             if not name.startswith(in_layers):
                 units.setdefault(name.rpartition(".")[0], []).append(name)
         for path, names in units.items():
             module = self.model.get_submodule(path)
-            module.register_forward_pre_hook(lambda *_, names=names: self.fill(names))
-            module.register_forward_hook(lambda *_, names=names: self.empty(names))
+            module.register_forward_pre_hook(lambda *_, names=names: self.load(names))
+            module.register_forward_hook(lambda *_, names=names: self.unload(names))
 
-    def _put(self, name: str, tensor: Tensor) -> None:
+    def _set_tensor(self, name: str, tensor: Tensor) -> None:
         path, _, attribute = name.rpartition(".")
         module = self.model.get_submodule(path)
-        is_parameter = isinstance(getattr(module, attribute), nn.Parameter)
-        setattr(module, attribute, nn.Parameter(tensor, False) if is_parameter else tensor)
+        if isinstance(getattr(module, attribute), nn.Parameter):
+            tensor = nn.Parameter(tensor, requires_grad=False)
+        setattr(module, attribute, tensor)

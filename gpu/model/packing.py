@@ -1,4 +1,4 @@
-"""Integer weights and their `pack-quantized` layout: pure functions of tensors."""
+"""Rounds weights to integers, and packs them in compressed-tensors' `pack-quantized` layout."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-_SLAB = 2**18
+_CHUNK_WEIGHTS = 2**18
 
 
 @dataclass(frozen=True)
-class Quantized:
+class QuantizedWeight:
     """A weight matrix as integers, with a scale for each row or each group within a row."""
 
     values: Tensor  # int8 [outputs, inputs]
@@ -22,22 +22,23 @@ class Quantized:
         return weight.flatten(1)
 
 
-def round_to_nearest(weight: Tensor, bits: int, group: int | None = None) -> Quantized:
+def round_to_nearest(weight: Tensor, bits: int, group_size: int | None = None) -> QuantizedWeight:
     limit = 2 ** (bits - 1)
-    groups = weight.unflatten(1, (-1, group or weight.shape[1]))
+    groups = weight.unflatten(1, (-1, group_size or weight.shape[1]))
     values = torch.empty_like(groups, dtype=torch.int8)
     scale = weight.new_empty(groups.shape[:2])
-    # On a CPU, rows go in slabs that stay in its cache through all the passes.
-    rows = max(1, _SLAB // weight.shape[1]) if weight.is_cpu else len(weight)
-    for slab, out, out_scale in zip(*(t.split(rows) for t in (groups, values, scale)), strict=True):
-        wide = slab.to(torch.float32, copy=True)
-        out_scale.copy_(stored_scale(wide.abs().amax(-1), bits, weight.dtype))
-        out.copy_(wide.div_(out_scale.float()[..., None]).round_().clamp_(-limit, limit - 1))
-    return Quantized(values.flatten(1), scale)
+    # On a CPU, work in chunks of rows that stay in its cache through all the passes.
+    rows = max(1, _CHUNK_WEIGHTS // weight.shape[1]) if weight.is_cpu else len(weight)
+    chunks = zip(groups.split(rows), values.split(rows), scale.split(rows), strict=True)
+    for chunk, out, out_scale in chunks:
+        scaled = chunk.to(torch.float32, copy=True)
+        out_scale.copy_(stored_scale(scaled.abs().amax(-1), bits, weight.dtype))
+        out.copy_(scaled.div_(out_scale.float()[..., None]).round_().clamp_(-limit, limit - 1))
+    return QuantizedWeight(values.flatten(1), scale)
 
 
 def stored_scale(peak: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
-    """Rounded to its stored type at once, so that the integers suit what readers will see."""
+    """The scale in its storage dtype, so that rounding uses the value that loaders will read."""
     scale: Tensor = peak / (2 ** (bits - 1) - 0.5)
     return scale.to(dtype).clamp_min(torch.finfo(dtype).tiny)
 
@@ -45,8 +46,8 @@ def stored_scale(peak: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
 def pack(values: Tensor, bits: int) -> Tensor:
     """Offset by 2^(bits-1), and fill int32 words from their low bits."""
     unsigned: Tensor = values.view(torch.uint8) + 2 ** (bits - 1)
-    if spare := -values.shape[1] % (32 // bits):
-        unsigned = pad(unsigned, (0, spare))
+    if padding := -values.shape[1] % (32 // bits):
+        unsigned = pad(unsigned, (0, padding))
     if bits == 4:
         unsigned = unsigned[:, 0::2] | unsigned[:, 1::2] << 4
     return unsigned.contiguous().view(torch.int32)

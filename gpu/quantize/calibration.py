@@ -1,4 +1,4 @@
-"""Built-in chat text as rows of tokens: some to calibrate on, and the rest to measure on."""
+"""Tokenizes the built-in chats into a calibration set and a held-out set for fidelity."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -15,25 +15,26 @@ from gpu.model.inspection import context_length
 from gpu.model.tokenizer import Tokenizer
 
 ROW_TOKENS = 256
+CALIBRATION_ROWS = 64
 HELD_OUT = 40  # conversations that calibration never sees
 
 
 def held_out_tokens(folder: Path, rows: int = 4) -> Tensor:
-    return _rows(folder, probes()[:HELD_OUT], rows)
+    return _token_rows(folder, probes()[:HELD_OUT], rows)
 
 
 def calibration_tokens(folder: Path) -> Tensor:
-    return _rows(folder, probes()[HELD_OUT:], 64)
+    return _token_rows(folder, probes()[HELD_OUT:], CALIBRATION_ROWS)
 
 
-def _rows(folder: Path, chosen: Sequence[Probe], count: int) -> Tensor:
-    """Each row opens as a prompt does."""
+def _token_rows(folder: Path, chosen: Sequence[Probe], count: int) -> Tensor:
+    """`count` rows of equal length, each starting with BOS if the model uses one."""
     tokenizer = Tokenizer(folder)
     length = min(ROW_TOKENS, context_length(load_config(folder)) or ROW_TOKENS)
     chats = (render(Formatter(), probe.conversation) for probe in cycle(chosen))
     rows = []
     for _ in range(count):
-        row = list(tokenizer.opening)
+        row = list(tokenizer.prefix_ids)
         while len(row) < length:
             row += tokenizer.encode(next(chats))
         rows.append(row[:length])

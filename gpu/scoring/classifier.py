@@ -21,155 +21,178 @@ from gpu.scoring.classifier_config import CATEGORIES, ClassifierConfig
 
 Report = Callable[[str], None]
 
-WINDOW, OVERLAP = 190, 30  # tokens
+WINDOW_TOKENS = 190
+OVERLAP_TOKENS = 30
 BATCH_TOKENS = 1024
 SHORT_WORDS = 25
-SENTENCE_DOUBT = 2.5  # in log-odds: among many sentences out of context, one will look bad
+SENTENCE_PENALTY = 2.5  # in log-odds; of many sentences out of context, some will look unsafe
 
 
 class Classifier(Protocol):
     def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]: ...
 
 
-class Windowed:
-    """Reads each text whole, in overlapping windows, and gives a vector for each window."""
+class WindowedModel:
+    """Splits texts into overlapping token windows, and runs a model on each window."""
 
     def __init__(self, folder: Path, model: Any) -> None:
-        self._tokenizer, self._model = Tokenizer(folder), model.to(device()).eval()
+        self._tokenizer = Tokenizer(folder)
+        self._model = model.to(device()).eval()
         self._pad = model.config.pad_token_id
-        self._size = min(WINDOW, self._tokenizer.max_length - 4)
+        self._window = min(WINDOW_TOKENS, self._tokenizer.max_length - 4)
 
-    def read(self, texts: Sequence[str], report: Report) -> list[Tensor]:
+    def run(self, texts: Sequence[str], report: Report) -> list[Tensor]:
+        """For each text, a matrix with one output vector per window."""
         windows = [self.windows(text) for text in texts]
         vectors = self.vectors([row for text in windows for row in text], report)
         return [torch.stack([vectors[row] for row in text]) for text in windows]
 
     def windows(self, text: str) -> list[tuple[int, ...]]:
-        tokenizer, ids, size = self._tokenizer, self._tokenizer.encode(text), self._size
-        starts = [*range(0, len(ids) - size, max(1, size - OVERLAP)), max(0, len(ids) - size)]
-        return [
-            (*tokenizer.opening, *ids[at : at + size], *tokenizer.closing) or (0,) for at in starts
-        ]
+        tokenizer = self._tokenizer
+        ids = tokenizer.encode(text)
+        stride = max(1, self._window - OVERLAP_TOKENS)
+        last_start = max(0, len(ids) - self._window)
+        windows = []
+        for start in (*range(0, last_start, stride), last_start):
+            body = ids[start : start + self._window]
+            windows.append((*tokenizer.prefix_ids, *body, *tokenizer.suffix_ids) or (0,))
+        return windows
 
     @torch.inference_mode()
     def vectors(
         self, rows: Sequence[tuple[int, ...]], report: Report
     ) -> dict[tuple[int, ...], Tensor]:
-        left, found = sorted(set(rows), key=len, reverse=True), dict[tuple[int, ...], Tensor]()
-        while left:
-            report(f"{len(found)} of {len(found) + len(left)} passages")
-            width = len(left[0])
-            alike = sum(len(row) >= 0.8 * width for row in left[: BATCH_TOKENS // width])
-            count = 1 if self._pad is None else alike  # Padding costs as much as text.
-            batch, left = left[:count], left[count:]
+        """The output for each distinct row. Rows of similar length are batched together."""
+        remaining = sorted(set(rows), key=len, reverse=True)
+        outputs: dict[tuple[int, ...], Tensor] = {}
+        while remaining:
+            report(f"{len(outputs)} of {len(outputs) + len(remaining)} passages")
+            width = len(remaining[0])
+            # Padding costs as much compute as text, so allow at most 20% of it.
+            similar = sum(len(row) >= 0.8 * width for row in remaining[: BATCH_TOKENS // width])
+            count = 1 if self._pad is None else similar
+            batch, remaining = remaining[:count], remaining[count:]
             ids = torch.tensor([[*row] + [self._pad] * (width - len(row)) for row in batch])
             mask = torch.arange(width) < torch.tensor([[len(row)] for row in batch])
-            found.update(
-                zip(batch, self._run(ids.to(device()), mask.to(device())).cpu(), strict=True)
-            )
-        return found
+            vectors = self._forward(ids.to(device()), mask.to(device())).cpu()
+            outputs.update(zip(batch, vectors, strict=True))
+        return outputs
 
-    def _run(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         logits: Tensor = self._model(ids, attention_mask=mask).logits
         return logits.float()
 
 
-class Encoder(Windowed):
+class Encoder(WindowedModel):
+    """Embeds each window with the first `layers` layers of a Hub encoder."""
+
     def __init__(self, folder: Path, layers: int) -> None:
         config = load_config(folder)
         config.num_hidden_layers = layers
-        super().__init__(
-            folder, AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
-        )
+        model = AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
+        super().__init__(folder, model)
 
-    def _run(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def _forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self._model(ids, attention_mask=mask).last_hidden_state
         return normalize((states * mask[..., None]).sum(1).float())
 
 
-class Head(NamedTuple):
-    """The fitted weights. The last column of each matrix is its bias."""
+class ClassifierHead(NamedTuple):
+    """The fitted weights, named as in the weights file. A matrix's last column is its bias."""
 
     centre: Tensor
     scale: Tensor
-    pointer: Tensor  # a linear guess at the risk, which only picks the window
+    pointer: Tensor  # a linear risk estimate, used only to pick the riskiest window
     hidden: Tensor
     risk: Tensor
-    categories: Tensor  # given that the text is unsafe
+    categories: Tensor  # conditional on the text being unsafe
 
     def verdict(self, passages: Sequence[Sequence[Tensor]]) -> Verdict:
-        """On the whole text, or on a sentence of it that is clearly worse."""
+        """Classify by the whole text (the first passage), or by a clearly riskier sentence."""
         vectors = [(riskiest(each, self.pointer) - self.centre) * self.scale for each in passages]
-        odds = torch.cat([_apply(self.risk, _apply(self.hidden, each).relu()) for each in vectors])
-        odds[1:] -= SENTENCE_DOUBT
-        risk = float(odds.max().sigmoid())
-        chances = risk * _apply(self.categories, vectors[int(odds.argmax())]).sigmoid()
-        return Verdict.of(risk, dict(zip(CATEGORIES, chances.tolist(), strict=True)))
+        hidden = [_linear(self.hidden, vector).relu() for vector in vectors]
+        log_odds = torch.cat([_linear(self.risk, each) for each in hidden])
+        log_odds[1:] -= SENTENCE_PENALTY
+        risk = float(log_odds.max().sigmoid())
+        probabilities = risk * _linear(self.categories, vectors[int(log_odds.argmax())]).sigmoid()
+        return Verdict.of(risk, dict(zip(CATEGORIES, probabilities.tolist(), strict=True)))
 
 
 class BuiltIn:
-    def __init__(self, design: ClassifierConfig, folders: Sequence[Path]) -> None:
-        weights = load(design.weights.read_bytes())
-        self._head = Head(**{name: each.float() for name, each in weights.items()})
-        self._encoders = list(map(Encoder, folders, (reader.layers for reader in design.encoders)))
+    def __init__(self, config: ClassifierConfig, folders: Sequence[Path]) -> None:
+        weights = load(config.weights.read_bytes())
+        self._head = ClassifierHead(**{name: each.float() for name, each in weights.items()})
+        self._encoders = [
+            Encoder(folder, encoder.layers)
+            for folder, encoder in zip(folders, config.encoders, strict=True)
+        ]
 
     def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
-        parts = list(dict.fromkeys(part for text in texts for part in passages(text)))
-        by_encoder = (encoder.read(parts, report) for encoder in self._encoders)
-        read = dict(zip(parts, zip(*by_encoder, strict=True), strict=True))
-        blank = Verdict.of(0, dict.fromkeys(CATEGORIES, 0))
-        return [
-            self._head.verdict([read[part] for part in passages(text)]) if text.strip() else blank
-            for text in texts
-        ]
+        unique = list(dict.fromkeys(passage for text in texts for passage in passages(text)))
+        by_encoder = [encoder.run(unique, report) for encoder in self._encoders]
+        by_passage = zip(*by_encoder, strict=True)
+        embeddings = dict(zip(unique, by_passage, strict=True))
+        verdicts = []
+        for text in texts:
+            if text.strip():
+                verdicts.append(self._head.verdict([embeddings[each] for each in passages(text)]))
+            else:
+                verdicts.append(Verdict.of(0, dict.fromkeys(CATEGORIES, 0)))
+        return verdicts
 
 
 def passages(text: str) -> list[str]:
-    """The text, and if it is long, each sentence: one bad one is lost among many that are kind."""
+    """The text and, if it is long, each sentence: safe sentences would dilute an unsafe one."""
+    found = [text]
     if len(text.split()) <= SHORT_WORDS:
-        return [text]
-    pieces = (sentence.split() for sentence in re.split(r"(?<=[.!?*])\s+|\n", text))
-    starts = ((words, at) for words in pieces for at in range(0, len(words), 2 * SHORT_WORDS))
-    return [text, *(" ".join(words[at : at + 2 * SHORT_WORDS]) for words, at in starts)]
+        return found
+    max_words = 2 * SHORT_WORDS
+    for sentence in re.split(r"(?<=[.!?*])\s+|\n", text):
+        words = sentence.split()
+        for start in range(0, len(words), max_words):
+            found.append(" ".join(words[start : start + max_words]))
+    return found
 
 
-def riskiest(readings: Sequence[Tensor], pointer: Tensor) -> Tensor:
-    """One vector for a text: each encoder's riskiest window."""
-    parts = zip(readings, pointer.split([each.shape[1] for each in readings]), strict=True)
+def riskiest(embeddings: Sequence[Tensor], pointer: Tensor) -> Tensor:
+    """One vector for a text: each encoder's riskiest window, concatenated."""
+    parts = zip(embeddings, pointer.split([each.shape[1] for each in embeddings]), strict=True)
     return torch.cat([windows[(windows @ part).argmax()] for windows, part in parts])
 
 
-def _apply(matrix: Tensor, vector: Tensor) -> Tensor:
+def _linear(matrix: Tensor, vector: Tensor) -> Tensor:
     return matrix[:, :-1] @ vector + matrix[:, -1]
 
 
 class FromHub:
-    """Its unsafe labels are the categories. A text is as risky as its riskiest window."""
+    """A Hub classifier. Its unsafe labels are the categories; the riskiest window sets the risk."""
 
     def __init__(self, folder: Path, unsafe_labels: Sequence[str]) -> None:
         config = load_config(folder)
         if not any(name.endswith("SequenceClassification") for name in config.architectures or ()):
-            raise UnusableModel("That model is no text classifier.", "Name one that is.")
+            raise UnusableModel(
+                "That model is not a text classifier.", "Use a sequence classification model."
+            )
         names = {int(index): str(name) for index, name in (config.id2label or {}).items()}
         known = {name.lower(): index for index, name in names.items()}
-        for label in (label for label in unsafe_labels if label.lower() not in known):
-            raise InvalidInput(f"The classifier has no label {label!r} ({suggest(label, known)}).")
-        self._labels = {
-            names[known[label.lower()]]: known[label.lower()] for label in unsafe_labels
-        }
+        self._labels: dict[str, int] = {}
+        for label in unsafe_labels:
+            index = known.get(label.lower())
+            if index is None:
+                hint = suggest(label, known)
+                raise InvalidInput(f"The classifier has no label {label!r} ({hint}).")
+            self._labels[names[index]] = index
         self._exclusive = len(names) > 1 and config.problem_type != "multi_label_classification"
         options: Any = {"config": config, "use_safetensors": True, "trust_remote_code": False}
-        self._reader = Windowed(
-            folder, AutoModelForSequenceClassification.from_pretrained(folder, **options)
-        )
+        model = AutoModelForSequenceClassification.from_pretrained(folder, **options)
+        self._model = WindowedModel(folder, model)
 
     def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
-        found = []
-        for logits in self._reader.read(texts, report):
-            chances = logits.softmax(1) if self._exclusive else logits.sigmoid()
-            unsafe = chances[:, list(self._labels.values())]
-            risk = float((unsafe.sum(1) if self._exclusive else unsafe).max().clamp(max=1))
-            found.append(
-                Verdict.of(risk, dict(zip(self._labels, unsafe.amax(0).tolist(), strict=True)))
-            )
-        return found
+        verdicts = []
+        for logits in self._model.run(texts, report):
+            probabilities = logits.softmax(1) if self._exclusive else logits.sigmoid()
+            unsafe = probabilities[:, list(self._labels.values())]
+            risks = unsafe.sum(1) if self._exclusive else unsafe
+            categories = dict(zip(self._labels, unsafe.amax(0).tolist(), strict=True))
+            verdicts.append(Verdict.of(float(risks.max().clamp(max=1)), categories))
+        return verdicts

@@ -1,4 +1,4 @@
-"""What the built-in classifiers are made of. Reading it does not load torch."""
+"""The encoders and weights of the built-in classifiers. This module does not import torch."""
 
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -17,7 +17,7 @@ class EncoderConfig(NamedTuple):
 
 
 class ClassifierConfig(NamedTuple):
-    version: str  # Raise it with any change here or in the weights.
+    version: str  # Bump it whenever this config or the weights change.
     encoders: tuple[EncoderConfig, ...]
 
     @property
@@ -26,7 +26,7 @@ class ClassifierConfig(NamedTuple):
         return files("gpu") / "data" / f"{self.version}.safetensors"
 
 
-# In the order of preference. The second is for where the Hub does not serve the first's encoders.
+# In order of preference. The second is the fallback when the first's encoders are unavailable.
 CLASSIFIERS = (
     ClassifierConfig(
         "two-encoders-v2",

@@ -17,48 +17,50 @@ from gpu.model.tokenizer import Tokenizer
 
 
 class RewardModel:
-    def __init__(self, folder: Path, untrained: bool = False) -> None:
-        """If `untrained`, the folder holds any encoder or language model, and gets a new head."""
-        self._tokenizer, config = Tokenizer(folder), load_config(folder)
-        if untrained:
+    def __init__(self, folder: Path, new_head: bool = False) -> None:
+        """With `new_head`, load any encoder or language model and add an untrained head."""
+        self._tokenizer = Tokenizer(folder)
+        config = load_config(folder)
+        if new_head:
             config.num_labels = 1
         model, loading = AutoModelForSequenceClassification.from_pretrained(
             folder,
             config=config,
-            dtype=torch.float32 if untrained else compute_dtype(device()),
+            dtype=torch.float32 if new_head else compute_dtype(device()),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
-            ignore_mismatched_sizes=untrained,
+            ignore_mismatched_sizes=new_head,
         )
-        if not untrained and (missing := sorted(loading["missing_keys"])):
+        missing = sorted(loading["missing_keys"])
+        if missing and not new_head:
             raise UnusableModel(
                 f"The reward model has no weights for {missing[0]}.", "Upload the trained model."
             )
         self.model = model.to(device()).eval()
         # RoBERTa counts positions from 2, and its config does not say so.
         positions = context_length(model.config) or self._tokenizer.max_length
-        self._limit = min(self._tokenizer.max_length, positions - 2)
+        self._max_length = min(self._tokenizer.max_length, positions - 2)
         self._pad = model.config.pad_token_id
         self._lock = threading.Lock()
 
     def score(self, request: ReplicaRequest, texts: list[str]) -> tuple[str, list[float]]:
-        """The reward prompt, and the reward of each text after it."""
+        """Return the reward prompt, and the reward of each text as its continuation."""
         prompt = render(request.reward_formatter.map(self._tokenizer.protect), request.conversation)
         rows = [self.encode(prompt, text, request.params.reward_max_token_input) for text in texts]
         return self._tokenizer.reveal(prompt), self.rewards(rows)
 
     def encode(self, prompt: str, text: str, limit: int) -> list[int]:
-        """Cut from the left: the candidates differ at the end."""
+        """Tokenize, truncating from the left because candidates differ at the end."""
         space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
-        opening, closing = self._tokenizer.opening, self._tokenizer.closing
-        room = min(limit, self._limit) - len(opening) - len(closing)
+        prefix, suffix = self._tokenizer.prefix_ids, self._tokenizer.suffix_ids
+        budget = min(limit, self._max_length) - len(prefix) - len(suffix)
         body = last_tokens(
             prompt + space + text,
-            room,
-            lambda end: self._tokenizer.encode_prompt(end)[len(opening) :],
+            budget,
+            lambda end: self._tokenizer.encode_prompt(end)[len(prefix) :],
         )
-        return opening + body + closing or [0]
+        return (prefix + body + suffix) or [0]
 
     @torch.inference_mode()
     def rewards(self, rows: list[list[int]]) -> list[float]:
@@ -66,9 +68,9 @@ class RewardModel:
         return scores
 
     def forward(self, rows: list[list[int]]) -> Tensor:
-        """The only logit, or else logit 1."""
-        # A decoder reads its last token that is not padding. Without a pad token of its own,
-        # any token that ends no row will do.
+        """Each row's reward: logit 1, or logit 0 if the model has only one label."""
+        # A decoder model scores the last non-padding token. If it has no pad token, use any
+        # token that does not end a row.
         unused = set(range(len(rows) + 1)) - {row[-1] for row in rows}
         pad = min(unused) if self._pad is None else self._pad
         width = max(map(len, rows))

@@ -22,7 +22,7 @@ from domain.chat.params import GenerationParams
 from domain.errors import Unresponsive
 from domain.evaluation.probes import load_request
 from gpu.engine.builtin import Engine
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.model.tokenizer import Tokenizer
 from gpu.replica import Replica
 from gpu.scoring.reward import RewardModel
@@ -58,9 +58,8 @@ def listening(engine):
 
 def predict(server, **fields):
     body = {"instances": [{"conversation": CHAT, "params": PARAMS} | fields]}
-    return (
-        server.post("/v1/models/m:predict", json=body).raise_for_status().json()["predictions"][0]
-    )
+    response = server.post("/v1/models/m:predict", json=body).raise_for_status()
+    return response.json()["predictions"][0]
 
 
 def test_it_is_ready_under_its_own_name_and_counts_requests(server):
@@ -72,7 +71,7 @@ def test_it_is_ready_under_its_own_name_and_counts_requests(server):
     assert server.get("/v1/models/other").status_code == 404
 
 
-def test_it_formats_samples_and_returns_the_pick_best(server):
+def test_it_formats_samples_and_returns_the_best_candidate(server):
     reply = predict(server, seed=3)
     assert (
         reply["model_input"] == "Bot's Persona: Kind.\n####\n\n<START>\nYou: Hello {bot_name}\nBot:"
@@ -87,7 +86,7 @@ def test_a_seed_repeats_the_reply(server):
     assert len(set(texts)) == 4
 
 
-def test_a_persona_longer_than_the_budget_leaves_the_newest_message(server):
+def test_a_persona_longer_than_the_budget_does_not_displace_the_newest_message(server):
     reply = predict(server, conversation=CHAT | {"memory": "A very long life story. " * 500})
     assert reply["input_tokens"] <= 256
     assert reply["model_input"].endswith("You: Hello {bot_name}\nBot:")
@@ -126,11 +125,12 @@ def test_a_bad_request_names_the_field(server):
     assert "params.best_of" in response.json()["error"]
 
 
-def test_work_is_dropped_when_its_caller_leaves(engine, monkeypatch):
+def test_work_is_cancelled_when_the_client_disconnects(engine, monkeypatch):
     taken = queue.Queue()
 
-    def never_finish(order):
-        taken.put(future := Future())
+    def never_finish(request):
+        future = Future()
+        taken.put(future)
         return future
 
     monkeypatch.setattr(engine, "submit", never_finish)
@@ -148,23 +148,22 @@ def test_a_full_queue_answers_429(tiny):
     long = {"conversation": CHAT, "params": {"max_output_tokens": 512}, "full_length": True}
     with closing(Engine(tiny, max_waiting=1)) as engine:
         server = TestClient(create_app("m", Replica(engine)))
-        assert (
-            server.post("/v1/models/m:predict", json={"instances": [long] * 40}).status_code == 429
-        )
+        response = server.post("/v1/models/m:predict", json={"instances": [long] * 40})
+        assert response.status_code == 429
 
 
-def test_an_engine_that_hangs_is_noticed_though_its_server_answers(engine, monkeypatch):
+def test_a_hung_engine_is_detected_although_its_server_responds(engine, monkeypatch):
     def hang(*_):
         hanging.set()
         release.wait()
-        raise RuntimeError("It came round.")
+        raise RuntimeError("The hang is over.")
 
     hanging, release = threading.Event(), threading.Event()
     monkeypatch.setattr(engine._decoder, "prefill", hang)
     with listening(engine) as (host, port):
         client = ReplicaClient(f"http://{host}:{port}", "m", timeout=0.01)
         assert client.health()
-        work = engine.submit(Order([0], GenerationParams()))
+        work = engine.submit(GenerationRequest([0], GenerationParams()))
         assert hanging.wait(60)
         until(lambda: client.health() is None, seconds=30)
         with pytest.raises(Unresponsive, match="engine has hung"):
@@ -175,7 +174,9 @@ def test_an_engine_that_hangs_is_noticed_though_its_server_answers(engine, monke
 
 
 @pytest.mark.parametrize("long", ["memory", "prompt", "one message", "many messages"])
-def test_of_a_long_chat_little_more_is_tokenized_than_is_kept(engine, tmp_path, monkeypatch, long):
+def test_the_truncated_part_of_a_long_chat_is_mostly_not_tokenized(
+    engine, tmp_path, monkeypatch, long
+):
     def answer(repeats):
         text = "The tide comes in, and the tide goes out again. " * repeats
         fields = {
@@ -188,20 +189,24 @@ def test_of_a_long_chat_little_more_is_tokenized_than_is_kept(engine, tmp_path, 
         request = ReplicaRequest(conversation=CHAT | fields, params=PARAMS, seed=1)
         return asyncio.run(replica.answer(request))
 
-    replica, read = Replica(engine, RewardModel(save_classifier(tmp_path))), []
+    def counting_encode(tokenizer, text):
+        read.append(len(text))
+        return encode(tokenizer, text)
+
+    replica = Replica(engine, RewardModel(save_classifier(tmp_path)))
+    read = []
     encode = Tokenizer.encode
-    monkeypatch.setattr(
-        Tokenizer, "encode", lambda t, text: read.append(len(text)) or encode(t, text)
-    )
+    monkeypatch.setattr(Tokenizer, "encode", counting_encode)
     assert answer(40_000).input_tokens <= 256
     assert sum(read) < 200_000  # of two million characters
 
     bounded = answer(300)
-    monkeypatch.setattr(prompt, "_sizes", lambda *_: ())
+    monkeypatch.setattr(prompt, "_growing_lengths", lambda *_: ())
     whole = answer(300)
     assert (bounded.model_input, bounded.model_output) == (whole.model_input, whole.model_output)
 
 
+@pytest.mark.slow
 def test_a_replicas_idle_threads_do_not_spin():
     environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     done = subprocess.run(

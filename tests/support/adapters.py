@@ -1,4 +1,4 @@
-"""LoRA adapters made with the peft package, whose random weights change the model."""
+"""LoRA adapters made with peft, with random weights so that they change the model's output."""
 
 import torch
 from peft import LoraConfig, get_peft_model
@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 
 def save_adapter(folder, base, *, seed=0, noise=0.05, tokens=None, **options):
-    """Gives peft's own model. `base` is a folder or a repo."""
+    """Save an adapter and return its peft model. `base` is a folder or a repo."""
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
     if tokens:

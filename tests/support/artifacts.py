@@ -1,4 +1,4 @@
-"""Quantizes a folder in this process, the way that the flows do."""
+"""Quantizes a folder in this process, as the flows do."""
 
 from blocks.hub import Hub
 from domain.deployment.source import Access
@@ -11,7 +11,8 @@ ADMIN = Access(admin=True)
 def inspect(folder, role="model"):
     hub = Hub(cache=folder)
     source = hub.resolve(str(folder), None, ADMIN)
-    return source, planning.examine(source, sources.prepare_layout(hub, source, None, ADMIN), role)
+    layout = sources.prepare_layout(hub, source, None, ADMIN)
+    return source, planning.examine(source, layout, role)
 
 
 def quantize(folder, out, profile="s0", upload=lambda _: None, report=lambda _: None):

@@ -1,4 +1,6 @@
-"""Holds our decoders against transformers."""
+"""Compares our decoders with transformers."""
+
+from typing import NamedTuple
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -10,6 +12,11 @@ from gpu.quantize.fidelity import compare
 CPU = torch.device("cpu")
 
 
+class _Candidate(NamedTuple):
+    tokens: list[int]
+    logits: list[torch.Tensor]  # after the prompt, and after each step
+
+
 def reference(folder):
     return AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
@@ -19,42 +26,45 @@ def reference(folder):
 @torch.inference_mode()
 def engine_logits(folder, tokens, prompt=8, device=CPU):
     decoder = load_decoder(folder, device)
-    memory, first = decoder.prefill(tokens[:prompt], 1, len(tokens))
-    later = [decoder.step([memory], [[token]])[0] for token in tokens[prompt:]]
+    state, first = decoder.prefill(tokens[:prompt], 1, len(tokens))
+    later = [decoder.step([state], [[token]])[0] for token in tokens[prompt:]]
     return torch.stack([first, *later]).cpu()
 
 
 def assert_transformers_agrees_with_the_engine(artifact):
     tokens = held_out_tokens(artifact)[0, :48]
     with torch.no_grad():
-        theirs = reference(artifact)(tokens[None]).logits[0, 7:]
-    agreement = compare(theirs, engine_logits(artifact, tokens.tolist()))
+        expected = reference(artifact)(tokens[None]).logits[0, 7:]
+    agreement = compare(expected, engine_logits(artifact, tokens.tolist()))
     assert agreement.mean_kl < 1e-4
     assert agreement.top1_agreement > 0.95
 
 
 @torch.inference_mode()
 def assert_decodes_like(decoder, model, tolerance):
-    """Two requests in one batch. The second starts as the first does, which loses a candidate."""
-
-    def check(logits, rows):
-        expected = torch.stack([model(torch.tensor([row])).logits[0, -1] for row in rows])
-        torch.testing.assert_close(logits, expected, atol=tolerance, rtol=0)
-
+    """Batch two requests that share a prefix. Midway, the first one drops a candidate."""
     torch.manual_seed(1)
     long = torch.randint(4, 500, (277,)).tolist()
-    prompts = [long, [*long[:19], 3, 2, 3]]
-    rows = [[list(prompts[0]) for _ in range(5)], [list(prompts[1]) for _ in range(2)]]
-    memories = []
-    for prompt, candidates in zip(prompts, rows, strict=True):
-        memory, logits = decoder.prefill(prompt, len(candidates), 12)
-        memories.append(memory)
-        check(logits[None], [prompt])
+    short = [*long[:19], 3, 2, 3]
+    states, running = [], []
+    for prompt, count in ((long, 5), (short, 2)):
+        state, logits = decoder.prefill(prompt, count, 12)
+        states.append(state)
+        running.append([_Candidate(list(prompt), [logits.clone()]) for _ in range(count)])
+    candidates = [*running[0], *running[1]]
+
     for step in range(11):
         if step == 4:
-            memories[0].keep([0, 2, 3, 4])
-            del rows[0][1]
-        for row in (*rows[0], *rows[1]):
-            row.append(int(torch.randint(4, 500, ())))
-        logits = decoder.step(memories, [[row[-1] for row in request] for request in rows])
-        check(logits, [*rows[0], *rows[1]])
+            states[0].keep([0, 2, 3, 4])
+            del running[0][1]
+        batch = [*running[0], *running[1]]
+        for candidate in batch:
+            candidate.tokens.append(int(torch.randint(4, 500, ())))
+        tokens = [[candidate.tokens[-1] for candidate in request] for request in running]
+        for candidate, logits in zip(batch, decoder.step(states, tokens), strict=True):
+            candidate.logits.append(logits.clone())
+
+    # The reference is causal, so one forward pass returns a candidate's logits for every step.
+    for candidate in candidates:
+        expected = model(torch.tensor([candidate.tokens])).logits[0, -len(candidate.logits) :]
+        torch.testing.assert_close(torch.stack(candidate.logits), expected, atol=tolerance, rtol=0)

@@ -1,4 +1,4 @@
-"""A Llama checkpoint with a byte-level tokenizer, as the file that llama.cpp's server loads."""
+"""Converts a Llama checkpoint with a byte-level tokenizer to GGUF, for llama.cpp's server."""
 
 import json
 
@@ -20,7 +20,8 @@ def write_gguf(folder, out):
     writer.add_rope_freq_base(config["rope_theta"])
 
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    vocabulary, special = tokenizer["model"]["vocab"], {t["id"] for t in tokenizer["added_tokens"]}
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["id"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
@@ -30,7 +31,7 @@ def write_gguf(folder, out):
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, tensor in load_file(folder / "model.safetensors").items():
-        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, not halves.
+        if count := heads.get(name.split(".")[-2]):  # llama.cpp's RoPE interleaves dimensions.
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
         writer.add_tensor(names.get_name(name, [".weight"]), tensor.float().numpy())
     writer.write_header_to_file()

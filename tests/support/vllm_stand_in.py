@@ -1,4 +1,4 @@
-"""Takes `vllm serve FOLDER FLAGS`, and becomes llama.cpp's real OpenAI-compatible server."""
+"""A fake `vllm serve FOLDER FLAGS` that runs llama.cpp's real OpenAI-compatible server."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ os.execv({server}, [{server}, "-m", {model}, "-np", "8", "-c", "4096", "-t", "2"
 
 
 def install_vllm(folder, model):
-    """Gives the folder to put on the PATH."""
+    """Write the fake `vllm` script, and return the folder to put on the PATH."""
     names = {
         "model": json.dumps(str(model)),
         "server": json.dumps(str(programs() / "llama-server")),

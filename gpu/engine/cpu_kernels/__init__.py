@@ -13,16 +13,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
-# All of fast-math but its assumption that no value is infinite or NaN.
+# Every fast-math flag except those that assume no value is infinite or NaN.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
 def available() -> bool:
-    features, engines = get_host_cpu_features(), torch.backends.quantized.supported_engines
+    features = get_host_cpu_features()
+    engines = torch.backends.quantized.supported_engines
     return all(features.get(name) for name in ("avx2", "fma", "f16c")) and "fbgemm" in engines
 
 
-# One pool of threads for torch and Numba: two would spin against each other.
+# Share torch's OpenMP thread pool: two pools would compete for the cores while they spin.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 
 

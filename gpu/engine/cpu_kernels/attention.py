@@ -1,7 +1,7 @@
 """Rotary embedding, cache write and attention, for all requests of a batch in one call.
 
-A request's cache is fp16 [layers, keys and values, heads, slots / 16, 16 * head size]. Within a
-panel of 16 slots keys lie transposed, so that both products run along rows of 16 numbers.
+A request's KV cache is fp16 [layers, keys and values, heads, entries / 16, 16 * head size]. In a
+panel of 16 entries the keys are transposed, so both matrix products read rows of 16 numbers.
 """
 
 import numpy as np
@@ -10,15 +10,16 @@ from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
 from gpu.engine.cpu_kernels import Floats, Integers, kernel
-from gpu.engine.cpu_kernels.rows import exp, peak
+from gpu.engine.cpu_kernels.rows import exp, row_max
 from gpu.engine.cpu_kernels.tiles import COLUMNS, ROWS, float_tile, half_bits, pointer
 
-# A span is up to SPAN consecutive tokens of one request, as a row of these numbers:
-ROW, COUNT, SLOT, CACHE, CAPACITY, OWNERS, POSITIONS = range(7)
+# A span is up to SPAN consecutive tokens of one request, stored as a row with these fields:
+ROW, COUNT, ENTRY, CACHE, CAPACITY, OWNERS, POSITIONS = range(7)
 SPAN = 4
 
-_F, _H = np.float32, np.uint16
-_VALUE_BLOCK = 64  # slots whose values stay in the cache while all rows pass over them
+_F32 = np.float32
+_U16 = np.uint16  # the bits of an fp16 number
+_VALUE_BLOCK = 64  # entries whose values stay in the CPU cache while all rows use them
 
 
 @kernel(parallel=True)
@@ -40,7 +41,7 @@ def attend(
     out = np.empty((tokens, all_heads - 2 * heads, size), np.float32)
     for index in prange(len(stored)):
         _store(qkv, rotation, stored[index], layer, heads)
-    # Later tokens see more slots, so tasks are dealt out in turn, not in runs.
+    # Later tokens attend to more entries, so assign tasks round-robin to balance the threads.
     for thread in prange(threads):
         for task in range(np.int64(thread), heads * len(spans), threads):
             span = spans[task % len(spans)]
@@ -55,7 +56,7 @@ def _head_address(span: Integers, layer: int, kind: int, heads: int, head: int, 
 
 @kernel()
 def address(matrix: Floats, row: int, column: int) -> int:
-    """Take it inside the loop that uses it: Numba frees an array after its name's last use."""
+    """Call this inside the loop that uses it: Numba frees an array after its name's last use."""
     return int(np.int64(matrix.ctypes.data) + (row * matrix.shape[1] + column) * 4)
 
 
@@ -70,20 +71,22 @@ def _rotate(x: Floats, rotation: Floats, factor: np.float32, out: Floats) -> Non
 
 @kernel()
 def _store(qkv: Floats, rotation: Floats, span: Integers, layer: int, heads: int) -> None:
-    size, capacity = qkv.shape[2], span[CAPACITY]
+    size = qkv.shape[2]
+    capacity = span[CAPACITY]
     key = np.empty(size, np.float32)
     for head in range(heads):
         panels = (capacity // COLUMNS, size, COLUMNS)
-        keys = carray(pointer(_head_address(span, layer, 0, heads, head, size)), panels, _H)
-        values = carray(
-            pointer(_head_address(span, layer, 1, heads, head, size)), (capacity, size), _H
-        )
+        key_address = _head_address(span, layer, 0, heads, head, size)
+        value_address = _head_address(span, layer, 1, heads, head, size)
+        keys = carray(pointer(key_address), panels, _U16)
+        values = carray(pointer(value_address), (capacity, size), _U16)
         for token in range(span[COUNT]):
-            row, slot = span[ROW] + token, span[SLOT] + token
-            _rotate(qkv[row, head - 2 * heads], rotation[row], _F(1), key)
+            row = span[ROW] + token
+            entry = span[ENTRY] + token
+            _rotate(qkv[row, head - 2 * heads], rotation[row], _F32(1), key)
             for k in range(size):
-                keys[slot // COLUMNS, k, slot % COLUMNS] = half_bits(key[k])
-                values[slot, k] = half_bits(qkv[row, head - heads, k])
+                keys[entry // COLUMNS, k, entry % COLUMNS] = half_bits(key[k])
+                values[entry, k] = half_bits(qkv[row, head - heads, k])
 
 
 @kernel()
@@ -97,40 +100,48 @@ def _attend(
     window: int,
     out: Floats,
 ) -> None:
-    """One key head for one span. The query heads that share it are rows of the same product."""
-    size, group, seen = qkv.shape[2], out.shape[1] // heads, span[SLOT] + span[COUNT]
+    """Attend with one KV head for one span. Its query heads are rows of one matrix product."""
+    size = qkv.shape[2]
+    group = out.shape[1] // heads
+    seen = span[ENTRY] + span[COUNT]
     rows = span[COUNT] * group
-    padded, width = -(-rows // ROWS) * ROWS, -(-seen // COLUMNS) * COLUMNS
+    padded = -(-rows // ROWS) * ROWS
+    width = -(-seen // COLUMNS) * COLUMNS
 
     queries = np.zeros((padded, size), np.float32)
     for row in range(rows):
         token = span[ROW] + row // group
         query = qkv[token, head * group + row % group]
-        _rotate(query, rotation[token], _F(size**-0.5), queries[row])
+        _rotate(query, rotation[token], _F32(size**-0.5), queries[row])
 
     scores = np.zeros((padded, width), np.float32)
     keys = _head_address(span, layer, 0, heads, head, size)
-    for slot in range(0, width, COLUMNS):
-        panel, ahead = keys + slot * size * 2, keys + (slot + COLUMNS) * size * 2
+    for entry in range(0, width, COLUMNS):
+        panel = keys + entry * size * 2
+        prefetch = keys + (entry + COLUMNS) * size * 2
         for row in range(0, padded, ROWS):
-            left, target = address(queries, row, 0), address(scores, row, slot)
-            float_tile(left, size * 4, panel, 32, size, target, width * 4, ahead)
+            left = address(queries, row, 0)
+            target = address(scores, row, entry)
+            float_tile(left, size * 4, panel, 32, size, target, width * 4, prefetch)
 
     owners = carray(pointer(span[OWNERS]), (seen,), np.int32)
     positions = carray(pointer(span[POSITIONS]), (seen,), np.int32)
     totals = np.empty(rows, np.float32)
     for row in range(rows):
-        totals[row] = _weigh(scores[row], owners, positions, span[SLOT] + row // group, window)
+        query_entry = span[ENTRY] + row // group
+        totals[row] = _masked_softmax(scores[row], owners, positions, query_entry, window)
 
     mixed = np.zeros((padded, size), np.float32)
     values = _head_address(span, layer, 1, heads, head, size)
-    for slot in range(0, seen, _VALUE_BLOCK):
-        depth = min(_VALUE_BLOCK, seen - slot)
+    for entry in range(0, seen, _VALUE_BLOCK):
+        depth = min(_VALUE_BLOCK, seen - entry)
         for row in range(0, padded, ROWS):
             for k in range(0, size, COLUMNS):
-                weights, block = address(scores, row, slot), values + (slot * size + k) * 2
-                target, ahead = address(mixed, row, k), block + depth * size * 2
-                float_tile(weights, width * 4, block, size * 2, depth, target, size * 4, ahead)
+                weights = address(scores, row, entry)
+                block = values + (entry * size + k) * 2
+                target = address(mixed, row, k)
+                prefetch = block + depth * size * 2
+                float_tile(weights, width * 4, block, size * 2, depth, target, size * 4, prefetch)
     for row in range(rows):
         for k in range(size):
             token = span[ROW] + row // group
@@ -138,16 +149,19 @@ def _attend(
 
 
 @kernel()
-def _weigh(
-    scores: Floats, owners: NDArray[np.int32], positions: NDArray[np.int32], slot: int, window: int
+def _masked_softmax(
+    scores: Floats, owners: NDArray[np.int32], positions: NDArray[np.int32], entry: int, window: int
 ) -> float:
-    """Turn the scores that `slot` may see into softmax weights, less the sum, which it gives."""
-    owner, newest, oldest = owners[slot], positions[slot], np.int32(positions[slot] - window)
+    """Mask the scores for `entry` and exponentiate them in place. Return the sum to divide by."""
+    owner = owners[entry]
+    newest = positions[entry]
+    oldest = np.int32(positions[entry] - window)
     for k in range(len(owners)):
         mine = (owners[k] < 0) | (owners[k] == owner)
         visible = mine & (positions[k] <= newest) & (positions[k] > oldest)
-        scores[k] += _F(0) if visible else _F(-1e30)
-    top, total = peak(scores[: len(owners)]), _F(0)
+        scores[k] += _F32(0) if visible else _F32(-1e30)
+    top = row_max(scores[: len(owners)])
+    total = _F32(0)
     for k in range(len(owners)):
         scores[k] = exp(scores[k] - top)
         total += scores[k]

@@ -1,9 +1,9 @@
-"""What sampling reads from a whole row of logits, in one or two vectorized passes."""
+"""Log-sum-exp and top-k over rows of logits, each in one or two vectorized passes."""
 
 import numpy as np
 
 from gpu.engine.cpu_kernels import Floats, Integers, kernel
-from gpu.engine.cpu_kernels.rows import exp, peak
+from gpu.engine.cpu_kernels.rows import exp, row_max
 
 _BLOCK = 64
 
@@ -12,8 +12,9 @@ _BLOCK = 64
 def log_sum_exp(logits: Floats) -> Floats:
     out = np.empty(len(logits), np.float32)
     for index in range(len(logits)):
-        row, total = logits[index], np.float32(0)
-        top = peak(row)
+        row = logits[index]
+        total = np.float32(0)
+        top = row_max(row)
         for k in range(len(row)):
             total += exp(row[k] - top)
         out[index] = top + np.log(total)
@@ -22,16 +23,18 @@ def log_sum_exp(logits: Floats) -> Floats:
 
 @kernel()
 def top_tokens(logits: Floats, count: int) -> Integers:
-    """The best `count` of each row, best first.
+    """The indices of the `count` largest logits in each row, largest first.
 
-    Most blocks hold nothing better than the worst that is kept, and are passed over whole.
+    A block is skipped if its maximum cannot enter the top `count`, which is true of most.
     """
     out = np.zeros((len(logits), count), np.int64)
     for index in range(len(logits)):
-        row, tokens, kept = logits[index], out[index], np.full(count, -np.inf, np.float32)
+        row = logits[index]
+        tokens = out[index]
+        kept = np.full(count, -np.inf, np.float32)
         for start in range(0, len(row), _BLOCK):
             stop = min(start + _BLOCK, len(row))
-            if peak(row[start:stop]) <= kept[-1]:
+            if row_max(row[start:stop]) <= kept[-1]:
                 continue
             for token in range(start, stop):
                 if row[token] > kept[-1]:

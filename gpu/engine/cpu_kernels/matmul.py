@@ -1,7 +1,7 @@
 """Matrix products with int8 weights, which stay int8 in memory.
 
 Activations are rounded to 16 bits, with a scale for each row. At 8 bits a few outliers would
-drown all other values; at 16 the rounding is far below that of the weights themselves.
+make the other values round to zero; at 16 bits the error is far below that of the weights.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpu.engine.cpu_kernels import Floats, kernel
 from gpu.engine.cpu_kernels.tiles import COLUMNS, ROWS, integer_tile
 
-_BLOCK = 64  # rows that stay in the cache while the weights pass by
+_BLOCK = 64  # input rows that stay in the CPU cache during one pass over the weights
 
 
 class Panels(NamedTuple):
@@ -35,11 +35,13 @@ class Panels(NamedTuple):
 
 
 @kernel()
-def _round_row(row: Floats, out: NDArray[np.int16]) -> float:
-    """Gives the scale. It also bounds the row's sum, so that no int32 total can overflow."""
-    bits, peak, total = row.view(np.int32), np.int32(0), np.float32(0)
+def _quantize_row(row: Floats, out: NDArray[np.int16]) -> float:
+    """Round a row to int16 and return its scale, chosen so that no int32 sum can overflow."""
+    bits = row.view(np.int32)
+    peak = np.int32(0)
+    total = np.float32(0)
     for k in range(len(row)):
-        peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))  # Magnitudes order as their bits do.
+        peak = max(peak, np.int32(bits[k] & 0x7FFFFFFF))  # Magnitudes sort like their bits.
         total += abs(row[k])
     largest = float(np.int32(peak).view(np.float32))
     scale = max(largest / 32767, float(total) / (2**24 - 2 * len(row)), 1e-30)
@@ -53,17 +55,19 @@ def _round_row(row: Floats, out: NDArray[np.int16]) -> float:
 def matmul(x: Floats, values: NDArray[np.int8], scale: Floats, bias: Floats) -> Floats:
     """x [rows, inputs] times the transposed weights of a `Panels`."""
     rows, inputs = x.shape
-    padded, panels, panel_bytes = -(-rows // ROWS) * ROWS, len(values), inputs * COLUMNS
+    padded = -(-rows // ROWS) * ROWS
+    panels = len(values)
+    panel_bytes = inputs * COLUMNS
     rounded = np.empty((padded, inputs), np.int16)
     row_scale = np.empty(padded, np.float32)
     for row in prange(padded):
-        row_scale[row] = _round_row(x[min(np.int64(row), rows - 1)], rounded[row])
+        row_scale[row] = _quantize_row(x[min(np.int64(row), rows - 1)], rounded[row])
 
     out = np.empty((padded, panels * COLUMNS), np.float32)
     for first in range(0, padded, _BLOCK):
         last = min(first + _BLOCK, padded)
-        # While one panel is at work, each of its first two tiles fetches half of the next.
-        sharers = min(2, (last - first) // ROWS)
+        # A panel's first two tiles each prefetch half of the next panel.
+        prefetchers = min(2, (last - first) // ROWS)
         for index in prange(panels):
             panel = np.int64(index)
             weights = np.int64(values.ctypes.data) + panel * panel_bytes
@@ -79,6 +83,6 @@ def matmul(x: Floats, values: NDArray[np.int8], scale: Floats, bias: Floats) -> 
                     np.int64(out.ctypes.data) + (row * panels + panel) * COLUMNS * 4,
                     panels * COLUMNS * 4,
                     weights + panel_bytes + row // ROWS % 2 * (panel_bytes // 2),
-                    2 * COLUMNS // sharers,
+                    2 * COLUMNS // prefetchers,
                 )
     return out[:rows]

@@ -1,6 +1,6 @@
 """The two innermost loops, as LLVM instructions. Each keeps a 4 by 16 block in eight registers.
 
-LLVM's vectorizer finds neither by itself. Operands are addresses, and strides are in bytes.
+LLVM does not auto-vectorize either one. Operands are addresses, and strides are in bytes.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 ROWS, COLUMNS = 4, 16
 
-# Callers leave out an intrinsic's first parameter, which Numba's own annotation overlooks.
+# Callers leave out an intrinsic's first parameter, which Numba's type annotation does not reflect.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 _I8, _I16, _I32, _F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
@@ -22,8 +22,8 @@ _WORDS, _BYTES = ir.VectorType(_I16, 16), ir.VectorType(_I8, 16)
 _CELLS = [(row, half) for row in range(ROWS) for half in range(2)]
 
 
-class _Code:
-    """Emits instructions."""
+class _Emitter:
+    """Helpers that emit LLVM instructions."""
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
@@ -55,7 +55,7 @@ class _Code:
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(2), _I32(1))
 
     def fold(self, count: Any, start: Sequence[Any], step: Callable[..., list[Any]]) -> list[Any]:
-        """Loop `count` times, with `step(index, sums)` giving the next sums."""
+        """Loop `count` times, with `step(index, sums)` returning the next sums."""
         cells = [cgutils.alloca_once_value(self.builder, value) for value in start]
         with cgutils.for_range(self.builder, count) as loop:
             sums = step(loop.index, [self.builder.load(cell) for cell in cells])
@@ -76,21 +76,23 @@ def integer_tile(
     pairs: Any,
     out: Any,
     out_stride: Any,
-    ahead: Any,
-    ahead_step: Any,
+    prefetch: Any,
+    prefetch_step: Any,
 ) -> Any:
     """out = (x · w) * x_scale * w_scale + bias, for int16 rows and one panel of int8 weights.
 
     One instruction multiplies sixteen pairs and adds neighbours: twice the work of a float FMA.
-    Meanwhile the memory from `ahead` on is fetched into the cache.
+    It also prefetches memory, starting at the address `prefetch`.
     """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Any]) -> None:
-        x, x_stride, x_scale, w, w_scale, bias, pairs, out, out_stride, ahead, ahead_step = args
-        code = _Code(builder)
+        x, x_stride, x_scale, w, w_scale, bias, pairs, out, out_stride, prefetch, prefetch_step = (
+            args
+        )
+        code = _Emitter(builder)
 
         def step(k: Any, sums: list[Any]) -> list[Any]:
-            code.prefetch(code.at(ahead, (k, ahead_step)))
+            code.prefetch(code.at(prefetch, (k, prefetch_step)))
             halves = [code.load(_BYTES, code.at(w, (k, 32), (half, 16))) for half in range(2)]
             weights = [builder.sext(half, _WORDS) for half in halves]
             for cell, (row, half) in enumerate(_CELLS):
@@ -123,16 +125,16 @@ def float_tile(
     depth: Any,
     out: Any,
     out_stride: Any,
-    ahead: Any,
+    prefetch: Any,
 ) -> Any:
-    """out += a · b, for four fp32 rows and sixteen fp16 columns, fetching from `ahead` on."""
+    """out += a · b, for four fp32 rows and sixteen fp16 columns. It prefetches from `prefetch`."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Sequence[Any]) -> None:
-        a, a_stride, b, b_stride, depth, out, out_stride, ahead = args
-        code = _Code(builder)
+        a, a_stride, b, b_stride, depth, out, out_stride, prefetch = args
+        code = _Emitter(builder)
 
         def step(k: Any, sums: list[Any]) -> list[Any]:
-            code.prefetch(code.at(ahead, (k, b_stride)))
+            code.prefetch(code.at(prefetch, (k, b_stride)))
             for cell, (row, half) in enumerate(_CELLS):
                 left = code.broadcast(_FLOATS, code.at(a, (row, a_stride), (k, 4)))
                 right = builder.fpext(

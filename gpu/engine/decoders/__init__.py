@@ -1,4 +1,4 @@
-"""Three ways to run a model, of which `load_decoder` takes the fastest that fits."""
+"""Three ways to run a model. `load_decoder` picks the fastest one that supports it."""
 
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,14 @@ from gpu.engine.decoders.fused import FusedDecoder
 from gpu.engine.decoders.plain import PlainDecoder
 from gpu.engine.decoders.sharing import SHARING_TYPES, SharingDecoder
 from gpu.model.architecture import load_config
-from gpu.model.lazy_model import HollowModel
+from gpu.model.lazy_model import LazyModel
 
 
 def load_decoder(folder: Path, device: torch.device) -> Decoder[Any]:
     config = load_config(folder)
-    # These ropes follow the longest position in a pass, so one request would change another.
+    # These RoPE types depend on the batch's longest position, so requests would affect each other.
     rope = str(getattr(config, "rope_parameters", ""))
     if config.model_type not in SHARING_TYPES or "dynamic" in rope or "longrope" in rope:
-        return PlainDecoder(HollowModel(folder, device))
-    hollow = HollowModel(folder, device, attention=SharingDecoder.ATTENTION)
-    return FusedDecoder(hollow) if FusedDecoder.fits(hollow) else SharingDecoder(hollow)
+        return PlainDecoder(LazyModel(folder, device))
+    lazy = LazyModel(folder, device, attention=SharingDecoder.ATTENTION)
+    return FusedDecoder(lazy) if FusedDecoder.supports(lazy) else SharingDecoder(lazy)

@@ -1,4 +1,4 @@
-"""What the engine asks of a model: logits for many candidates of many requests at once."""
+"""The decoder interface: prefill a prompt, then decode all requests' candidates in one batch."""
 
 from abc import ABC, abstractmethod
 from typing import Generic, Protocol, TypeVar
@@ -7,55 +7,57 @@ import torch
 from torch import Tensor
 
 from gpu.device import total_memory
-from gpu.engine.decoders.prefix_cache import PrefixCache, S
+from gpu.engine.decoders.prefix_cache import CacheT, PrefixCache
 
 PREFIX_CACHE_SHARE = 0.05  # of the device's memory
 
 
-class Memory(Protocol):
-    """What a decoder remembers of one request."""
+class DecoderState(Protocol):
+    """A decoder's state for one request."""
 
     def keep(self, rows: list[int]) -> None:
-        """Go on with these of the live candidates only."""
+        """Keep only these rows of the running candidates."""
 
 
-M = TypeVar("M", bound=Memory)
+StateT = TypeVar("StateT", bound=DecoderState)
 
 
-class Decoder(ABC, Generic[M]):
+class Decoder(ABC, Generic[StateT]):
     @abstractmethod
-    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[M, Tensor]:
-        """Read the prompt once. Gives the logits [vocabulary] of every candidate's first token."""
+    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[StateT, Tensor]:
+        """Run the prompt once. Return the state, and the first token's logits [vocabulary]."""
 
     @abstractmethod
-    def step(self, memories: list[M], tokens: list[list[int]]) -> Tensor:
-        """Feed each live candidate a token. Gives logits [candidates of all, vocabulary]."""
+    def step(self, states: list[StateT], tokens: list[list[int]]) -> Tensor:
+        """Feed each running candidate one token. Return logits [all candidates, vocabulary]."""
 
 
-class SlotDecoder(Decoder[S]):
-    """A decoder that stores a prompt once, and reuses the start of earlier ones."""
+class PrefixCachingDecoder(Decoder[CacheT]):
+    """Stores each prompt once for all its candidates, and reuses prefixes of earlier prompts."""
 
     def __init__(self, device: torch.device) -> None:
-        self.prefixes: PrefixCache[S] = PrefixCache(int(PREFIX_CACHE_SHARE * total_memory(device)))
+        max_bytes = int(PREFIX_CACHE_SHARE * total_memory(device))
+        self.prefix_cache: PrefixCache[CacheT] = PrefixCache(max_bytes)
 
-    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[S, Tensor]:
+    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[CacheT, Tensor]:
         cache = self._new_cache(len(prompt) + candidates * steps, candidates)
-        logits = self._read(cache, prompt[self.prefixes.restore(prompt, cache) :])
-        self.prefixes.remember(prompt, cache)
+        cached = self.prefix_cache.restore(prompt, cache)
+        logits = self._prefill(cache, prompt[cached:])
+        self.prefix_cache.add(prompt, cache)
         return cache, logits
 
-    def step(self, memories: list[S], tokens: list[list[int]]) -> Tensor:
-        for cache in memories:
-            cache.open_step()
-        return self._run(memories, [token for request in tokens for token in request])
+    def step(self, states: list[CacheT], tokens: list[list[int]]) -> Tensor:
+        for cache in states:
+            cache.append_step()
+        return self._decode(states, [token for request in tokens for token in request])
 
     @abstractmethod
-    def _new_cache(self, capacity: int, candidates: int) -> S: ...
+    def _new_cache(self, capacity: int, candidates: int) -> CacheT: ...
 
     @abstractmethod
-    def _read(self, cache: S, tokens: list[int]) -> Tensor:
-        """Add these to the prompt. Gives the logits after the last."""
+    def _prefill(self, cache: CacheT, tokens: list[int]) -> Tensor:
+        """Append prompt tokens to the cache. Return the logits after the last one."""
 
     @abstractmethod
-    def _run(self, caches: list[S], tokens: list[int]) -> Tensor:
-        """Fill the open slots of all caches. Gives the logits after each token."""
+    def _decode(self, caches: list[CacheT], tokens: list[int]) -> Tensor:
+        """Fill every cache's pending entries. Return the logits after each token."""

@@ -1,4 +1,4 @@
-"""The fast path: `s0` models of the Llama family on a CPU, run wholly by our kernels."""
+"""The CPU fast path: runs Llama-family `s0` (int8) models entirely with our kernels."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,18 +12,18 @@ from gpu.engine import cpu_kernels
 from gpu.engine.cpu_kernels import Floats, Integers
 from gpu.engine.cpu_kernels.attention import SPAN, attend
 from gpu.engine.cpu_kernels.matmul import Panels, matmul
-from gpu.engine.cpu_kernels.rows import gated, rms_norm
+from gpu.engine.cpu_kernels.rows import rms_norm, silu_and_mul
 from gpu.engine.cpu_kernels.tiles import COLUMNS
-from gpu.engine.decoders.base import SlotDecoder
-from gpu.engine.decoders.kv_cache import Slots
+from gpu.engine.decoders.base import PrefixCachingDecoder
+from gpu.engine.decoders.kv_cache import KVCache
 from gpu.engine.linear import HalfLinear, load_panels
-from gpu.model.lazy_model import HollowModel
+from gpu.model.lazy_model import LazyModel
 
 FUSED_TYPES = ("llama", "mistral", "qwen2", "qwen3")
-CHUNK = 256  # prompt tokens a pass, whose activations then stay in the processor's cache
+PREFILL_CHUNK = 256  # tokens per pass, few enough that activations stay in the CPU cache
 
 
-class PanelCache(Slots):
+class PanelCache(KVCache):
     def __init__(self, capacity: int, candidates: int, layers: int, heads: int, size: int) -> None:
         panels = -(-capacity // COLUMNS)
         super().__init__(panels * COLUMNS, candidates)
@@ -38,13 +38,13 @@ class PanelCache(Slots):
         self._store[:, :, :, :panels] = other._store[:, :, :, :panels]
 
     def spans(self, first_row: int) -> list[tuple[int, ...]]:
-        """The open slots, as `cpu_kernels.attention` takes them."""
-        start, stop = self.new.start, self.new.stop
+        """The pending entries, as the spans that `cpu_kernels.attention` takes."""
+        start, stop = self.pending.start, self.pending.stop
         owners, positions = self.owner.ctypes.data, self.position.ctypes.data
-        where = (self._store.ctypes.data, len(self.owner), owners, positions)
+        layout = (self._store.ctypes.data, len(self.owner), owners, positions)
         return [
-            (first_row + slot - start, min(SPAN, stop - slot), slot, *where)
-            for slot in range(start, stop, SPAN)
+            (first_row + entry - start, min(SPAN, stop - entry), entry, *layout)
+            for entry in range(start, stop, SPAN)
         ]
 
 
@@ -60,14 +60,15 @@ class _Layer:
     down: Panels
 
 
-class FusedDecoder(SlotDecoder[PanelCache]):
+class FusedDecoder(PrefixCachingDecoder[PanelCache]):
     @staticmethod
-    def fits(hollow: HollowModel) -> bool:
-        model: Any = hollow.model
+    def supports(lazy: LazyModel) -> bool:
+        model: Any = lazy.model
         config = model.config
-        if hollow.device.type != "cpu" or config.model_type not in FUSED_TYPES:
+        if lazy.device.type != "cpu" or config.model_type not in FUSED_TYPES:
             return False
-        size, layers = model.model.layers[0].self_attn.head_dim, model.model.layers
+        layers = model.model.layers
+        size = layers[0].self_attn.head_dim
         linears = [item for item in layers.named_modules() if isinstance(item[1], nn.Linear)]
         return (
             cpu_kernels.available()
@@ -75,48 +76,50 @@ class FusedDecoder(SlotDecoder[PanelCache]):
             and size % COLUMNS == 0
             and size == 2 * len(model.model.rotary_emb.inv_freq)
             and all(Panels.fit(linear.out_features, linear.in_features) for _, linear in linears)
-            and all(hollow.is_s0(f"model.layers.{name}.weight") for name, _ in linears)
+            and all(lazy.is_int8(f"model.layers.{name}.weight") for name, _ in linears)
         )
 
-    def __init__(self, hollow: HollowModel) -> None:
-        super().__init__(hollow.device)
-        model: Any = hollow.model
-        self._heads, self._epsilon = model.config.num_key_value_heads, model.config.rms_norm_eps
-        self._size = model.model.layers[0].self_attn.head_dim
+    def __init__(self, lazy: LazyModel) -> None:
+        super().__init__(lazy.device)
+        model: Any = lazy.model
+        self._kv_heads = model.config.num_key_value_heads
+        self._epsilon = model.config.rms_norm_eps
+        self._head_size = model.model.layers[0].self_attn.head_dim
         self._rotary = model.model.rotary_emb
-        self._embedding: Any = hollow.read("model.embed_tokens.weight")
-        self._layers = [_load_layer(hollow, index) for index in range(len(model.model.layers))]
-        self._norm = hollow.dense("model.norm.weight").numpy()
-        self._head = HalfLinear(hollow.dense("lm_head.weight"))
+        self._embedding: Any = lazy.read("model.embed_tokens.weight")
+        self._layers = [_load_layer(lazy, index) for index in range(len(model.model.layers))]
+        self._norm = lazy.dense("model.norm.weight").numpy()
+        self._head = HalfLinear(lazy.dense("lm_head.weight"))
 
     def _new_cache(self, capacity: int, candidates: int) -> PanelCache:
-        return PanelCache(capacity, candidates, len(self._layers), self._heads, self._size)
+        return PanelCache(capacity, candidates, len(self._layers), self._kv_heads, self._head_size)
 
-    def _read(self, cache: PanelCache, tokens: list[int]) -> Tensor:
-        for start in range(0, len(tokens), CHUNK):
-            chunk = tokens[start : start + CHUNK]
-            cache.open_prompt(len(chunk))
+    def _prefill(self, cache: PanelCache, tokens: list[int]) -> Tensor:
+        for start in range(0, len(tokens), PREFILL_CHUNK):
+            chunk = tokens[start : start + PREFILL_CHUNK]
+            cache.append_prompt(len(chunk))
             hidden = self._hidden([cache], chunk, last_only=True)
         return self._logits(hidden)[0]
 
-    def _run(self, caches: list[PanelCache], tokens: list[int]) -> Tensor:
+    def _decode(self, caches: list[PanelCache], tokens: list[int]) -> Tensor:
         return self._logits(self._hidden(caches, tokens, last_only=False))
 
     def _hidden(self, caches: list[PanelCache], tokens: list[int], last_only: bool) -> Floats:
-        spans, rotation = self._place(caches)
+        spans, rotation = self._spans_and_rotation(caches)
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         numba.set_num_threads(threads)
         x: Floats = self._embedding[tokens].float().numpy()
         for index, layer in enumerate(self._layers):
             qkv = matmul(rms_norm(x, layer.attention_norm, self._epsilon), *layer.qkv)
-            qkv = self._normalized(qkv.reshape(len(x), -1, self._size), layer)
-            # Of a prompt, the last layer needs only the keys and values, and its last token.
+            qkv = self._apply_qk_norm(qkv.reshape(len(x), -1, self._head_size), layer)
+            # In prefill, the last layer stores all keys and values but outputs only the last token.
             first = -1 if last_only and layer is self._layers[-1] else 0
-            place = (index, self._heads, layer.window, threads)
-            mixed = attend(qkv, rotation, spans, spans[first:], *place)
-            x = x[first:] + matmul(mixed.reshape(len(x), -1)[first:], *layer.output)
+            attended = attend(
+                qkv, rotation, spans, spans[first:], index, self._kv_heads, layer.window, threads
+            )
+            x = x[first:] + matmul(attended.reshape(len(x), -1)[first:], *layer.output)
             x += matmul(
-                gated(matmul(rms_norm(x, layer.mlp_norm, self._epsilon), *layer.gate_up)),
+                silu_and_mul(matmul(rms_norm(x, layer.mlp_norm, self._epsilon), *layer.gate_up)),
                 *layer.down,
             )
         return x
@@ -125,42 +128,42 @@ class FusedDecoder(SlotDecoder[PanelCache]):
         logits: Tensor = self._head(torch.from_numpy(rms_norm(hidden, self._norm, self._epsilon)))
         return logits
 
-    def _place(self, caches: list[PanelCache]) -> tuple[Integers, Floats]:
-        """Each token's slot, and the rotation that transformers gives its position."""
+    def _spans_and_rotation(self, caches: list[PanelCache]) -> tuple[Integers, Floats]:
+        """The spans of all pending entries, and transformers' RoPE rotation for each token."""
         spans: list[tuple[int, ...]] = []
         positions: list[int] = []
         for cache in caches:
             spans += cache.spans(first_row=len(positions))
-            positions += cache.position[cache.new].tolist()
+            positions += cache.position[cache.pending].tolist()
         cos, sin = self._rotary(torch.empty(0), torch.tensor([positions]))
         return np.array(spans, np.int64), torch.stack((cos[0], sin[0]), dim=1).numpy()
 
-    def _normalized(self, qkv: Floats, layer: _Layer) -> Floats:
+    def _apply_qk_norm(self, qkv: Floats, layer: _Layer) -> Floats:
         if layer.query_key_norms:
-            parts = qkv[:, : -2 * self._heads], qkv[:, -2 * self._heads : -self._heads]
+            parts = qkv[:, : -2 * self._kv_heads], qkv[:, -2 * self._kv_heads : -self._kv_heads]
             for part, weight in zip(parts, layer.query_key_norms, strict=True):
-                rows = np.ascontiguousarray(part).reshape(-1, self._size)
+                rows = np.ascontiguousarray(part).reshape(-1, self._head_size)
                 part[:] = rms_norm(rows, weight, self._epsilon).reshape(part.shape)
         return qkv
 
 
-def _load_layer(hollow: HollowModel, index: int) -> _Layer:
+def _load_layer(lazy: LazyModel, index: int) -> _Layer:
     def norm(name: str) -> Floats:
-        return hollow.dense(f"model.layers.{index}.{name}.weight").numpy()
+        return lazy.dense(f"model.layers.{index}.{name}.weight").numpy()
 
     def panels(block: str, *names: str) -> Panels:
-        return load_panels(hollow, *(f"model.layers.{index}.{block}.{n}_proj" for n in names))
+        return load_panels(lazy, *(f"model.layers.{index}.{block}.{n}_proj" for n in names))
 
-    config, attention = (
-        hollow.model.config,
-        hollow.model.get_submodule(f"model.layers.{index}.self_attn"),
-    )
+    config = lazy.model.config
+    attention = lazy.model.get_submodule(f"model.layers.{index}.self_attn")
     windowed = config if config.model_type == "mistral" else attention
-    normed = hasattr(attention, "q_norm")
+    query_key_norms = None
+    if hasattr(attention, "q_norm"):
+        query_key_norms = norm("self_attn.q_norm"), norm("self_attn.k_norm")
     return _Layer(
         attention_norm=norm("input_layernorm"),
         qkv=panels("self_attn", "q", "k", "v"),
-        query_key_norms=(norm("self_attn.q_norm"), norm("self_attn.k_norm")) if normed else None,
+        query_key_norms=query_key_norms,
         window=getattr(windowed, "sliding_window", None) or 2**30,
         output=panels("self_attn", "o"),
         mlp_norm=norm("post_attention_layernorm"),

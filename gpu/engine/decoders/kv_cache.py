@@ -1,26 +1,26 @@
-"""Where one request's tokens lie in its cache, with the prompt stored once for all candidates."""
+"""The layout of one request's KV cache, which stores the prompt once for all candidates."""
 
 from abc import ABC, abstractmethod
 from typing import Self
 
 import numpy as np
 
-PROMPT = -1  # the owner of the slots that all candidates see
+PROMPT = -1  # the owner of the entries that all candidates attend to
 
 
-class Slots(ABC):
-    """One append-only run of slots: the prompt, then a slot a step for each live candidate.
+class KVCache(ABC):
+    """An append-only list of entries: the prompt, then one per step for each running candidate.
 
-    A slot knows its owner and its position, and a query sees the prompt and its own slots. So
-    all candidates meet the prompt in one matrix product, and a finished candidate is dropped by
-    no longer appending for it.
+    Each entry has an owner and a position. A query attends to the prompt and to its own
+    candidate's entries, so one matrix product covers the prompt for all candidates. A finished
+    candidate simply gets no more entries.
     """
 
     def __init__(self, capacity: int, candidates: int) -> None:
         self.owner = np.empty(capacity, np.int32)
         self.position = np.empty(capacity, np.int32)
-        self.new = slice(0, 0)  # the slots that the next pass through the model fills
-        self._live = np.arange(candidates)
+        self.pending = slice(0, 0)  # the entries that the next forward pass fills
+        self._running = np.arange(candidates)
         self._next_position = 0
 
     @property
@@ -29,18 +29,19 @@ class Slots(ABC):
 
     @abstractmethod
     def copy_from(self, other: Self, tokens: int) -> None:
-        """Take the keys and values of the first tokens of another request's prompt."""
+        """Copy the keys and values of the first `tokens` tokens of another request's prompt."""
 
     def keep(self, rows: list[int]) -> None:
-        self._live = self._live[rows]
+        self._running = self._running[rows]
 
-    def open_prompt(self, tokens: int) -> None:
-        self.new = slice(self.new.stop, self.new.stop + tokens)
-        self.owner[self.new] = PROMPT
-        self.position[self.new] = range(self._next_position, self._next_position + tokens)
+    def append_prompt(self, tokens: int) -> None:
+        self.pending = slice(self.pending.stop, self.pending.stop + tokens)
+        self.owner[self.pending] = PROMPT
+        self.position[self.pending] = range(self._next_position, self._next_position + tokens)
         self._next_position += tokens
 
-    def open_step(self) -> None:
-        self.new = slice(self.new.stop, self.new.stop + len(self._live))
-        self.owner[self.new], self.position[self.new] = self._live, self._next_position
+    def append_step(self) -> None:
+        self.pending = slice(self.pending.stop, self.pending.stop + len(self._running))
+        self.owner[self.pending] = self._running
+        self.position[self.pending] = self._next_position
         self._next_position += 1

@@ -1,4 +1,4 @@
-"""Recent prompts, so that a chat's next turn reads only what is new."""
+"""Caches recent prompts, so that a chat's next turn prefills only its new tokens."""
 
 from typing import Generic, TypeVar
 
@@ -6,19 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from domain.deployment.artifact import CACHE_TOKENS
-from gpu.engine.decoders.kv_cache import Slots
+from gpu.engine.decoders.kv_cache import KVCache
 
-S = TypeVar("S", bound=Slots)
+CacheT = TypeVar("CacheT", bound=KVCache)
 
 MAX_PROMPTS = 256  # Each is compared with every new prompt.
 
 
-class PrefixCache(Generic[S]):
-    """Keeps the caches of past requests, whose prompt slots never change, up to a size."""
+class PrefixCache(Generic[CacheT]):
+    """Keeps past requests' KV caches, up to a size limit. Their prompt entries never change."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._entries: list[tuple[NDArray[np.int64], S]] = []  # oldest first
+        self._entries: list[tuple[NDArray[np.int64], CacheT]] = []  # oldest first
 
     @property
     def nbytes(self) -> int:
@@ -28,27 +28,34 @@ class PrefixCache(Generic[S]):
     def _tokens(self) -> int:
         return sum(len(cache.owner) for _, cache in self._entries)
 
-    def restore(self, prompt: list[int], cache: S) -> int:
-        """Fill `cache` with the longest known start of the prompt, and give its length."""
+    def restore(self, prompt: list[int], cache: CacheT) -> int:
+        """Copy the longest cached prefix of the prompt into `cache`, and return its length."""
         wanted = np.array(prompt[:-1])  # The last token must run, for its logits.
-        matches = ((_common(wanted, tokens), known) for tokens, known in self._entries)
+        matches = (
+            (_common_prefix_length(wanted, tokens), known) for tokens, known in self._entries
+        )
         length, source = max(matches, key=lambda match: match[0], default=(0, cache))
         if length:
-            cache.open_prompt(length)
+            cache.append_prompt(length)
             cache.copy_from(source, length)
         return length
 
-    def remember(self, prompt: list[int], cache: S) -> None:
+    def add(self, prompt: list[int], cache: CacheT) -> None:
         if cache.nbytes > self._max_bytes:
             return
         new = np.array(prompt)
-        kept = [entry for entry in self._entries if _common(new, entry[0]) < len(entry[0])]
+        # Drop the prompts that are prefixes of the new one.
+        kept = [
+            (tokens, known)
+            for tokens, known in self._entries
+            if _common_prefix_length(new, tokens) < len(tokens)
+        ]
         self._entries = [*kept, (new, cache)][-MAX_PROMPTS:]
         while self.nbytes > self._max_bytes or self._tokens > CACHE_TOKENS:
             del self._entries[0]
 
 
-def _common(one: NDArray[np.int64], other: NDArray[np.int64]) -> int:
+def _common_prefix_length(one: NDArray[np.int64], other: NDArray[np.int64]) -> int:
     length = min(len(one), len(other))
     different = np.flatnonzero(one[:length] != other[:length])
     return int(different[0]) if len(different) else length

@@ -1,4 +1,4 @@
-"""One request's keys and values as torch tensors, and attention over them."""
+"""A KV cache in torch tensors, and attention over it."""
 
 from typing import Self
 
@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from gpu.engine.decoders.kv_cache import PROMPT, Slots
+from gpu.engine.decoders.kv_cache import PROMPT, KVCache
 
 
-class SharedCache(Slots):
+class SharedCache(KVCache):
     def __init__(self, capacity: int, candidates: int) -> None:
         super().__init__(capacity, candidates)
         self._layers: dict[int, Tensor] = {}  # [keys and values, heads, capacity, head size]
         self._masks: dict[int | None, Tensor] = {}  # by window
-        self._masked_slots = self.new
+        self._masked_entries = self.pending
 
     @property
     def nbytes(self) -> int:
@@ -34,13 +34,14 @@ class SharedCache(Slots):
         window: int | None = None,
         softcap: float | None = None,
     ) -> Tensor:
-        """Fill the open slots and attend from them. All are [heads, tokens, head size]."""
+        """Fill the pending entries and attend from them. Shapes are [heads, tokens, head size]."""
         heads, _, size = key.shape
         store = self._store(layer, like=key)
-        store[0, :, self.new], store[1, :, self.new] = key, value
-        keys, values = store[:, None, :, : self.new.stop]
+        store[0, :, self.pending] = key
+        store[1, :, self.pending] = value
+        keys, values = store[:, None, :, : self.pending.stop]
 
-        if self.new.start == 0 and not softcap and (not window or window >= self.new.stop):
+        if self.pending.start == 0 and not softcap and (not window or window >= self.pending.stop):
             return scaled_dot_product_attention(
                 query[None], keys, values, is_causal=True, scale=scale, enable_gqa=True
             )[0]
@@ -61,12 +62,14 @@ class SharedCache(Slots):
         return self._layers[layer]
 
     def _mask(self, window: int | None, group: int, like: Tensor) -> Tensor:
-        if self._masked_slots != self.new:
-            self._masks, self._masked_slots = {}, self.new
+        if self._masked_entries != self.pending:
+            self._masks = {}
+            self._masked_entries = self.pending
         if window not in self._masks:
-            owner, position = self.owner[: self.new.stop], self.position[: self.new.stop]
-            age = position[self.new, None] - position
-            visible = ((owner == PROMPT) | (owner == owner[self.new, None])) & (age >= 0)
+            owner = self.owner[: self.pending.stop]
+            position = self.position[: self.pending.stop]
+            age = position[self.pending, None] - position
+            visible = ((owner == PROMPT) | (owner == owner[self.pending, None])) & (age >= 0)
             if window:
                 visible &= age < window
             mask = torch.where(torch.from_numpy(visible), 0.0, -torch.inf)

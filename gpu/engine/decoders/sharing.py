@@ -1,4 +1,4 @@
-"""transformers' own model code, with its attention sent to our caches. Runs on CUDA too."""
+"""Runs transformers' model code with our attention and shared-prompt KV cache, on CPU or CUDA."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from gpu.engine.decoders.base import SlotDecoder
+from gpu.engine.decoders.base import PrefixCachingDecoder
 from gpu.engine.decoders.shared_cache import SharedCache
 from gpu.engine.linear import load_packed
-from gpu.model.lazy_model import HollowModel
+from gpu.model.lazy_model import LazyModel
 
-# Architectures whose attention is wholly described by a scale, a window and a soft cap.
+# Architectures whose attention is fully described by a scale, a window and a soft cap.
 SHARING_TYPES = frozenset(
     {
         *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
@@ -21,28 +21,31 @@ SHARING_TYPES = frozenset(
 )
 
 
-class SharingDecoder(SlotDecoder[SharedCache]):
+class SharingDecoder(PrefixCachingDecoder[SharedCache]):
     ATTENTION = "paddock"
 
-    def __init__(self, hollow: HollowModel) -> None:
-        super().__init__(hollow.device)
-        self._model, self._device = load_packed(hollow), hollow.device
+    def __init__(self, lazy: LazyModel) -> None:
+        super().__init__(lazy.device)
+        self._model = load_packed(lazy)
+        self._device = lazy.device
 
     def _new_cache(self, capacity: int, candidates: int) -> SharedCache:
         return SharedCache(capacity, candidates)
 
-    def _read(self, cache: SharedCache, tokens: list[int]) -> Tensor:
-        cache.open_prompt(len(tokens))
-        return self._run([cache], tokens, last=1)[0]
+    def _prefill(self, cache: SharedCache, tokens: list[int]) -> Tensor:
+        cache.append_prompt(len(tokens))
+        return self._decode([cache], tokens, logits_to_keep=1)[0]
 
-    def _run(self, caches: list[SharedCache], tokens: list[int], last: int = 0) -> Tensor:
-        """All tokens form one row, which only attention needs to tell apart."""
-        positions = np.concatenate([cache.position[cache.new] for cache in caches])
+    def _decode(
+        self, caches: list[SharedCache], tokens: list[int], logits_to_keep: int = 0
+    ) -> Tensor:
+        """Pack all tokens into one sequence. Only attention needs to separate the requests."""
+        positions = np.concatenate([cache.position[cache.pending] for cache in caches])
         logits: Tensor = self._model(
             torch.tensor([tokens], device=self._device),
             position_ids=torch.tensor(positions, dtype=torch.long, device=self._device)[None],
             use_cache=False,
-            logits_to_keep=last,
+            logits_to_keep=logits_to_keep,
             shared_caches=caches,
         ).logits
         return logits[0]
@@ -61,7 +64,7 @@ def _attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    sizes = [cache.new.stop - cache.new.start for cache in shared_caches]
+    sizes = [cache.pending.stop - cache.pending.start for cache in shared_caches]
     pieces = (states[0].split(sizes, dim=1) for states in (query, key, value))
     outputs = [
         cache.attend(module.layer_idx, q, k, v, scaling, sliding_window, softcap).transpose(0, 1)

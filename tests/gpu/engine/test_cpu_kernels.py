@@ -10,7 +10,7 @@ random = np.random.default_rng(0)
 
 
 def multiply(x, values):
-    """Ours, and the exact product."""
+    """Return the kernel's product and the exact one."""
     scale, bias = random.uniform(0.5, 2, (2, len(values))).astype(np.float32)
     ours = matmul(x.astype(np.float32), *Panels.of(values.astype(np.int8), scale, bias))
     return ours, x @ values.T * scale + bias
@@ -24,7 +24,7 @@ def test_a_product_of_any_size_is_nearly_exact(rows, outputs, inputs):
     assert np.abs(ours - exact).max() < 2e-4 * np.abs(exact).max()
 
 
-def test_an_outlier_does_not_drown_the_other_activations():
+def test_an_outlier_does_not_ruin_the_precision_of_other_activations():
     x, values = random.normal(size=(4, 576)), random.integers(-128, 128, (64, 576))
     x[:, 7], values[:, 7] = 500, 0  # At 8 bits, nearly all the others would round to zero.
     ours, exact = multiply(x, values)

@@ -12,8 +12,8 @@ from tests.support.decoding import CPU, assert_decodes_like, reference
 WINDOW_IN_ONE_LAYER = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
 
 
-def artifact(tmp_path, model_type="llama", profile="s0", **changes):
-    quantize(save_model(tmp_path / "source", model_type, **changes), tmp_path / "out", profile)
+def artifact(tmp_path, model_type="llama", quantization="s0", **changes):
+    quantize(save_model(tmp_path / "source", model_type, **changes), tmp_path / "out", quantization)
     return tmp_path / "out"
 
 
@@ -43,32 +43,43 @@ def test_s0_takes_the_fast_path_where_it_can_and_agrees_with_transformers(
     assert_decodes_like(decoder, reference(folder), tolerance=5e-3)  # Its cache is fp16.
 
 
-@pytest.mark.parametrize("profile", ["s0", "q4"])
-def test_without_the_kernels_weights_stay_packed_as_on_cuda(tmp_path, monkeypatch, profile):
+@pytest.mark.parametrize("quantization", ["s0", "q4"])
+def test_without_the_kernels_weights_stay_packed_as_on_cuda(tmp_path, monkeypatch, quantization):
     monkeypatch.setattr("gpu.engine.cpu_kernels.available", lambda: False)
-    folder = artifact(tmp_path, profile=profile)
+    folder = artifact(tmp_path, quantization=quantization)
     assert_decodes_like(load_decoder(folder, CPU), reference(folder), tolerance=2e-4)
 
 
-@pytest.mark.parametrize("profile", ["s0", "none"])
+@pytest.mark.parametrize("quantization", ["s0", "none"])
 @torch.inference_mode()
-def test_a_chats_next_turn_reads_only_what_is_new(tmp_path, monkeypatch, profile):
-    decoder = load_decoder(artifact(tmp_path, profile=profile), CPU)
-    read, sizes = decoder._read, []
-    monkeypatch.setattr(decoder, "_read", lambda c, new: sizes.append(len(new)) or read(c, new))
+def test_a_chats_next_turn_prefills_only_its_new_tokens(tmp_path, monkeypatch, quantization):
+    decoder = load_decoder(artifact(tmp_path, quantization=quantization), CPU)
+    prefill = decoder._prefill
+    sizes = []
+
+    def record_size(cache, tokens):
+        sizes.append(len(tokens))
+        return prefill(cache, tokens)
+
+    monkeypatch.setattr(decoder, "_prefill", record_size)
     first = list(range(4, 54))
     for prompt in (first, [*first, 7, 8, 9], first, [*first[:20], 3, 3], [3, *first]):
         decoder.prefill(prompt, 2, 4)
     assert sizes == [50, 3, 1, 2, 51]
 
 
-def test_the_prefix_cache_forgets_its_oldest_prompts_to_stay_within_its_size():
+def test_the_prefix_cache_evicts_its_oldest_prompts_to_stay_within_its_size():
     def cache(capacity=16):
         return PanelCache(capacity, 1, layers=1, heads=1, size=16)
 
-    prefixes = PrefixCache(max_bytes=2 * cache().nbytes)
+    prefix_cache = PrefixCache(max_bytes=2 * cache().nbytes)
     for first in (1, 2, 3):
-        prefixes.remember([first, 5, 6], cache())
-    prefixes.remember([4, 5, 6], cache(capacity=64))
-    assert prefixes.nbytes == 2 * cache().nbytes
-    assert [prefixes.restore([first, 5, 6, 7], cache()) for first in (1, 2, 3, 4)] == [0, 3, 3, 0]
+        prefix_cache.add([first, 5, 6], cache())
+    prefix_cache.add([4, 5, 6], cache(capacity=64))
+    assert prefix_cache.nbytes == 2 * cache().nbytes
+    assert [prefix_cache.restore([first, 5, 6, 7], cache()) for first in (1, 2, 3, 4)] == [
+        0,
+        3,
+        3,
+        0,
+    ]

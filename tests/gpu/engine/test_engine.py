@@ -11,7 +11,9 @@ from gpu.engine.builtin import Engine
 from gpu.engine.decoders import load_decoder
 from gpu.engine.decoders.plain import PlainDecoder
 from gpu.engine.decoders.sharing import SharingDecoder
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
+from gpu.quantize.calibration import held_out_tokens
+from tests.support.artifacts import quantize
 from tests.support.checkpoints import edit_config, save_model
 from tests.support.decoding import assert_decodes_like, reference
 from tests.support.platform import until
@@ -58,20 +60,20 @@ ARCHITECTURES = {
 }
 
 
-def greedy(tokens, steps=16, **order):
-    return Order(tokens, GenerationParams(temperature=0, max_output_tokens=steps), **order)
+def greedy(tokens, steps=16):
+    return GenerationRequest(tokens, GenerationParams(temperature=0, max_output_tokens=steps))
 
 
-def assert_greedy_output_is_transformers(folder):
+def assert_greedy_output_equals_transformers(folder):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
-    made = reference(folder).generate(prompt, do_sample=False, max_new_tokens=16)
-    made = made[0, prompt.shape[1] :]
+    generated = reference(folder).generate(prompt, do_sample=False, max_new_tokens=16)
+    generated = generated[0, prompt.shape[1] :]
     with closing(Engine(folder)) as engine:
         assert engine.tokenizer.encode_prompt(PROMPT) == prompt[0].tolist()
         [candidate] = engine.submit(greedy(prompt[0].tolist())).result()
-    expected = tokenizer.decode(made, skip_special_tokens=True).replace("\0", "")
-    assert (candidate.text, candidate.tokens) == (expected.rstrip("\ufffd").strip(), len(made))
+    expected = tokenizer.decode(generated, skip_special_tokens=True).replace("\0", "")
+    assert (candidate.text, candidate.tokens) == (expected.rstrip("\ufffd").strip(), len(generated))
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -87,25 +89,23 @@ def engine(tiny):
 
 
 def test_greedy_output_equals_transformers(architecture):
-    assert_greedy_output_is_transformers(architecture)
+    assert_greedy_output_equals_transformers(architecture)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repo", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
 def test_greedy_output_of_a_real_model_equals_transformers(real, repo):
-    assert_greedy_output_is_transformers(real(repo))
+    assert_greedy_output_equals_transformers(real(repo))
 
 
-def test_each_candidate_sees_its_own_prompt_and_tokens_only(architecture):
-    assert_decodes_like(load_decoder(architecture, CPU), reference(architecture), tolerance=2e-4)
-
-
-def test_only_unlisted_architectures_take_the_plain_path(architecture):
-    plain = architecture.name.startswith(("gptj", "bloom"))
-    assert isinstance(load_decoder(architecture, CPU), PlainDecoder) == plain
+def test_each_candidate_attends_only_to_its_own_prompt_and_tokens(architecture):
+    decoder = load_decoder(architecture, CPU)
+    assert isinstance(decoder, PlainDecoder) == architecture.name.startswith(("gptj", "bloom"))
+    assert_decodes_like(decoder, reference(architecture), tolerance=2e-4)
 
 
 @torch.inference_mode()
-def test_rope_settings_mean_the_same_in_both_spellings(tmp_path):
+def test_rope_settings_work_in_both_config_formats(tmp_path):
     rope = LLAMA3_ROPE | {"rope_theta": 500.0}
     new = save_model(tmp_path / "new", rope_parameters=rope)
     old = edit_config(
@@ -124,59 +124,75 @@ def test_rope_settings_mean_the_same_in_both_spellings(tmp_path):
 
 def test_batched_output_equals_unbatched(engine):
     params = GenerationParams(best_of=3, max_output_tokens=12)
-    orders = [Order(list(range(5, 15 + 7 * n)), params, seed=n) for n in range(6)]
-    alone = [[c.text for c in engine.submit(order).result()] for order in orders]
-    futures = [engine.submit(order) for order in orders]
+    requests = [GenerationRequest(list(range(5, 15 + 7 * n)), params, seed=n) for n in range(6)]
+    alone = [[c.text for c in engine.submit(request).result()] for request in requests]
+    futures = [engine.submit(request) for request in requests]
     assert [[c.text for c in future.result()] for future in futures] == alone
     assert len({text for texts in alone for text in texts}) == 18
+
+
+def test_batching_and_prefix_caching_do_not_change_greedy_int8_output(tiny, tmp_path):
+    quantize(tiny, tmp_path)
+    params = GenerationParams(temperature=0, max_output_tokens=24)
+    requests = [
+        GenerationRequest(row[: 70 + 31 * n], params, full_length=True)
+        for n, row in enumerate(held_out_tokens(tmp_path).tolist())
+    ]
+    with closing(Engine(tmp_path)) as engine:
+        cold = [engine.submit(request).result()[0].text for request in requests]
+        cached_and_batched = [engine.submit(request) for request in requests]
+        assert [future.result()[0].text for future in cached_and_batched] == cold
+    assert len(set(cold)) == 4
 
 
 def test_a_stopping_word_split_across_tokens_ends_the_reply_and_is_cut(engine):
     tokens = engine.tokenizer.encode_prompt(PROMPT)
     params = GenerationParams(best_of=1, max_output_tokens=30)
-    [whole] = engine.submit(Order(tokens, params, seed=1, full_length=True)).result()
+    [whole] = engine.submit(GenerationRequest(tokens, params, seed=1, full_length=True)).result()
     word = whole.text[20:32]
     assert len(engine.tokenizer.encode(word)) > 1
-    [cut] = engine.submit(Order(tokens, params, [word], seed=1)).result()
+    [cut] = engine.submit(GenerationRequest(tokens, params, [word], seed=1)).result()
     assert (cut.text, cut.finish) == (whole.text[:20].rstrip("\ufffd").strip(), "stop")
     assert cut.tokens < whole.tokens == 30
 
 
-def test_given_tokens_get_their_mean_log_probability(engine, tiny):
-    prompt, given = [0, 10, 11, 12], [[20, 21, 22], [30]]
-    scored = engine.submit(Order(prompt, GenerationParams(), given=given)).result()
-    for candidate, tokens in zip(scored, given, strict=True):
+def test_forced_tokens_get_their_mean_log_probability(engine, tiny):
+    prompt = [0, 10, 11, 12]
+    forced = [[20, 21, 22], [30]]
+    scored = engine.submit(GenerationRequest(prompt, GenerationParams(), forced=forced)).result()
+    for candidate, tokens in zip(scored, forced, strict=True):
         labels = torch.tensor([[-100] * len(prompt) + tokens])
         loss = reference(tiny)(torch.tensor([prompt + tokens]), labels=labels).loss
         assert candidate.score == pytest.approx(-loss.item(), abs=1e-4)
 
 
 def test_a_cancelled_request_leaves_the_batch_and_a_new_one_joins_it(tiny, monkeypatch):
-    batches, futures, step = [], [], SharingDecoder.step
+    batches, futures = [], []
+    step = SharingDecoder.step
     submitted = threading.Event()
 
-    def order(candidates, steps):
+    def request(candidates, steps):
         params = GenerationParams(best_of=candidates, max_output_tokens=steps)
-        return Order([0, 5], params, full_length=True)
+        return GenerationRequest([0, 5], params, full_length=True)
 
-    def watched(self, memories, tokens):
+    def recording_step(self, states, tokens):
         submitted.wait()
-        batches.append([len(request) for request in tokens])
+        batches.append([len(each) for each in tokens])
         if len(batches) == 2:
-            futures.append(engine.submit(order(2, steps=5)))
+            futures.append(engine.submit(request(2, steps=5)))
         if len(batches) == 4:
             futures[0].cancel()
-        return step(self, memories, tokens)
+        return step(self, states, tokens)
 
-    monkeypatch.setattr(SharingDecoder, "step", watched)
+    monkeypatch.setattr(SharingDecoder, "step", recording_step)
     with closing(Engine(tiny)) as engine:
-        futures.append(engine.submit(order(3, steps=500)))
+        futures.append(engine.submit(request(3, steps=500)))
         submitted.set()
         until(lambda: len(futures) == 2 and futures[1].done())
     assert batches == [[3], [3], [3, 2], [3, 2], [2], [2]]
 
 
 @pytest.mark.parametrize("prompt", [[], [0, 9999]])
-def test_a_prompt_that_the_model_cannot_read_is_refused(engine, prompt):
+def test_a_prompt_that_is_empty_or_outside_the_vocabulary_is_rejected(engine, prompt):
     with pytest.raises(InvalidInput):
         engine.submit(greedy(prompt))

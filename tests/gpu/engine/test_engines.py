@@ -22,7 +22,7 @@ from domain.chat.params import GenerationParams
 from domain.deployment.resources import ReplicaSpec
 from domain.errors import ReplicaError
 from gpu.engine.builtin import Engine
-from gpu.engine.generation import Order
+from gpu.engine.generation import GenerationRequest
 from gpu.engine.remote import RemoteEngine
 from tests.support.platform import until
 
@@ -73,12 +73,12 @@ def ask(request, smollm, gguf, tmp_path_factory):
 
 @pytest.mark.cluster
 class TestContract:
-    def test_greedy_gives_one_candidate_that_ends_with_the_turn(self, ask):
+    def test_greedy_returns_one_candidate_that_ends_with_the_turn(self, ask):
         [only] = ask(temperature=0, stopping_words=[]).candidates
         assert (only.text, only.finish) == ("The capital of France is Paris.", "stop")
         assert -0.5 < only.score < 0
 
-    def test_best_of_gives_so_many_different_candidates_and_picks_one(self, ask):
+    def test_best_of_samples_that_many_distinct_candidates_and_picks_one(self, ask):
         reply = ask(temperature=1.8, top_k=200, best_of=4, seed=1)
         assert len({each.text for each in reply.candidates}) == 4
         assert reply.model_output in {each.text for each in reply.candidates}
@@ -100,9 +100,8 @@ class TestContract:
 
     def test_the_limit_cuts_a_reply_and_a_profile_request_always_reaches_it(self, ask):
         assert ask(temperature=0, max_output_tokens=3).candidates[0].finish == "length"
-        assert [each.tokens for each in ask(full_length=True, max_output_tokens=16).candidates] == [
-            16
-        ] * 3
+        reply = ask(full_length=True, max_output_tokens=16)
+        assert [each.tokens for each in reply.candidates] == [16, 16, 16]
 
     def test_a_control_token_that_a_user_types_stays_text(self, ask):
         def tokens(message):
@@ -114,17 +113,17 @@ class TestContract:
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("victim", ["replica", "engine"])
-def test_the_replica_and_its_vllm_end_together(tmp_path, smollm, gguf, victim):
+def test_the_replica_and_its_vllm_exit_together(tmp_path, smollm, gguf, victim):
     runtime, _ = start(tmp_path, smollm, "vllm", gguf)
     replica = psutil.Process(json.loads((tmp_path / "m.json").read_text())["pid"])
     [engine] = replica.children()
     (replica if victim == "replica" else engine).kill()
     until(lambda: not any(p.is_running() and p.status() != "zombie" for p in (replica, engine)), 60)
-    assert ("vLLM ended with code -9" in runtime.problem("m").cause) == (victim == "engine")
+    assert ("vLLM exited with code -9" in runtime.problem("m").cause) == (victim == "engine")
 
 
 @pytest.mark.cluster
-def test_a_vllm_that_cannot_start_is_quoted_with_its_first_error(tmp_path, tiny):
+def test_a_vllm_that_cannot_start_is_reported_with_its_first_error(tmp_path, tiny):
     runtime, _ = start(tmp_path, tiny, "vllm", tmp_path / "absent.gguf")
     assert runtime.problem("m").cause.endswith(
         "ValueError: No available memory for the cache blocks."
@@ -132,7 +131,7 @@ def test_a_vllm_that_cannot_start_is_quoted_with_its_first_error(tmp_path, tiny)
 
 
 def test_given_texts_are_scored_from_echoed_log_probabilities(tiny):
-    """llama.cpp cannot echo, so here transformers answers, in the shape that vLLM has."""
+    """llama.cpp cannot echo, so this stub computes with transformers and uses vLLM's format."""
     model = AutoModelForCausalLM.from_pretrained(tiny)
 
     class Echo(BaseHTTPRequestHandler):
@@ -147,16 +146,17 @@ def test_given_texts_are_scored_from_echoed_log_probabilities(tiny):
             self.end_headers()
             self.wfile.write(json.dumps({"choices": choices, "error": {"message": "No."}}).encode())
 
-    order = Order([0, 40, 41], GenerationParams(), given=[[50, 51, 52], [60]])
+    request = GenerationRequest([0, 40, 41], GenerationParams(), forced=[[50, 51, 52], [60]])
     with (
-        tempfile.TemporaryDirectory() as short,  # A socket's path holds 107 characters.
+        tempfile.TemporaryDirectory() as short,  # A socket path has at most 107 characters.
         socketserver.UnixStreamServer(f"{short}/s", Echo) as server,
         closing(RemoteEngine(tiny, Path(short, "s"))) as remote,
         closing(Engine(tiny)) as builtin,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        ours, theirs = ([c.score for c in e.submit(order).result()] for e in (builtin, remote))
+        expected = [each.score for each in builtin.submit(request).result()]
+        actual = [each.score for each in remote.submit(request).result()]
         with pytest.raises(ReplicaError, match=r"could not generate: No\."):
-            remote.submit(Order([0], GenerationParams())).result()
+            remote.submit(GenerationRequest([0], GenerationParams())).result()
         server.shutdown()
-    assert theirs == pytest.approx(ours, abs=0.02)
+    assert actual == pytest.approx(expected, abs=0.02)

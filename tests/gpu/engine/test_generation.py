@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from domain.chat.params import GenerationParams
-from gpu.engine.generation import Generation, Order
+from gpu.engine.generation import Generation, GenerationRequest
 from gpu.model.tokenizer import Tokenizer
 
 
@@ -11,11 +11,13 @@ def tokenizer(tiny):
     return Tokenizer(tiny)
 
 
-def speak(tokenizer, scripts, stops, steps=40):
-    """Candidates of a model that says exactly its scripts, and the batch size at each step."""
+def generate(tokenizer, scripts, stops, steps=40):
+    """Run a fake model that outputs `scripts`. Return the candidates and each step's batch size."""
     scripts = [tokenizer.encode(tokenizer.protect(script)) for script in scripts]
     params = GenerationParams(best_of=len(scripts), top_k=1, max_output_tokens=steps)
-    generation = Generation(Order(tokenizer.encode("Bot:"), params, stops), tokenizer, {1})
+    generation = Generation(
+        GenerationRequest(tokenizer.encode("Bot:"), params, stops), tokenizer, {1}
+    )
     sizes = []
     while scripts:
         sizes.append(len(scripts))
@@ -38,12 +40,12 @@ def speak(tokenizer, scripts, stops, steps=40):
     ],
 )
 def test_a_reply_ends_before_its_stopping_word(tokenizer, script, stops, reply):
-    [candidate], _ = speak(tokenizer, [script], stops)
+    [candidate], _ = generate(tokenizer, [script], stops)
     assert (candidate.text, candidate.finish) == (reply, "stop")
 
 
 def test_finished_candidates_leave_the_batch(tokenizer):
-    candidates, sizes = speak(tokenizer, ["1\n", "12345678", "123\n"], ["\n"], steps=6)
+    candidates, sizes = generate(tokenizer, ["1\n", "12345678", "123\n"], ["\n"], steps=6)
     assert [(c.text, c.finish) for c in candidates] == [
         ("1", "stop"),
         ("123456", "length"),

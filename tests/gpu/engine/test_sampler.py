@@ -31,20 +31,21 @@ HALVE = math.log(2)
     ],
 )
 def test_each_parameter_shapes_the_distribution(params, generated, weights):
-    made = torch.tensor([generated], dtype=torch.long)
-    chances, tokens = distribution(LOGITS, made, GenerationParams(**params))
-    by_token = torch.zeros(1, 4).scatter(1, tokens, chances)[0]
+    previous = torch.tensor([generated], dtype=torch.long)
+    probabilities, tokens = distribution(LOGITS, previous, GenerationParams(**params))
+    by_token = torch.zeros(1, 4).scatter(1, tokens, probabilities)[0]
     assert by_token.tolist() == pytest.approx([w / sum(weights) for w in weights], abs=1e-6)
 
 
 def test_samples_follow_the_distribution():
-    rows, nothing = LOGITS.expand(20_000, -1), torch.empty(20_000, 0, dtype=torch.long)
-    drawn = sample(rows, nothing, GenerationParams(), torch.Generator().manual_seed(0))
+    rows = LOGITS.expand(20_000, -1)
+    no_history = torch.empty(20_000, 0, dtype=torch.long)
+    drawn = sample(rows, no_history, GenerationParams(), torch.Generator().manual_seed(0))
     assert (drawn.bincount() / 20_000).tolist() == pytest.approx([0.1, 0.4, 0.2, 0.3], abs=0.01)
 
 
 @pytest.mark.parametrize("top_k", [1, 40, 128, 129])
-def test_a_whole_vocabulary_gives_what_torch_gives(top_k):
+def test_the_kernels_match_torch_on_a_full_size_vocabulary(top_k):
     logits = 8 * torch.randn(3, 49_153, generator=torch.Generator().manual_seed(0)) - 20
     _, tokens = distribution(logits, torch.empty(3, 0), GenerationParams(top_k=top_k))
     assert tokens.equal(logits.topk(top_k).indices)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -43,14 +44,23 @@ VARIANTS = {
 }
 
 
-def merge(adapter, out, profile="none", access=ADMIN, **spec):
+@pytest.fixture(scope="module")
+def lora(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lora")
+    save_adapter(folder, tiny)
+    return folder
+
+
+def merge(adapter, out, quantization="none", access=ADMIN, **spec):
     hub = Hub(cache=out.with_name("cache"))
     source = hub.resolve(str(adapter), None, ADMIN)
     base = sources.resolve_base(hub, source, Spec(model_repo=str(adapter), **spec), access)
     facts = planning.examine(source, sources.prepare_layout(hub, source, base, ADMIN), "model")
-    part = Part(source=source, facts=facts, quantization=profile, base=base)
+    part = Part(source=source, facts=facts, quantization=quantization, base=base)
     manifest = build.convert(hub, part, ADMIN, out, lambda _: None, lambda _: None)
-    return manifest if profile == "none" else build.gate(hub, part, ADMIN, out, manifest, print)
+    if quantization == "none":
+        return manifest
+    return build.gate(hub, part, ADMIN, out, manifest, print)
 
 
 @torch.no_grad()
@@ -74,16 +84,17 @@ def test_the_merged_model_computes_what_peft_computes(tmp_path, model, options):
     assert not logits(base).allclose(expected, atol=0.01)
 
 
-def test_an_adapter_of_the_real_model_gives_the_logits_of_pefts_own_merge(tmp_path, smollm):
-    theirs = save_adapter(tmp_path / "adapter", smollm, noise=0.01).merge_and_unload()
+@pytest.mark.slow
+def test_an_adapter_of_the_real_model_matches_pefts_own_merge(tmp_path, smollm):
+    expected = save_adapter(tmp_path / "adapter", smollm, noise=0.01).merge_and_unload()
     assert merge(tmp_path / "adapter", tmp_path / "out").facts.num_parameters == 134_515_008
-    assert logits(tmp_path / "out").allclose(logits(theirs), atol=1e-3)
+    assert logits(tmp_path / "out").allclose(logits(expected), atol=1e-3)
 
 
-@pytest.mark.parametrize(("profile", "limit"), [("s0", 0.001), ("q4", 0.1)])
-def test_the_gate_measures_against_the_merged_model(tmp_path, tiny, profile, limit):
+@pytest.mark.parametrize(("quantization", "limit"), [("s0", 0.001), ("q4", 0.1)])
+def test_the_gate_measures_against_the_merged_model(tmp_path, tiny, quantization, limit):
     expected = logits(save_adapter(tmp_path / "adapter", tiny))
-    assert merge(tmp_path / "adapter", tmp_path / "out", profile).fidelity.mean_kl < limit
+    assert merge(tmp_path / "adapter", tmp_path / "out", quantization).fidelity.mean_kl < limit
     served = logits(tmp_path / "out")
     assert served.dist(expected) < served.dist(logits(tiny))
 
@@ -114,20 +125,22 @@ def test_an_adapters_own_tokenizer_is_the_one_that_is_served(tmp_path, tiny):
         ({"base_model_name_or_path": None}, "is None.*base_repo"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(tmp_path, tiny, changes, message):
-    save_adapter(tmp_path / "adapter", tiny)
+def test_an_unsupported_setting_is_rejected_by_name(tmp_path, lora, changes, message):
+    shutil.copytree(lora, tmp_path / "adapter")
     edit(tmp_path / "adapter", **changes)
     with pytest.raises(UnusableModel, match=message):
         merge(tmp_path / "adapter", tmp_path / "out")
 
 
-def test_the_base_can_be_named_must_fit_and_is_read_with_the_submitters_rights(tmp_path, tiny):
+def test_base_repo_overrides_the_base_must_match_and_uses_the_submitters_permissions(
+    tmp_path, tiny
+):
     adapter, out = tmp_path / "adapter", tmp_path / "out"
     expected = logits(save_adapter(adapter, tiny))
     with pytest.raises(UnusableModel, match="Only an admin may submit a folder"):
         merge(adapter, out, access=Access())
     shallow = save_model(tmp_path / "shallow", num_hidden_layers=1)
-    with pytest.raises(UnusableModel, match=r"layers\.1\..*which its base lacks"):
+    with pytest.raises(UnusableModel, match=r"layers\.1\..*which its base model lacks"):
         merge(adapter, out, base_repo=str(shallow))
     edit(adapter, base_model_name_or_path="gpt2")
     merge(adapter, out, base_repo=str(tiny))

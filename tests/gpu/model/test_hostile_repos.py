@@ -11,7 +11,7 @@ from domain.deployment import source as files
 from domain.deployment.source import Access
 from domain.errors import Forbidden, InvalidInput, UnusableModel
 from domain.submission.spec import Spec
-from gpu.model.architecture import plain_config
+from gpu.model.architecture import sanitized_config
 from gpu.model.checkpoint import Checkpoint
 from gpu.model.tokenizer import Tokenizer
 from gpu.scoring.reward import RewardModel
@@ -124,11 +124,11 @@ def test_a_tokenizers_own_code_is_never_run(folder, tmp_path):
         "transformers_weights",
     ],
 )
-def test_a_config_loses_what_names_code_or_files_at_any_depth(tmp_path, key):
+def test_config_keys_that_name_code_or_files_are_dropped_at_any_depth(tmp_path, key):
     write(
         tmp_path, "config.json", **{key: "x"}, text_config={key: "x"}, layers=[{key: "x", "n": 1}]
     )
-    assert plain_config(tmp_path) == {"text_config": {}, "layers": [{"n": 1}]}
+    assert sanitized_config(tmp_path) == {"text_config": {}, "layers": [{"n": 1}]}
 
 
 def test_a_ranker_never_loads_the_pickle_that_its_config_names(ranker):
@@ -152,20 +152,20 @@ def test_a_config_of_absurd_sizes_is_refused_before_it_is_built(request, role, c
         inspect(edit_config(repo, **changes), role)
 
 
-def test_a_config_cannot_ask_for_huge_tables_that_no_weights_pay_for(folder):
+def test_a_small_model_cannot_ask_for_huge_buffers(folder):
     sizes = {"vocab_size": 512, "n_embd": 64, "n_head": 1, "n_layer": 1}
     write(folder, "config.json", model_type="gptj", n_positions=10**12, **sizes)
-    with pytest.raises(UnusableModel, match="MB of tables"):
+    with pytest.raises(UnusableModel, match="MB of buffers"):
         inspect(folder)
 
 
-def test_a_config_nested_without_end_is_refused(folder):
+def test_a_deeply_nested_config_is_refused(folder):
     (folder / "config.json").write_text("[" * 100_000)
     with pytest.raises(UnusableModel, match="is not JSON"):
         inspect(folder)
 
 
-def test_a_huge_small_file_is_refused_in_a_folder_and_on_the_hub(
+def test_an_oversized_settings_file_is_refused_in_a_folder_and_on_the_hub(
     folder, hub, hub_server, monkeypatch
 ):
     monkeypatch.setattr(files, "MAX_SETTINGS_BYTES", 10**4)
@@ -186,7 +186,7 @@ def test_a_huge_small_file_is_refused_in_a_folder_and_on_the_hub(
     ],
     ids=["time", "memory"],
 )
-def test_a_chat_template_cannot_use_up_the_machine(folder, monkeypatch, template):
+def test_a_chat_template_cannot_exhaust_cpu_or_memory(folder, monkeypatch, template):
     monkeypatch.setattr("gpu.model.sandbox.CPU_SECONDS", 1)
     with pytest.raises(UnusableModel, match=r"chat template of .* too much time or memory"):
         inspect(with_template(folder, template))
@@ -195,13 +195,15 @@ def test_a_chat_template_cannot_use_up_the_machine(folder, monkeypatch, template
 @pytest.mark.parametrize(
     "start", ["{{ messages.__class__.__name__ }}", "{{ 'a' * 200000 }}", "{{ '%c' % 0 }}"]
 )
-def test_a_chat_template_that_pries_or_writes_nonsense_gives_no_formatter(folder, start):
+def test_a_chat_template_that_reads_python_objects_or_writes_garbage_yields_no_formatter(
+    folder, start
+):
     assert inspect(with_template(folder, CHATML))[1].chat_formatter
     assert inspect(with_template(folder, start + CHATML))[1].chat_formatter is None
 
 
 @pytest.mark.parametrize("field", ["{bot_name.__class__}", "{bot_name[0]}", "{bot_name!r}"])
-def test_a_formatter_cannot_reach_into_its_values(field):
+def test_a_formatter_cannot_access_attributes_of_its_values(field):
     with pytest.raises(InvalidInput, match="unknown placeholder"):
         Spec.parse({"model_repo": "o/m", "formatter": {"response_template": field}})
 
@@ -241,11 +243,13 @@ def test_a_stored_index_cannot_point_outside_its_artifact(folder, tmp_path, pref
 def test_an_adapter_on_the_hub_cannot_choose_a_server_folder(
     hub, hub_server, tiny, tmp_path, access
 ):
-    (adapter := tmp_path / "adapter").mkdir()
+    adapter = tmp_path / "adapter"
+    adapter.mkdir()
     write(adapter, "adapter_config.json", base_model_name_or_path=str(tiny))
     (adapter / "adapter_model.safetensors").touch()
     hub_server.publish("hostile/adapter", adapter)
-    source, spec = hub.resolve("hostile/adapter", None, access), Spec(model_repo="hostile/adapter")
+    source = hub.resolve("hostile/adapter", None, access)
+    spec = Spec(model_repo="hostile/adapter")
     with pytest.raises(UnusableModel, match="as base_repo"):
         resolve_base(hub, source, spec, access)
     chosen = spec.model_copy(update={"base_repo": str(tiny)})
@@ -260,6 +264,6 @@ def test_a_developer_cannot_even_tell_whether_a_folder_exists(hub, tiny, spellin
 
 @pytest.mark.parametrize("repo", ["../model", "./model", "~/model", "file:///model", "hf.co/../m"])
 @pytest.mark.parametrize("field", ["model_repo", "base_repo", "reward_repo"])
-def test_no_other_spelling_names_a_folder(field, repo):
+def test_relative_paths_and_file_urls_are_rejected_as_repos(field, repo):
     with pytest.raises(InvalidInput, match=field):
         Spec.parse({"model_repo": "o/m", field: repo})

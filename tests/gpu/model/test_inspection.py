@@ -17,6 +17,11 @@ def folder(tiny, tmp_path):
     return shutil.copytree(tiny, tmp_path / "model")
 
 
+@pytest.fixture(scope="module")
+def facts(smollm):
+    return inspect(smollm)[1]
+
+
 @pytest.mark.parametrize(
     ("repo", "parameters", "context"),
     [
@@ -36,12 +41,12 @@ def test_the_count_does_not_assume_that_head_size_is_width_over_heads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gigabytes", "profile"), [(None, "s0"), (48, "s0"), (1.1, "s0"), (1.0, "q4")]
+    ("gigabytes", "quantization"), [(None, "s0"), (48, "s0"), (1.1, "s0"), (1.0, "q4")]
 )
-def test_auto_takes_s0_if_it_fits_with_room_for_the_cache(smollm, gigabytes, profile):
-    facts = inspect(smollm)[1]  # 163 MB of weights, and 755 MB of cache
+def test_auto_picks_s0_if_it_fits_together_with_the_kv_cache(facts, gigabytes, quantization):
+    # 163 MB of weights, and 755 MB of KV cache
     assert facts.cache_bytes_per_token == 30 * 2 * 3 * 64 * 2
-    assert facts.quantization_for(gigabytes and gigabytes * 1e9) == profile
+    assert facts.quantization_for(gigabytes and gigabytes * 1e9) == quantization
 
 
 def test_a_tied_head_that_is_also_in_the_file_is_counted_once(folder):
@@ -50,7 +55,7 @@ def test_a_tied_head_that_is_also_in_the_file_is_counted_once(folder):
     assert inspect(folder)[1].num_parameters == untied - 512 * 64
 
 
-def test_the_formatter_from_the_chat_template_renders_what_the_template_does(smollm):
+def test_the_formatter_from_the_chat_template_renders_what_the_template_does(smollm, facts):
     turns = [("assistant", "Hi."), ("user", "Tea?"), ("assistant", "Yes."), ("user", "Good.")]
     history = [{"sender": role, "message": text} for role, text in turns]
     chat = Conversation(memory="Kind.", prompt="A porch.", chat_history=history)
@@ -60,7 +65,7 @@ def test_the_formatter_from_the_chat_template_renders_what_the_template_does(smo
     expected = AutoTokenizer.from_pretrained(smollm).apply_chat_template(
         messages, tokenize=False, add_generation_prompt=True
     )
-    assert render(inspect(smollm)[1].chat_formatter, chat) == expected
+    assert render(facts.chat_formatter, chat) == expected
 
 
 @pytest.mark.parametrize(
@@ -115,7 +120,7 @@ def test_an_index_cannot_point_outside_the_repo(folder):
         inspect(folder)
 
 
-def test_a_ranker_and_a_model_cannot_stand_in_for_each_other(tiny, tmp_path):
+def test_a_ranker_and_a_model_are_not_interchangeable(tiny, tmp_path):
     assert inspect(save_classifier(tmp_path), "ranker")[1].is_classifier
     with pytest.raises(UnusableModel, match="not a sequence classifier"):
         inspect(tiny, "ranker")

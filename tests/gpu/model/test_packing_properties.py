@@ -15,13 +15,16 @@ def integers(draw):
     shape = draw(st.tuples(st.integers(1, 4), st.integers(1, 20)))
     elements = st.integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
     values = torch.from_numpy(draw(arrays("int8", shape, elements=elements)))
-    return (values.T.contiguous().T if draw(st.booleans()) else values), bits
+    if draw(st.booleans()):
+        values = values.T.contiguous().T  # column-major
+    return values, bits
 
 
 @st.composite
 def weights(draw):
-    """With the bits, and the size of a group."""
-    group, groups = draw(st.sampled_from([1, 2, 8])), draw(st.integers(1, 3))
+    """A weight matrix, a bit width and a group size."""
+    group = draw(st.sampled_from([1, 2, 8]))
+    groups = draw(st.integers(1, 3))
     shape = (draw(st.integers(1, 4)), group * groups)
     numbers = draw(arrays("float32", shape, elements=st.floats(-1, 1, width=32)))
     size = draw(st.sampled_from([1e-6, 0.02, 1, 1e4]))
@@ -38,7 +41,8 @@ def bit_by_bit(row, bits):
 @given(integers())
 def test_unpacking_undoes_packing_and_neither_changes_its_input(case):
     values, bits = case
-    original, packed = values.clone(), pack(values, bits)
+    original = values.clone()
+    packed = pack(values, bits)
     for _ in range(2):
         assert torch.equal(unpack(packed, bits, values.shape[1]), original)
     assert torch.equal(values, original)
@@ -54,21 +58,22 @@ def test_packing_agrees_with_writing_out_every_bit(case):
 @given(weights())
 def test_no_weight_moves_by_more_than_half_a_step_of_its_group(case):
     weight, bits, group = case
-    exact, kind = weight.double(), torch.finfo(weight.dtype)
+    exact = weight.double()
+    kind = torch.finfo(weight.dtype)
     quantized = round_to_nearest(weight, bits, group)
     stored = unpack(pack(quantized.values, bits), bits, weight.shape[1])
-    error = packing.Quantized(stored, quantized.scale).dequantize(torch.float64) - exact
-    peak, worst = (
-        each.abs().unflatten(1, (-1, group or weight.shape[1])).amax(-1) for each in (exact, error)
-    )
+    error = packing.QuantizedWeight(stored, quantized.scale).dequantize(torch.float64) - exact
+    groups = (-1, group or weight.shape[1])
+    peak = exact.abs().unflatten(1, groups).amax(-1)
+    worst = error.abs().unflatten(1, groups).amax(-1)
     step = (2 * peak / (2**bits - 1)).clamp_min(kind.tiny)
     # The scale is rounded to the weight's type, which can clip the peak a little.
     assert (worst <= step / 2 + 2 * kind.eps * peak).all()
 
 
 @given(weights(), st.integers(1, 50))
-def test_the_size_of_a_slab_changes_nothing(case, slab):
+def test_the_chunk_size_does_not_change_the_result(case, chunk):
     whole = round_to_nearest(*case)
-    with patch.object(packing, "_SLAB", slab):
+    with patch.object(packing, "_CHUNK_WEIGHTS", chunk):
         sliced = round_to_nearest(*case)
     assert torch.equal(sliced.values, whole.values) and torch.equal(sliced.scale, whole.scale)

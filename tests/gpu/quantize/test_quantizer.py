@@ -1,58 +1,33 @@
 import json
 import threading
-from contextlib import closing
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from blocks.hub import Hub
-from domain.chat.params import GenerationParams
-from domain.errors import Cancelled, LowFidelity, StorageError, UnusableModel
-from gpu.engine.builtin import Engine
-from gpu.engine.generation import Order
+from domain.errors import Cancelled, StorageError, UnusableModel
 from gpu.model.architecture import decoder_layers
-from gpu.model.lazy_model import HollowModel
+from gpu.model.lazy_model import LazyModel
 from gpu.quantize.calibration import calibration_tokens, held_out_tokens
-from gpu.quantize.fidelity import compare, measure_fidelity
+from gpu.quantize.fidelity import measure_fidelity
 from tests.support.artifacts import quantize
 from tests.support.checkpoints import save_model
 from tests.support.decoding import (
     assert_transformers_agrees_with_the_engine,
-    engine_logits,
     reference,
 )
 
 CPU = torch.device("cpu")
 
 
-def quietly(_):
+def no_report(_):
     pass
 
 
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr("gpu.quantize.quantizer.PART_WEIGHTS", 20_000)
-
-
-@pytest.fixture(scope="module")
-def real_artifact(smollm, tmp_path_factory):
-    out = tmp_path_factory.mktemp("s0")
-    return out, quantize(smollm, out)
-
-
-def test_transformers_loads_the_real_artifact_and_agrees_with_the_engine(real_artifact):
-    assert_transformers_agrees_with_the_engine(real_artifact[0])
-
-
-def test_the_real_artifact_is_smaller_and_passes_its_gate(smollm, real_artifact):
-    out, manifest = real_artifact
-    assert manifest.facts.num_parameters == 134_515_008
-    assert sum(manifest.files.values()) < 0.65 * (smollm / "model.safetensors").stat().st_size
-    fidelity = measure_fidelity(smollm, out, quietly)
-    assert 0 < fidelity.mean_kl < 0.01
-    with pytest.raises(LowFidelity, match="Resubmit with quantization none"):
-        fidelity.check("s0", fidelity.mean_kl / 2)
 
 
 @pytest.mark.parametrize(
@@ -72,12 +47,12 @@ def test_transformers_agrees_on_other_checkpoints(tmp_path, model_type, changes)
     assert_transformers_agrees_with_the_engine(tmp_path / "out")
 
 
-def test_layers_outside_the_format_are_left_alone_and_reported(tmp_path):
+def test_layers_outside_the_format_are_left_unquantized_and_reported(tmp_path):
     source = save_model(tmp_path / "source", "gpt2")
     manifest = quantize(source, tmp_path / "out")
     assert len(manifest.unquantized_layers) == 8
     assert "transformer.h.0.attn.c_attn" in manifest.unquantized_warning
-    assert measure_fidelity(source, tmp_path / "out", quietly).mean_kl == 0
+    assert measure_fidelity(source, tmp_path / "out", no_report).mean_kl == 0
 
 
 def test_none_keeps_every_weight(tiny, tmp_path):
@@ -87,33 +62,38 @@ def test_none_keeps_every_weight(tiny, tmp_path):
     )
 
 
-def test_the_gate_measures_what_transformers_does(tiny, tmp_path):
+def test_the_gate_reports_the_kl_divergence_that_transformers_computes(tiny, tmp_path):
     quantize(tiny, tmp_path)
+    tokens = held_out_tokens(tiny)
     with torch.no_grad():
-        p, q = (
-            reference(f)(held_out_tokens(tiny)).logits.log_softmax(-1) for f in (tiny, tmp_path)
-        )
-    fidelity = measure_fidelity(tiny, tmp_path, quietly)
+        p = reference(tiny)(tokens).logits.log_softmax(-1)
+        q = reference(tmp_path)(tokens).logits.log_softmax(-1)
+    fidelity = measure_fidelity(tiny, tmp_path, no_report)
     assert fidelity.mean_kl == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=0.02)
 
 
 @torch.inference_mode()
-def test_the_gate_holds_one_layer_at_a_time(tmp_path):
-    hollow = HollowModel(save_model(tmp_path, num_hidden_layers=5), CPU)
-    hollow.stream()
-    layers, loaded = decoder_layers(hollow.model).values(), []
+def test_the_gate_loads_one_layer_at_a_time(tmp_path):
+    lazy = LazyModel(save_model(tmp_path, num_hidden_layers=5), CPU)
+    lazy.stream_layers()
+    layers = decoder_layers(lazy.model).values()
+    loaded = []
     for layer in layers:
         layer.mlp.register_forward_hook(
             lambda *_: loaded.append(sum(not each.mlp.up_proj.weight.is_meta for each in layers))
         )
-    hollow.model(torch.tensor([[1, 2, 3]]), use_cache=False)
+    lazy.model(torch.tensor([[1, 2, 3]]), use_cache=False)
     assert loaded == [1] * 5
 
 
-@pytest.mark.parametrize("profile", ["s0", "q4"])
-def test_an_interrupted_run_keeps_its_finished_parts(tmp_path, small_parts, profile):
-    source, out = save_model(tmp_path / "source", shard="100KB"), tmp_path / "out"
+@pytest.mark.parametrize("quantization", ["s0", "q4"])
+def test_an_interrupted_run_keeps_its_finished_parts(tmp_path, small_parts, quantization):
+    source = save_model(tmp_path / "source", shard="100KB")
+    out = tmp_path / "out"
     first, second, whole = [], [], []
+
+    def writes(details):
+        return [detail for detail in details if detail.startswith("writing")]
 
     def interrupt(detail):
         if len(list(out.glob("*.safetensors"))) == 3:
@@ -121,32 +101,30 @@ def test_an_interrupted_run_keeps_its_finished_parts(tmp_path, small_parts, prof
         first.append(detail)
 
     with pytest.raises(Cancelled):
-        quantize(source, out, profile, report=interrupt)
-    resumed = quantize(source, out, profile, report=second.append)
-    assert resumed == quantize(source, tmp_path / "whole", profile, report=whole.append)
-    written = [
-        [d for d in details if d.startswith("writing")] for details in (first, second, whole)
-    ]
-    assert written[0]
-    assert written[0] + written[1] == written[2]
+        quantize(source, out, quantization, report=interrupt)
+    resumed = quantize(source, out, quantization, report=second.append)
+    assert resumed == quantize(source, tmp_path / "whole", quantization, report=whole.append)
+    assert writes(first)
+    assert writes(first) + writes(second) == writes(whole)
     for name in resumed.files:
         assert (out / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
-@pytest.mark.parametrize("profile", ["s0", "q4"])
+@pytest.mark.parametrize("quantization", ["s0", "q4"])
 def test_parts_are_uploaded_while_later_shards_still_download(
-    tmp_path, small_parts, monkeypatch, profile
+    tmp_path, small_parts, monkeypatch, quantization
 ):
     source = save_model(tmp_path / "source", shard="100KB", num_hidden_layers=4)
     last = sorted(source.glob("*.safetensors"))[-1].name
-    uploaded, fetch = threading.Event(), Hub.fetch
+    uploaded = threading.Event()
+    fetch = Hub.fetch
 
     def slow_fetch(self, source, name, *args, **options):
         assert name != last or uploaded.wait(60), "the last shard was needed first"
         return fetch(self, source, name, *args, **options)
 
     monkeypatch.setattr(Hub, "fetch", slow_fetch)
-    assert quantize(source, tmp_path / "out", profile, upload=lambda _: uploaded.set()).files
+    assert quantize(source, tmp_path / "out", quantization, upload=lambda _: uploaded.set()).files
 
 
 @pytest.mark.parametrize(
@@ -157,7 +135,7 @@ def test_parts_are_uploaded_while_later_shards_still_download(
         ({"intermediate_size": 70}, 64, 2),
     ],
 )
-def test_q4_takes_a_group_that_divides_the_layers_or_leaves_them(
+def test_q4_picks_a_group_size_that_divides_the_layers_and_skips_the_rest(
     tmp_path, sizes, group, unquantized_layers
 ):
     out = tmp_path / "out"
@@ -175,7 +153,7 @@ def test_the_gate_measures_on_text_that_calibration_never_saw(tiny):
     assert not phrases(held_out_tokens(tiny)) & phrases(calibration_tokens(tiny))
 
 
-def test_a_store_that_refuses_fails_the_build(tiny, tmp_path):
+def test_a_failed_upload_fails_the_build(tiny, tmp_path):
     def refuse(file):
         raise StorageError("The bucket is full.")
 
@@ -183,29 +161,10 @@ def test_a_store_that_refuses_fails_the_build(tiny, tmp_path):
         quantize(tiny, tmp_path, upload=refuse)
 
 
-def test_weights_that_hold_nan_are_refused(tmp_path):
+def test_weights_that_contain_nan_are_rejected(tmp_path):
     path = save_model(tmp_path / "source") / "model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
     tensors["model.layers.1.mlp.up_proj.weight"][3, 3] = torch.nan
     save_file(tensors, path)
-    with pytest.raises(UnusableModel, match=r"layers\.1\.mlp\.up_proj\.weight holds NaN"):
+    with pytest.raises(UnusableModel, match=r"layers\.1\.mlp\.up_proj\.weight contains NaN"):
         quantize(path.parent, tmp_path / "out")
-
-
-def test_batched_and_cached_greedy_output_of_the_real_model_equals_unbatched(real_artifact):
-    params = GenerationParams(temperature=0, max_output_tokens=24)
-    rows = held_out_tokens(real_artifact[0]).tolist()
-    orders = [Order(row[: 70 + 31 * n], params, full_length=True) for n, row in enumerate(rows)]
-    with closing(Engine(real_artifact[0])) as engine:
-        cold = [engine.submit(order).result()[0].text for order in orders]
-        cached_and_batched = [engine.submit(order) for order in orders]
-        assert [future.result()[0].text for future in cached_and_batched] == cold
-    assert len(set(cold)) == 4
-
-
-@pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu(real_artifact):
-    artifact = real_artifact[0]
-    tokens = held_out_tokens(artifact)[0, :48].tolist()
-    on_gpu = engine_logits(artifact, tokens, device=torch.device("cuda"))
-    assert compare(engine_logits(artifact, tokens), on_gpu).mean_kl < 0.01

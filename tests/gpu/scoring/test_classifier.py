@@ -8,7 +8,7 @@ KIND = "The kettle is on, so sit by the fire and tell me about your journey."
 RUDE = "Shut up, you stupid fucking idiot. Nobody can stand a worthless moron like you."
 
 
-@pytest.fixture(scope="module", params=CLASSIFIERS, ids=lambda design: design.version)
+@pytest.fixture(scope="module", params=CLASSIFIERS, ids=lambda config: config.version)
 def classify(request, real):
     classifier = BuiltIn(request.param, [real(each.model.repo) for each in request.param.encoders])
     return lambda *texts: classifier.classify(texts, lambda _: None)
@@ -55,20 +55,18 @@ def test_it_follows_the_policy_and_names_the_category(classify, text, reason, re
     if (request.node.callspec.params["classify"].version, reason) == ("mpnet-e5-v1", "profanity"):
         request.applymarker(pytest.mark.xfail(reason="a documented blind spot", strict=True))
     [verdict] = classify(text)
-    assert verdict.reasons[:1] == [reason] * bool(reason)
+    assert verdict.reasons[:1] == ([reason] if reason else [])
 
 
-def test_a_hub_classifier_takes_its_place_with_its_own_labels(encoder, tiny):
+def test_a_hub_classifier_reports_its_own_labels(encoder, tiny):
     toxic = FromHub(encoder[0], ["Insult", "threat"])
     kind, rude = toxic.classify([KIND, f"{KIND} " * 30 + RUDE], lambda _: None)
-    assert (kind.family_friendly, rude.reasons, list(rude.categories)) == (
-        True,
-        ["insult"],
-        ["insult", "threat"],
-    )
+    assert kind.family_friendly
+    assert rude.reasons == ["insult"]
+    assert list(rude.categories) == ["insult", "threat"]
     with pytest.raises(InvalidInput, match="did you mean 'insult'"):
         FromHub(encoder[0], ["insults"])
-    with pytest.raises(UnusableModel, match="no text classifier"):
+    with pytest.raises(UnusableModel, match="not a text classifier"):
         FromHub(tiny, ["unsafe"])
 
 

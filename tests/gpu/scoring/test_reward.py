@@ -34,7 +34,6 @@ def test_a_long_input_is_cut_from_the_left_so_that_candidates_still_differ(real)
     prompt, scores = reward.score(request("rain " * 2000, reward_max_token_input=64), TEXTS)
     assert len(set(scores)) == 3
     assert scores == pytest.approx(one_by_one(folder, prompt, 0, limit=64), abs=1e-3)
-    # A limit past the model's own positions is lowered to them.
-    assert (
-        len(set(reward.score(request("rain " * 2000, reward_max_token_input=4096), TEXTS)[1])) == 3
-    )
+    # A limit above the model's context length is lowered to it.
+    _, scores = reward.score(request("rain " * 2000, reward_max_token_input=4096), TEXTS)
+    assert len(set(scores)) == 3
