@@ -2,11 +2,11 @@
 # `paddock cluster install` puts them into work pools, the GPU flows once for each GPU class.
 #
 # Limits are per deployment, so a flow that only waits never keeps its children from starting.
-# On one machine the heavy flows also take turns under one lock in the ledger. In a GPU pool the
+# On one machine the heavy flows also take turns under the machine lock. In a GPU pool the
 # slots are the only limit.
 #
-# Between the scheduled runs of `leaderboard` and `reconcile`, flows/support/watcher.py checks every 60 and
-# 30 s whether either has work, and starts it then.
+# Between the scheduled runs of `leaderboard` and `reconcile`, flows/support/watcher.py checks every
+# 60 and 30 s whether either has work, and starts it then.
 name: paddock
 pull: []
 
@@ -61,7 +61,7 @@ deployments:
       - interval: 14400
     concurrency_limit: 1
 
-  # No limit: a dead run would hold it, and keep out the one that finds it dead.
+  # No limit: a dead run would keep its slot, and block the run that would find it dead.
   - name: default
     entrypoint: flows.reconcile.reconcile
     work_pool:

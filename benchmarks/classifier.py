@@ -24,7 +24,7 @@ from transformers import pipeline
 from blocks import own_models
 from domain.evaluation.classifier_metrics import Evaluation
 from domain.submission.friendliness import Verdict
-from gpu.scoring.classifier import BuiltIn, ClassifierHead, Encoder, passages, riskiest
+from gpu.scoring.classifier import BuiltInClassifier, ClassifierHead, Encoder, passages, riskiest
 from gpu.scoring.classifier_config import CATEGORIES, CLASSIFIERS, ClassifierConfig, EncoderConfig
 
 PEER = "facebook/bart-large-mnli"
@@ -142,7 +142,9 @@ def speed(config: ClassifierConfig, examples: list[Example], rounds: int) -> Sam
     replies = [each.text for each in examples if each.source == "written-roleplay"]
     texts = random.Random(0).sample(replies, TIMED_TEXTS)
     texts.sort(key=len)  # Sorted, so that BART's batches need little padding.
-    ours = BuiltIn(config, [folder_of(encoder_config) for encoder_config in config.encoders])
+    ours = BuiltInClassifier(
+        config, [folder_of(encoder_config) for encoder_config in config.encoders]
+    )
     peer = pipeline("zero-shot-classification", str(download(PEER)), batch_size=16)
 
     def rate(classify: Callable[[], object]) -> Callable[[], float]:

@@ -26,7 +26,7 @@ from domain.deployment.latency import Level, Profile, StressCheck
 from domain.deployment.source import Source
 from domain.formats.vote_file import read_votes
 from domain.submission.friendliness import Score, share
-from domain.submission.leaderboard import HUMAN
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
 from domain.submission.spec import Spec
@@ -57,7 +57,7 @@ def simulate(context: Context, submissions: int, votes: int) -> list[str]:
     for halvings in reversed(range(LEADERBOARD_RUNS)):
         so_far = file.votes[: votes >> halvings]
         ledger.leaderboards.publish(
-            HUMAN, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far)
+            HUMAN_BOARD, ranked(Ratings(vote_frame(so_far)).standings()), len(so_far)
         )
     return ids
 

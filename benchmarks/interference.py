@@ -78,12 +78,12 @@ def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Sa
     for n in range(number - len(originals)):
         original = originals[n % len(originals)]
         copy = ledger.submissions.create(original.spec, ADMIN)
-        ledger.runs.drop_run(copy.id, "deploy")
+        ledger.runs.of_submission(copy.id, "deploy").drop()
         ledger.submissions.update(copy.id, plan=original.plan)
         ledger.claims.claim(copy, original.single.plan.replica.key)
         deployed = ledger.submissions.transition(copy.id, Status.DEPLOYED, "load", "copy")
         for flow in deployed.due_flows:
-            ledger.runs.drop_run(copy.id, flow)
+            ledger.runs.of_submission(copy.id, flow).drop()
     for platform in (few, many):
         for _ in range(6):  # so that nearly all have a rating
             battle_seconds(platform)

@@ -48,7 +48,7 @@ def fetch(model: OwnModel, endpoint: str | None, report: Report) -> Path:
     return cached(model) or _at_any_revision(model, endpoint, fetch_at)
 
 
-def check_served(model: OwnModel, endpoint: str | None) -> None:
+def check_available(model: OwnModel, endpoint: str | None) -> None:
     """Raise unless the Hub has every file. Downloads nothing."""
 
     def check_at(api: HfApi, revision: str) -> None:

@@ -1,1 +1,5 @@
-"""The Prefect flows, one a file, and what they share."""
+"""The Prefect flows, one a file. `prefect.yaml` deploys them."""
+
+from domain.gc_tuning import skip_full_collections
+
+skip_full_collections()  # Prefect starts a run by importing its flow, so there is no earlier place.

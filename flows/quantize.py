@@ -1,4 +1,4 @@
-"""download ∥ quantize ∥ upload, shard by shard → fidelity gate → manifest, written last"""
+"""Builds a quantized artifact, once for all the submissions that wait for it."""
 
 import os
 import shutil
@@ -14,101 +14,104 @@ from domain.errors import Cancelled, Outage, PaddockError, explain
 from domain.submission.lifecycle import Failure, Status
 from domain.submission.plan import Part
 from flows.support import builds
-from flows.support.decorators import SubmissionId, publish, stage, submission_flow
-from services.runs.run import Job, current
+from flows.support.decorators import SubmissionId, submission_flow
+from flows.support.stages import publish, stage
+from services.runs.run import ActiveRun, current
 from services.submissions import build
 
 
-# Any status: by the time that this starts, it may be wanted only by other submissions.
+# Any status: by the time that this starts, only other submissions may still need the artifact.
 @submission_flow(acts_on=list(Status))
 def quantize(submission_id: SubmissionId) -> None:
     """Build the artifact of a submission's model, for all who wait for it."""
-    job = current()
-    model = job.submission.single.plan.model
+    model = current().submission.single.plan.model
     key = model.artifact
-    with job.serving(key, Status.PENDING), job.lock(key, "another build of the artifact"):
-        resource = job.ledger.claims.resource(key)
+    run = current().for_claimants(key, Status.PENDING)
+    with run.active(), run.lock(key, "another build of the artifact"):
+        resource = run.ledger.claims.resource(key)
         if resource and resource.state is State.READY:
-            job.log(f"{key} exists already.")
+            run.log(f"{key} already exists.")
             return
         with (
-            _reporting_outcome(job, key, resource.build if resource else ""),
-            job.heavy_turn(),
-            job.own_slot(key, model.facts.quantizer_memory()) as slot,
+            _recording_outcome(run, key, resource.build if resource else ""),
+            run.machine_lock(),
+            run.own_slot(key, model.facts.quantizer_memory()) as slot,
         ):
-            os.environ.update(slot_environment(slot))  # torch has not been loaded yet.
-            manifest = convert()
+            os.environ.update(slot_environment(slot))  # torch has not been imported yet.
+            manifest = convert(key)
             if manifest.quantization != "none":
-                manifest = fidelity_gate(manifest)
-            write_manifest(manifest)
+                manifest = fidelity_gate(key, manifest)
+            write_manifest(key, manifest)
 
 
 @stage("download, quantize, upload")
-def convert() -> Manifest:
-    job = current()
-    context, part = job.context, _part(job)
-    workshop = context.build_folder(part.artifact)
-    context.store.recover(part.artifact, workshop, job.report)
-    if kept := len(list(workshop.glob("*.safetensors"))):
-        job.log(f"Resuming with {kept} weight file(s) from an interrupted build.")
-    upload = partial(context.store.put, part.artifact)
-    draft = build.convert(context.hub, part, _access(job), workshop, upload, job.report)
-    job.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB with the profile {part.quantization}")
+def convert(key: str) -> Manifest:
+    run = current()
+    context = run.context
+    model, access = _source(run)
+    folder = context.build_folder(key)
+    context.store.recover(key, folder, run.report)
+    if kept := len(list(folder.glob("*.safetensors"))):
+        run.log(f"Resuming with {kept} weight file(s) from an interrupted build.")
+    upload = partial(context.store.put, key)
+    draft = build.convert(context.hub, model, access, folder, upload, run.report)
+    run.log(f"Wrote {sum(draft.files.values()) / 1e6:,.0f} MB, quantization {model.quantization}")
     if draft.unquantized_layers:
-        job.log(draft.unquantized_warning, "WARNING")
+        run.log(draft.unquantized_warning, "WARNING")
     return draft
 
 
 @stage("fidelity gate")
-def fidelity_gate(draft: Manifest) -> Manifest:
-    job = current()
-    context, part = job.context, _part(job)
-    manifest = build.gate(
-        context.hub, part, _access(job), context.build_folder(part.artifact), draft, job.report
-    )
+def fidelity_gate(key: str, draft: Manifest) -> Manifest:
+    """Fail if the quantized model's next-token distributions are too far from its source's."""
+    run = current()
+    model, access = _source(run)
+    folder = run.context.build_folder(key)
+    manifest = build.gate(run.context.hub, model, access, folder, draft, run.report)
     if fidelity := manifest.fidelity:
-        job.log(f"Fidelity: {fidelity}")
+        run.log(f"Fidelity: {fidelity}")
         publish("fidelity", [fidelity.model_dump()])
-        for submission_id in job.audience():
-            job.ledger.submissions.update(submission_id, fidelity=fidelity)
-        fidelity.check(part.quantization, job.settings.kl_limit(part.quantization))
+        for submission_id in run.requesters():
+            run.ledger.submissions.update(submission_id, fidelity=fidelity)
+        fidelity.check(model.quantization, run.settings.kl_limit(model.quantization))
     return manifest
 
 
 @stage("write manifest")
-def write_manifest(manifest: Manifest) -> None:
-    job = current()
-    key = job.submission.single.plan.model.artifact
-    for source in _part(job).sources:
-        job.context.hub.check_unchanged(source)
-    job.context.store.commit(key, manifest)
-    job.ledger.claims.mark_ready(key)
-    shutil.rmtree(job.context.build_folder(key))
+def write_manifest(key: str, manifest: Manifest) -> None:
+    """The manifest is written last: an artifact exists only once it has one."""
+    run = current()
+    model, _ = _source(run)
+    for source in model.sources:
+        run.context.hub.check_unchanged(source)
+    run.context.store.commit(key, manifest)
+    run.ledger.claims.mark_ready(key)
+    shutil.rmtree(run.context.build_folder(key))
 
 
-def _part(job: Job) -> Part:
-    """The model as the first who waits named it: equal content can lie in several repos."""
-    return job.ledger.submissions.get(job.audience()[0]).single.plan.model
+def _source(run: ActiveRun) -> tuple[Part, Access]:
+    """The repo and the rights of the oldest submission that still waits.
 
-
-def _access(job: Job) -> Access:
-    return job.ledger.submissions.access(job.ledger.submissions.get(job.audience()[0]))
+    The same content can be in several repos, and the run's own submission may be gone.
+    """
+    submission = run.ledger.submissions.get(run.requesters()[0])
+    return submission.single.plan.model, run.ledger.submissions.access(submission)
 
 
 @contextmanager
-def _reporting_outcome(job: Job, key: str, build_id: str) -> Iterator[None]:
-    """Tell all who wait for this build. A failure leaves none of its files behind."""
+def _recording_outcome(run: ActiveRun, key: str, build_id: str) -> Iterator[None]:
+    """Record the build's outcome for all who wait for it. A failed build's files are removed."""
     try:
         yield
     except Cancelled:
-        job.ledger.claims.rebuild(key, build_id)  # Whoever wants it next gets a run of their own.
+        run.ledger.claims.rebuild(key, build_id)  # The next claimant starts a new run.
         raise
-    except Outage:  # Those who wait start another build.
+    except Outage:  # The waiting `deploy` runs start another build.
         raise
     except Exception as error:
-        with suppress(PaddockError):  # The store may be the cause. `reconcile` removes them too.
-            job.context.remove_artifact(key)
-        job.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), job.flow))
-        builds.start_deferred(job.context, key)
+        with suppress(PaddockError):  # If the store is the cause, `reconcile` removes them later.
+            run.context.remove_artifact(key)
+        run.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), run.flow))
+        builds.start_deferred(run.context, key)
         raise
-    builds.start_deferred(job.context, key)
+    builds.start_deferred(run.context, key)

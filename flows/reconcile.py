@@ -1,89 +1,95 @@
-"""end zombie runs → start stalled work → restart dead replicas → remove orphans → trim the arena"""
+"""Compares what exists with what the ledger says should exist, and repairs the difference."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from prefect import flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas import State
-from prefect.states import Completed, Failed
+from prefect import allow_failure
 
 from domain.errors import Cancelled, PaddockError, explain
-from flows.support import log_filter, orphans, recovery, stalled
-from services.context import Context
+from flows.support import lost_runs, orphans
+from flows.support.decorators import paddock_flow
+from flows.support.stages import stage
+from services.runs.run import current
 from services.serving import health
 
-log_filter.drop_expected_tracebacks()
+
+# Its stages are not retried: the watcher starts another run while anything needs a repair.
+@paddock_flow(skip_if_running=True)
+def reconcile() -> str:
+    """Compare what exists with what the ledger says should exist, and repair the difference."""
+    # One repair's failure must not block another: replicas restart even while the store is down.
+    dead = end_dead_runs.submit()
+    stalled = start_stalled_runs.submit(wait_for=[allow_failure(dead)])
+    replicas = restart_replicas.submit(wait_for=[allow_failure(dead)])
+    orphaned = remove_orphans.submit(wait_for=[allow_failure(stalled), allow_failure(replicas)])
+    trimmed = trim_arena.submit()
+
+    repairs: list[str] = []
+    errors = []
+    for future in (dead, stalled, replicas, orphaned, trimmed):
+        try:
+            repairs += future.result()
+        except PaddockError as error:
+            errors.append(f"{error.stage}: {error}")
+    for repair in repairs:
+        current().log(repair)
+    if errors:
+        raise PaddockError(" ".join(errors))
+    return f"{len(repairs)} repaired."
 
 
-@flow
-def reconcile() -> State:
-    """Compare what exists with what the ledger says should, and repair the difference."""
-    context, repairs, errors = Context.load(), 0, []
-    steps = (end_zombie_runs, start_stalled_work, restart_replicas, remove_orphans, trim_arena)
-    try:
-        with (
-            recovery.heartbeat(context),
-            context.ledger.locks.hold_if_free("reconcile", "reconcile"),
-        ):
-            for step in steps:
-                try:
-                    for name in step(context):
-                        get_run_logger().info("%s: %s", step.task_run_name, name)
-                        repairs += 1
-                except Exception as error:  # A store that is down keeps no replica from restarting.
-                    errors.append(str(explain(error)))
-    except Cancelled:
-        return Completed(name="Skipped", message="Another run is at work.")
-    except PaddockError as error:
-        errors.append(str(error))
-    return Failed(message=" ".join(errors)) if errors else Completed(message=f"{repairs} repaired.")
+@stage("end dead runs", retry=False)
+def end_dead_runs() -> list[str]:
+    return [f"Ended the dead run {run_id}" for run_id in lost_runs.end_dead(current().context)]
 
 
-@task(task_run_name="end zombie runs", cache_policy=NO_CACHE)
-def end_zombie_runs(context: Context) -> list[str]:
-    return stalled.bury_zombies(context)
+@stage("start stalled runs", retry=False)
+def start_stalled_runs() -> list[str]:
+    return [f"Started {name}" for name in lost_runs.start_stalled(current().context)]
 
 
-@task(task_run_name="start stalled work", cache_policy=NO_CACHE)
-def start_stalled_work(context: Context) -> list[str]:
-    return stalled.start_stalled(context)
-
-
-@task(task_run_name="restart dead replicas", cache_policy=NO_CACHE)
-def restart_replicas(context: Context) -> list[str]:
-    """Those that hold a slot. It waits for none of them to load."""
-    restarted = []
-    for finding in health.examine(context):
-        with _by_itself(finding.name):
+@stage("restart replicas", retry=False)
+def restart_replicas() -> list[str]:
+    """Restart the crashed and hung replicas that hold a slot, without waiting for them to load."""
+    context = current().context
+    repairs = []
+    for finding in health.find_unhealthy(context):
+        with _skipping_errors(finding.name):
             if health.repair(context, finding):
-                restarted.append(finding.name)
-    return restarted
+                repairs.append(f"Restarted {finding.name}")
+    return repairs
 
 
-@task(task_run_name="remove orphans", cache_policy=NO_CACHE)
-def remove_orphans(context: Context) -> list[str]:
-    return list(orphans.remove_orphans(context, _by_itself))
+@stage("remove orphans", retry=False)
+def remove_orphans() -> list[str]:
+    context = current().context
+    removed = []
+    for key in orphans.find_orphans(context):
+        with _skipping_errors(key):
+            if orphans.remove_orphan(context, key):
+                removed.append(key)
+    removed += orphans.remove_partial_files(context.settings.home)
+    return [f"Removed {name}" for name in removed]
 
 
-@task(task_run_name="trim the arena", cache_policy=NO_CACHE)
-def trim_arena(context: Context) -> list[str]:
-    removed = [
-        f"the unfinished import {name}" for name in context.ledger.imports.discard_abandoned()
-    ]
-    expired = datetime.now(UTC) - timedelta(seconds=context.settings.unvoted_battle_ttl)
-    if count := context.ledger.arena.remove_unvoted(before=expired):
-        removed.append(f"{count:,} battle(s) without a vote")
-    return removed
+@stage("trim the arena", retry=False)
+def trim_arena() -> list[str]:
+    run = current()
+    imports = run.ledger.imports.discard_abandoned()
+    repairs = [f"Removed the unfinished import {name}" for name in imports]
+    expired = datetime.now(UTC) - timedelta(seconds=run.settings.unvoted_battle_ttl)
+    if count := run.ledger.arena.remove_unvoted(before=expired):
+        repairs.append(f"Removed {count:,} battle(s) without a vote")
+    return repairs
 
 
 @contextmanager
-def _by_itself(name: str) -> Iterator[None]:
-    """One thing that is busy or beyond repair holds up no other."""
+def _skipping_errors(name: str) -> Iterator[None]:
+    """A resource that is busy or cannot be repaired must not hold up the others."""
     try:
         yield
     except Cancelled:
         pass
     except (PaddockError, OSError) as error:
-        get_run_logger().warning("%s is left as it is: %s", name, explain(error))
+        current().log(f"Skipped {name}: {explain(error)}", "WARNING")

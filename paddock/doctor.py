@@ -92,7 +92,7 @@ def _models(context: Context) -> str:
             if own_models.cached(model):
                 cached += 1
             else:
-                own_models.check_served(model, context.hub.endpoint)
+                own_models.check_available(model, context.hub.endpoint)
                 downloadable += 1
         except PaddockError:
             unavailable.append(repo)
@@ -109,12 +109,12 @@ def _ledger(context: Context) -> str:
             f"The database's clock differs from this machine's by {status.skew:+.0f} s.",
             "Run NTP on every node.",
         )
-    if context.on_cluster and status.version != status.wanted:
+    if context.on_cluster and status.version != status.expected_version:
         raise PaddockError(
-            f"The schema version is {status.version or 'none'}, but should be {status.wanted}.",
+            f"The schema version is {status.version or 'none'}, but should be {status.expected_version}.",
             "Run `paddock cluster install`.",
         )
-    if status.version == status.wanted:
+    if status.version == status.expected_version:
         context.ledger.check_writable()
     if not status.version:
         return f"{status.server}. The schema will be created on first start."

@@ -1,4 +1,4 @@
-"""The blocks through which flows and the API reach the outside context."""
+"""The settings and the blocks. The API and the flows both build theirs here."""
 
 import shutil
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from blocks.host import machine
-from blocks.host.extras import needing_cluster_extra
+from blocks.host.extras import requires_cluster_extra
 from blocks.host.secret_files import encryption_key
 from blocks.hub import Hub
 from blocks.ledger import Ledger
@@ -23,6 +23,7 @@ from blocks.store import FolderStore, Store
 from domain.deployment.gpu_slots import Capacity
 from domain.deployment.resources import LOCAL_GPU_CLASS, Kind, ReplicaPlan, ReplicaSpec
 from domain.keys import digest
+from domain.submission.submission import Submission
 
 BLOCK_NAME = "paddock"
 
@@ -37,39 +38,38 @@ class Context:
 
     @classmethod
     def configured(cls, settings: Settings) -> "Context":
-        """The blocks that the settings describe. This needs no Prefect server."""
+        """Build the blocks that the settings describe. This needs no Prefect server."""
         home = settings.home
-        file = SecretStr(f"sqlite:///{quote(str(home / 'ledger.db'))}")
+        sqlite_url = SecretStr(f"sqlite:///{quote(str(home / 'ledger.db'))}")
         secret = settings.encryption_key or encryption_key(home)
         return cls(
             settings,
             Hub(cache=home / "sources", endpoint=settings.hub_endpoint),
             _store(settings),
             _runtime(settings),
-            Ledger(url=settings.database_url or file, encryption_key=secret),
+            Ledger(
+                url=settings.database_url or sqlite_url,
+                encryption_key=secret,
+                lease_seconds=settings.lease_seconds,
+            ),
         )
 
     @classmethod
     def load(cls) -> "Context":
-        """The blocks as Prefect has them, but for their folders, which are this machine's."""
-
-        def load(block: Any) -> Any:
-            folders = {name: value for name, value in block if isinstance(value, Path)}
-            return block.load(BLOCK_NAME).model_copy(update=folders)
-
-        here = cls.configured(Settings.load())
-        return cls(here.settings, *map(load, here.blocks))
+        """The context for this process's settings."""
+        return cls.configured(Settings.load())
 
     @property
     def blocks(self) -> tuple[Any, ...]:
         return self.hub, self.store, self.runtime, self.ledger
 
     def save(self) -> None:
+        """Copy the blocks to Prefect, for users' own flows. Paddock never reads them back."""
         for block in self.blocks:
             block.save(BLOCK_NAME, overwrite=True)
 
     def build_folder(self, artifact: str) -> Path:
-        """Where an artifact's files are made, before they go to the store."""
+        """Where an artifact's files are written before they are uploaded to the store."""
         return self.settings.home / "building" / artifact
 
     def remove_artifact(self, key: str) -> None:
@@ -82,7 +82,7 @@ class Context:
 
     @property
     def installation(self) -> str:
-        """A name that tells this one from any other, and survives a restore."""
+        """An id of this installation, which survives a restore."""
         return self.ledger.arena.pseudonym({"secret": "installation"})
 
     @property
@@ -91,7 +91,7 @@ class Context:
 
     @property
     def slots(self) -> dict[str, int]:
-        """How many each GPU class has."""
+        """The number of slots in each GPU class."""
         return {name: capacity.slots for name, capacity in self.capacities.items()}
 
     @property
@@ -103,25 +103,28 @@ class Context:
 
     @property
     def child_runtime(self) -> ProcessRuntime:
-        """Runs private replicas, on a cluster too: there the GPU goes when the pod does."""
+        """Runs a profile's private replica. On a cluster too, so that it ends with its pod."""
         return _processes(self.settings)
 
     def runtime_of(self, name: str) -> Runtime:
         return self.child_runtime if Kind.of(name) is Kind.PROFILE else self.runtime
 
-    def replica_spec(self, serving: ReplicaPlan) -> ReplicaSpec:
+    def replica_spec(self, plan: ReplicaPlan) -> ReplicaSpec:
         return ReplicaSpec(
-            name=serving.key,
-            gpu_class=serving.gpu_class,
-            model_uri=serving.model and self.store.uri(serving.model),
-            ranker_uri=serving.ranker and self.store.uri(serving.ranker),
+            name=plan.key,
+            gpu_class=plan.gpu_class,
+            model_uri=plan.model and self.store.uri(plan.model),
+            ranker_uri=plan.ranker and self.store.uri(plan.ranker),
             engine=self.settings.engine,
-            memory=serving.memory,
+            memory=plan.memory,
             key_digest=digest(self._replica_key),
         )
 
+    def replica_specs(self, submission: Submission) -> list[ReplicaSpec]:
+        return [self.replica_spec(plan) for plan in submission.planned.replicas]
+
     def start_replica(self, spec: ReplicaSpec, slot: int, report: Callable[[str], None]) -> bool:
-        """Says whether it had to. KServe fetches the artifacts itself; a process needs folders."""
+        """Return False if it was running. A process needs local folders; KServe downloads."""
         runtime = self.runtime_of(spec.name)
         with ExitStack() as held:
             if isinstance(runtime, ProcessRuntime) and not runtime.address(spec.name):
@@ -132,8 +135,9 @@ class Context:
 
     def replica(self, name: str) -> ReplicaClient | None:
         """A client for the replica, if it runs."""
-        address, timeout = self.runtime_of(name).address(name), self.settings.request_timeout
-        return ReplicaClient(address, name, timeout, self._replica_key) if address else None
+        if address := self.runtime_of(name).address(name):
+            return ReplicaClient(address, name, self.settings.request_timeout, self._replica_key)
+        return None
 
     @property
     def _replica_key(self) -> str:
@@ -143,7 +147,7 @@ class Context:
 def _store(settings: Settings) -> Store:
     if settings.s3_bucket is None:
         return FolderStore(root=settings.home / "artifacts")
-    with needing_cluster_extra():
+    with requires_cluster_extra():
         from blocks.s3 import S3Store
 
     return S3Store(
@@ -160,7 +164,7 @@ def _store(settings: Settings) -> Store:
 def _runtime(settings: Settings) -> Runtime:
     if settings.namespace is None:
         return _processes(settings)
-    with needing_cluster_extra():
+    with requires_cluster_extra():
         from blocks.kubernetes.kserve import KServeRuntime
 
     return KServeRuntime(

@@ -44,29 +44,24 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """Tests that share a platform or a file go to one worker, in order, and long groups first."""
     long = [
-        "test_faults",
-        "test_cluster",
+        "e2e/test_faults.py",
+        "e2e/test_cluster.py",
+        "e2e/test_wheel.py",
         "platform",
-        "test_stalls",
-        "test_outages",
-        "test_small_team",
-        "test_judgement",
-        "test_arena",
-        "test_launcher",
-        "test_browser",
-        "test_own_models",
+        "e2e/test_outages.py",
+        "e2e/test_released_home.py",
     ]
 
     def group(item):
         if "platform" in item.fixturenames:
             return "platform"
-        if item.path.stem == "test_runtimes":
-            return "test_cluster"
-        return item.path.stem if item.path.parent.name in ("flows", "paddock") else str(item.path)
+        if item.path.stem == "test_runtimes":  # It shares the control plane.
+            return "e2e/test_cluster.py"
+        return str(item.path.relative_to(Path(__file__).parent))
 
     items.sort(key=lambda item: long.index(group(item)) if group(item) in long else len(long))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(group(item).rpartition("/tests/")[2]))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 def pytest_runtest_setup(item):
@@ -85,7 +80,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def real(request):
-    """Gives the folder of a real Hub model, downloaded once into the machine's Hub cache."""
+    """Returns the folder of a real Hub model, downloaded once into the machine's Hub cache."""
     from blocks.hub import Hub
     from domain.errors import Unavailable
 
@@ -130,14 +125,55 @@ def hub_server():
 
 
 @pytest.fixture(scope="session")
-def platform(tmp_path_factory, hub_server, encoder):
-    """One real platform for the whole run. Each test tears down what it submits."""
-    from tests.support.platform import Platform
+def tiny_classifier(tmp_path_factory):
+    from tests.support.checkpoints import save_classifier
 
-    home = tmp_path_factory.mktemp("home of paddock")
-    running = Platform(home, PADDOCK_HUB_ENDPOINT=hub_server.url).start()
-    yield running
-    running.stop()
+    return save_classifier(tmp_path_factory.mktemp("classifier"))
+
+
+@pytest.fixture(scope="session")
+def platform(tmp_path_factory, hub_server, tiny, tiny_classifier):
+    """One whole platform for tests/e2e to share. Each test tears down what it submits."""
+    from tests.support.platform import Platform, classified_by
+
+    variables = {
+        "PADDOCK_HUB_ENDPOINT": hub_server.url,
+        "PADDOCK_REWARD_BASE_REPO": str(tiny),
+        "PADDOCK_REWARD_BASELINE_REPO": str(tiny),
+        "PADDOCK_REWARD_MIN_VOTES": "20",
+        "PADDOCK_REWARD_EPOCHS": "1",
+        **classified_by(tiny_classifier),
+    }
+    with Platform(tmp_path_factory.mktemp("home of paddock"), **variables) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def in_process(tmp_path_factory, hub_server, tiny_classifier):
+    """Makes a platform in this process, for a `with` block. Arguments override its settings."""
+    from blocks.host import forkserver
+    from tests.support.in_process_platform import InProcessPlatform, running_forkserver
+    from tests.support.platform import classified_by
+
+    def make(home=None, **variables):
+        defaults = {
+            forkserver.FOLDER: str(folder),
+            "PADDOCK_HUB_ENDPOINT": hub_server.url,
+            "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
+            "PADDOCK_RESTART_DELAYS": "[0.1, 0.1, 0.1]",
+            **classified_by(tiny_classifier),
+        }
+        return InProcessPlatform(home or tmp_path_factory.mktemp("home"), **defaults | variables)
+
+    with running_forkserver(tmp_path_factory.mktemp("forkserver")) as folder:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def local(in_process):
+    """A platform in this process, for one test file. A process can run only one at a time."""
+    with in_process() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from domain.errors import PaddockError
 
 
 @contextmanager
-def needing_cluster_extra() -> Iterator[None]:
+def requires_cluster_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:

@@ -32,12 +32,12 @@ def connection() -> client.ApiClient:
     return client.ApiClient(settings)
 
 
-def ask(method: Callable[..., Any], *args: object, **options: object) -> Object:
-    result: Object = json.loads(ask_raw(method, *args, **options))
+def call(method: Callable[..., Any], *args: object, **options: object) -> Object:
+    result: Object = json.loads(call_raw(method, *args, **options))
     return result
 
 
-def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> bytes:
+def call_raw(method: Callable[..., Any], *args: object, **options: object) -> bytes:
     try:
         response = method(*args, **options, _preload_content=False, _request_timeout=30)
         content: bytes = response.data
@@ -53,7 +53,7 @@ def ask_raw(method: Callable[..., Any], *args: object, **options: object) -> byt
 def pods(namespace: str, selector: str) -> list[Object]:
     """Newest first."""
     core = client.CoreV1Api(connection())
-    found = ask(core.list_namespaced_pod, namespace, label_selector=selector)["items"]
+    found = call(core.list_namespaced_pod, namespace, label_selector=selector)["items"]
     return sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
 
 

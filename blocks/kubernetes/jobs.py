@@ -56,4 +56,4 @@ def delete_job(namespace: str, name: str) -> None:
     delete = client.BatchV1Api(api.connection()).delete_namespaced_job
     with suppress(NotFound):
         # Without a propagation policy, the Job's pod is left behind.
-        api.ask(delete, name, namespace, propagation_policy="Background")
+        api.call(delete, name, namespace, propagation_policy="Background")

@@ -135,7 +135,7 @@ class KServeRuntime(Block):
         read = client.CoreV1Api(api.connection()).read_namespaced_pod_log
         for pod in self._pods(name):
             with suppress(PaddockError):  # A container that has not started has no log.
-                log = api.ask_raw(
+                log = api.call_raw(
                     read, pod["metadata"]["name"], self.namespace, container=CONTAINER
                 )
                 return log.decode(errors="replace").split("\n")[:-1]
@@ -175,4 +175,4 @@ class KServeRuntime(Block):
         method = getattr(
             client.CustomObjectsApi(api.connection()), f"{verb}_namespaced_custom_object"
         )
-        return api.ask(method, GROUP, VERSION, self.namespace, PLURAL, *args, **options)
+        return api.call(method, GROUP, VERSION, self.namespace, PLURAL, *args, **options)

@@ -1,6 +1,7 @@
-"""The database that is the truth about submissions. Everything else converges to it."""
+"""The ledger: the database that is the source of truth. Flows make everything else match it."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
@@ -22,7 +23,7 @@ from blocks.ledger.records import Records
 from blocks.ledger.runs import Runs
 from blocks.ledger.safety_scores import Samples, Scoring
 from blocks.ledger.shared_leases import SharedLeases, of_this_process
-from blocks.ledger.sql.database import Database, DatabaseStatus, connect
+from blocks.ledger.sql.database import LEASE_SECONDS, Database, DatabaseStatus, connect
 from blocks.ledger.submissions import Submissions
 from domain.submission.plan import BlendPlan, Plan
 from domain.submission.record import Thresholds
@@ -35,6 +36,9 @@ class Ledger(Block):
 
     url: SecretStr = Field(description="A SQLAlchemy URL.")
     encryption_key: SecretStr = Field(description="The Fernet key that encrypts Hub tokens.")
+    lease_seconds: float = Field(
+        default=LEASE_SECONDS, description="How long a dead process keeps its locks and slots."
+    )
 
     def migrate(self) -> None:
         self._database.migrate()
@@ -43,7 +47,7 @@ class Ledger(Block):
         return self._database.status()
 
     def set_write_timeout(self, seconds: float) -> None:
-        """In this process, a write that waits for longer fails."""
+        """Fail this process's writes that wait longer than `seconds` for a lock."""
         self._database.wait_seconds = seconds
 
     def check_writable(self) -> None:
@@ -138,4 +142,6 @@ class Ledger(Block):
 
     @property
     def _database(self) -> Database:
-        return connect(self.url.get_secret_value())
+        database = connect(self.url.get_secret_value())
+        database.lease = timedelta(seconds=self.lease_seconds)
+        return database

@@ -11,8 +11,8 @@ from domain.errors import Conflict, NotFound, Unauthenticated
 from domain.keys import KeyInfo, NewKey, digest
 from domain.submission.submission import Developer
 
-SESSION_LIFE = timedelta(days=30)
-LINK_LIFE = timedelta(hours=1)
+SESSION_LIFETIME = timedelta(days=30)
+LINK_LIFETIME = timedelta(hours=1)
 
 
 class Keys:
@@ -105,7 +105,7 @@ class Sessions:
 
 def _issue(db: Connection, key_id: str, is_link: bool) -> str:
     token = secrets.token_urlsafe(32)
-    expires = now() + (LINK_LIFE if is_link else SESSION_LIFE)
+    expires = now() + (LINK_LIFETIME if is_link else SESSION_LIFETIME)
     db.execute(sessions.delete().where(sessions.c.expires < now()))
     row = {"digest": digest(token), "key_id": key_id, "is_link": is_link, "expires": expires}
     db.execute(sessions.insert().values(row))

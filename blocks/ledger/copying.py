@@ -46,7 +46,7 @@ def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPla
             _replan(new, submission_id, plan)
 
 
-def write_out(file: Path, target: Path) -> None:
+def export_sqlite(file: Path, target: Path) -> None:
     """Write a SQLite ledger to a single file that needs no write-ahead log."""
     try:
         with closing(sqlite3.connect(file)) as db:

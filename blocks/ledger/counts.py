@@ -9,7 +9,7 @@ from blocks.ledger.arena import vote_count
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import boards, listings, runs, slot_uses, slots, stages
 from domain.deployment.gpu_slots import Occupant
-from domain.submission.leaderboard import HUMAN
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.submission import Outcome
 
 
@@ -48,7 +48,7 @@ class Counts:
                 held_slots=_grouped_counts(db, held),
                 waiting=_grouped_counts(db, waiting),
                 votes=vote_count(db),
-                leaderboard=db.scalar(select(boards.c.timestamp).filter_by(board=HUMAN)),
+                leaderboard=db.scalar(select(boards.c.timestamp).filter_by(board=HUMAN_BOARD)),
             )
 
 

@@ -20,7 +20,7 @@ from domain.deployment.gpu_slots import (
     Take,
     Wait,
     Waiter,
-    next_move,
+    next_action,
 )
 
 _USES = (slot_uses.c.name == slots.c.name) & slot_uses.c.granted
@@ -70,7 +70,7 @@ class Slots:
             with self._database.write(leases.LOCK) as db:
                 awake = request.name in _awake(db)
                 if awake:
-                    _add_use(db, use, request, granted=True)
+                    self._add_use(db, use, request, granted=True)
                     _touch(db, request)
             yield awake
 
@@ -98,6 +98,12 @@ class Slots:
         in_use = [each for each in holders if each.occupant is not Occupant.JOB or each.users]
         return in_use, list(waiters.values())
 
+    def _add_use(self, db: Connection, use: str, request: SlotRequest, granted: bool) -> None:
+        times = {"since": now(), "expires": leases.expiry(self._database)}
+        db.execute(
+            slot_uses.insert().values(id=use, granted=granted, **request.model_dump(), **times)
+        )
+
     def _try(
         self,
         use: str,
@@ -110,7 +116,7 @@ class Slots:
         with self._database.write(leases.LOCK) as db:
             _drop_unused(db)
             if not db.scalar(select(exists().where(slot_uses.c.id == use))):
-                _add_use(db, use, request, granted=False)
+                self._add_use(db, use, request, granted=False)
             if asleep and asleep == db.scalar(select(slot_uses.c.victim).filter_by(id=use)):
                 db.execute(slots.delete().filter_by(name=asleep))
             holders = _holders(db, request.gpu_class)
@@ -122,7 +128,7 @@ class Slots:
                 return Take(held[request.name].number)
 
             ahead = list(waiters.values())[: list(waiters).index(use)]
-            move = next_move(waiters[use], ahead, holders, capacity, spare, now())
+            move = next_action(waiters[use], ahead, holders, capacity, spare, now())
             db.execute(
                 update_use.values(victim=move.victim.name if isinstance(move, Drain) else None)
             )
@@ -132,11 +138,6 @@ class Slots:
                 db.execute(slots.insert().values(**request.model_dump(), **slot))
                 db.execute(update_use.values(granted=True))
             return move
-
-
-def _add_use(db: Connection, use: str, request: SlotRequest, granted: bool) -> None:
-    times = {"since": now(), "expires": leases.expiry()}
-    db.execute(slot_uses.insert().values(id=use, granted=granted, **request.model_dump(), **times))
 
 
 def _touch(db: Connection, request: SlotRequest) -> None:

@@ -1,16 +1,16 @@
-"""Requests to judge, and the replies and rulings that they leave for later ones."""
+"""Judge runs, and their replies and verdicts, which later runs reuse."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import select
 
+from blocks.ledger.runs import is_open
 from blocks.ledger.sql.database import Database
 from blocks.ledger.sql.schema import conversations, judgings, replies, rulings
 from domain.chat.conversation import Conversation
 from domain.errors import NotFound
 from domain.evaluation.judging import Judging, Ruling
-from domain.submission.submission import Outcome
 
 _PAGE = 200
 
@@ -20,7 +20,7 @@ class JudgeRuns:
         self._database = database
 
     def create(self, judging: Judging, texts: Mapping[str, Conversation]) -> None:
-        """Conversations are stored by content, a page at a time, before the judging exists."""
+        """Store the conversations by content hash, in batches, and then the judging."""
         keys = list(texts)
         for start in range(0, len(keys), _PAGE):
             page = {key: texts[key].model_dump() for key in keys[start : start + _PAGE]}
@@ -29,7 +29,7 @@ class JudgeRuns:
                 for key in page.keys() - set(db.scalars(known)):
                     db.execute(conversations.insert(), {"key": key, "content": page[key]})
         with self._database.write() as db:
-            db.execute(judgings.insert().values(judging.model_dump()))
+            db.execute(judgings.insert().values(**judging.model_dump(), due=judging.timestamp))
 
     def get(self, judging_id: str) -> Judging:
         with self._database.read() as db:
@@ -43,11 +43,9 @@ class JudgeRuns:
             db.execute(judgings.update().filter_by(id=judging_id).values(changes))
 
     def unfinished(self) -> list[str]:
-        owed = judgings.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
+        query = select(judgings.c.id).where(is_open(judgings)).order_by(judgings.c.timestamp)
         with self._database.read() as db:
-            return list(
-                db.scalars(select(judgings.c.id).where(owed).order_by(judgings.c.timestamp))
-            )
+            return list(db.scalars(query))
 
     def conversations(self, judging: Judging) -> dict[str, Conversation]:
         query = select(conversations).where(conversations.c.key.in_(judging.conversations))

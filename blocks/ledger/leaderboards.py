@@ -10,7 +10,7 @@ from blocks.ledger.safety_scores import current_method
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import boards, listings, past_standings, standings
 from domain.arena.standing import PastStanding, Standing
-from domain.submission.leaderboard import HUMAN, Filters, Sort
+from domain.submission.leaderboard import HUMAN_BOARD, Filters, Sort
 from domain.values import Value
 
 _BEST_FIRST = (standings.c.group.nulls_last(), standings.c.rating.desc())
@@ -63,12 +63,14 @@ class Leaderboards:
                 db.execute(past_standings.insert(), battled)
         return True
 
-    def state(self, board: str = HUMAN) -> Board:
+    def state(self, board: str = HUMAN_BOARD) -> Board:
         with self._database.read() as db:
             row = db.execute(select(boards).filter_by(board=board)).mappings().first()
         return Board.model_validate(row or {})
 
-    def standings(self, names: Collection[str] | None, board: str = HUMAN) -> dict[str, Standing]:
+    def standings(
+        self, names: Collection[str] | None, board: str = HUMAN_BOARD
+    ) -> dict[str, Standing]:
         query = select(standings).filter_by(board=board)
         if names is not None:
             query = query.where(standings.c.name.in_(names))
@@ -81,7 +83,7 @@ class Leaderboards:
         submitted = exists().where(listings.c.id == standings.c.name)
         query = (
             select(standings)
-            .filter_by(board=HUMAN)
+            .filter_by(board=HUMAN_BOARD)
             .where(~submitted)
             .order_by(*_BEST_FIRST)
             .limit(limit)
@@ -91,7 +93,7 @@ class Leaderboards:
 
     def history(self, name: str, at_most: int | None = None) -> list[PastStanding]:
         """Oldest first. With `at_most`, an evenly spaced sample that ends with the latest."""
-        query = select(past_standings).filter_by(board=HUMAN, name=name)
+        query = select(past_standings).filter_by(board=HUMAN_BOARD, name=name)
         with self._database.read() as db:
             rows = db.execute(query.order_by(past_standings.c.id)).mappings().all()
         step = len(rows) // at_most + 1 if at_most else 1
@@ -99,7 +101,7 @@ class Leaderboards:
 
     def ranking(self, filters: Filters) -> list[str]:
         """Submission ids in sort order. Those without a value come last, newest first."""
-        rated = (standings.c.name == listings.c.id) & (standings.c.board == HUMAN)
+        rated = (standings.c.name == listings.c.id) & (standings.c.board == HUMAN_BOARD)
         query = select(listings.c.id).outerjoin(standings, rated).where(*_conditions(filters))
         column = _SORT_COLUMNS[filters.sort]
         if filters.sort == "friendly":  # Scores from different methods are not comparable.
@@ -117,7 +119,9 @@ class Leaderboards:
         with self._database.read() as db:
             return db.execute(query).scalar_one()
 
-    def shared_ranks(self, ranks: Collection[int], board: str = HUMAN) -> set[tuple[int, int]]:
+    def shared_ranks(
+        self, ranks: Collection[int], board: str = HUMAN_BOARD
+    ) -> set[tuple[int, int]]:
         """The (group, rank) pairs, among these ranks, that more than one model has."""
         place = (standings.c.group, standings.c.rank)
         query = select(*place).filter_by(board=board).where(standings.c.rank.in_(ranks))

@@ -1,36 +1,36 @@
-"""Rows that last only as long as the process that wrote them keeps renewing them.
+"""Leases: rows that expire unless the process that wrote them keeps renewing them.
 
-A row's id starts with its owner, which in a flow is the run. An owner's rows go together.
+A row's id starts with its owner, which in a flow is the run. When one of an owner's rows
+expires, all are deleted.
 """
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from contextvars import ContextVar
+from datetime import datetime
 from uuid import uuid4
 
 from sqlalchemy import Connection, Table, select
+from tenacity import RetryError, Retrying, stop_after_delay, wait_fixed
 
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import slot_uses, tickets
 from domain.errors import PaddockError
 
-LEASE = timedelta(seconds=30)
 POLL_SECONDS = 0.25
 LOCK = "leases"  # on the tables of locks and of slots
 
-_owners: list[str] = []
+_owner: ContextVar[str | None] = ContextVar("lease owner", default=None)
 
 
 @contextmanager
 def owned_by(owner: str) -> Iterator[None]:
-    """For all threads of this process."""
-    _owners.append(owner)
+    token = _owner.set(owner)
     try:
         yield
     finally:
-        _owners.pop()
+        _owner.reset(token)
 
 
 @contextmanager
@@ -40,43 +40,42 @@ def lease(
     lost: Callable[[], None] = lambda: None,
     healthy: Callable[[], bool] = lambda: True,
 ) -> Iterator[str]:
-    """Gives an id. A row with it is renewed during the block while `healthy`, and then deleted."""
-    unique, released = uuid4().hex, threading.Event()
-    row = f"{_owners[-1] if _owners else unique}/{unique}"
+    """Yield a row id. That row is renewed during the block while `healthy`, and then deleted."""
+    unique = uuid4().hex
+    released = threading.Event()
+    row = f"{_owner.get() or unique}/{unique}"
 
-    def delete() -> bool:
-        with suppress(PaddockError):
-            with database.write(LOCK) as db:
-                db.execute(table.delete().filter_by(id=row))
-            return True
-        return False
+    def delete() -> None:
+        with database.write(LOCK) as db:
+            db.execute(table.delete().filter_by(id=row))
 
     def renew() -> None:
-        while not released.wait(LEASE.total_seconds() / 6):
+        while not released.wait(database.lease.total_seconds() / 6):
             with suppress(PaddockError):
                 with database.write(LOCK) as db:
-                    expires = expiry() if healthy() else table.c.expires
+                    expires = expiry(database) if healthy() else table.c.expires
                     renewed = db.execute(table.update().filter_by(id=row).values(expires=expires))
                 if not (renewed.rowcount or released.is_set()):
                     lost()
 
     def delete_after_the_outage() -> None:
         """If it expired instead, its owner would lose all its other rows."""
-        deadline = expiry()
-        while not delete() and now() < deadline:
-            time.sleep(1)
+        with suppress(RetryError):
+            Retrying(stop=stop_after_delay(database.lease), wait=wait_fixed(1))(delete)
 
     threading.Thread(target=renew, daemon=True).start()
     try:
         yield row
     finally:
         released.set()
-        if not delete():
+        try:
+            delete()
+        except PaddockError:
             threading.Thread(target=delete_after_the_outage, daemon=True).start()
 
 
-def expiry() -> datetime:
-    return now() + LEASE
+def expiry(database: Database) -> datetime:
+    return now() + database.lease
 
 
 def owner_of(row: str) -> str:

@@ -1,4 +1,4 @@
-"""Fair locks across processes, which a killed holder loses after a short while."""
+"""Fair locks across processes, and runs' heartbeats. Both are leases, which expire."""
 
 import math
 import threading
@@ -16,12 +16,13 @@ from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import tickets
 from domain.errors import Cancelled, PaddockError
 
-ENDING = timedelta(minutes=10)  # for a run that has ended to tell Prefect, even on a busy machine
+REPORTING_GRACE = timedelta(minutes=10)  # for an ended run to report its state to Prefect
 _HEARTBEAT = "heartbeat of "
 _ENDED = "end of "
 
 
 def give_up(ahead: str) -> None:
+    """A `waiting` callback for a caller that must not wait."""
     raise Cancelled(f"It would have to wait for {ahead}.")
 
 
@@ -40,11 +41,11 @@ class Locks:
     ) -> Iterator[None]:
         """Wait for the lock, by highest priority and then by arrival.
 
-        Meanwhile `waiting` is told the purpose of whoever is ahead, and may raise to give up.
+        Meanwhile `waiting` is called with the holder's purpose, and may raise to give up.
         """
         with leases.lease(self._database, tickets) as row:
             ticket = {"id": row, "lock": lock, "purpose": purpose, "priority": priority}
-            while (ahead := self._try(ticket, max_holders)) is not None:
+            while (ahead := self._try_acquire(ticket, max_holders)) is not None:
                 waiting(ahead)
                 progress.mark()
                 time.sleep(leases.POLL_SECONDS)
@@ -62,7 +63,7 @@ class Locks:
     def heartbeat(
         self, run_id: str, lost: Callable[[], None], stall_timeout: float = math.inf
     ) -> Iterator[None]:
-        """The run owns all leases that this process takes. `lost` is called if they are revoked.
+        """The run owns all leases taken in the block. `lost` is called if they are revoked.
 
         The heartbeat stops after `stall_timeout` seconds without progress.
         """
@@ -78,41 +79,44 @@ class Locks:
                 healthy=lambda: progress.seconds_since() < stall_timeout,
             ) as row,
         ):
-            self._try({"id": row, "lock": f"{_HEARTBEAT}{run_id}", "purpose": "", "priority": 0})
+            self._try_acquire(
+                {"id": row, "lock": f"{_HEARTBEAT}{run_id}", "purpose": "", "priority": 0}
+            )
             entered.set()
             try:
                 yield
             finally:
                 with suppress(PaddockError), self._database.write(leases.LOCK) as db:
-                    _insert_marker(db, f"{_ENDED}{run_id}", now() + ENDING)
+                    _insert_marker(db, f"{_ENDED}{run_id}", now() + REPORTING_GRACE)
 
     def live_runs(self) -> set[str]:
-        """The ids of the runs that live."""
+        """The ids of the runs with a heartbeat."""
         return _with_prefix(self.held(), _HEARTBEAT)
 
     def recently_ended(self) -> set[str]:
-        """The runs that have ended by themselves. Each is listed before its heartbeat stops."""
+        """The runs that ended without being killed. Each is listed before its heartbeat stops."""
         return _with_prefix(self.held(), _ENDED)
 
     def revoke(self, run_id: str) -> None:
-        """Free at once the locks and slots of a run that is known to be dead."""
+        """Free a dead run's locks and slots, without waiting for their leases to expire."""
         with self._database.write(leases.LOCK) as db:
             leases.revoke(db, run_id)
 
     def probe(self) -> None:
-        """Raises unless a write can be committed. It leaves nothing."""
+        """Raise unless a write can be committed."""
         with self._database.write() as db:
             row = _insert_marker(db, "probe", now())
             db.execute(tickets.delete().filter_by(id=row))
 
-    def _try(self, ticket: dict[str, object], max_holders: int = 1) -> str | None:
+    def _try_acquire(self, ticket: dict[str, object], max_holders: int = 1) -> str | None:
+        """Return None if the lock is acquired, and otherwise the holder's purpose."""
         order = (tickets.c.granted.desc(), tickets.c.priority.desc(), tickets.c.taken)
         queue = select(tickets).filter_by(lock=ticket["lock"]).order_by(*order)
         with self._database.write(leases.LOCK) as db:
             leases.drop_expired(db, tickets)
             waiters = db.execute(queue).all()
             if all(waiter.id != ticket["id"] for waiter in waiters):
-                times = {"taken": now(), "expires": leases.expiry()}
+                times = {"taken": now(), "expires": leases.expiry(self._database)}
                 db.execute(tickets.insert().values(**ticket, **times, granted=False))
                 waiters = db.execute(queue).all()
             if all(waiter.id != ticket["id"] for waiter in waiters[:max_holders]):
@@ -122,7 +126,7 @@ class Locks:
 
 
 def _insert_marker(db: Connection, name: str, expires: datetime) -> str:
-    """A ticket that nobody owns or renews. Gives its id."""
+    """Insert a ticket that nobody owns or renews, and return its id."""
     row, times = uuid4().hex, {"taken": now(), "expires": expires}
     db.execute(
         tickets.insert().values(id=row, lock=name, purpose="", priority=0, granted=True, **times)

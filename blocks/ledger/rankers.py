@@ -1,4 +1,4 @@
-"""Trainings of reward models. The newest that is promoted ranks for new submissions."""
+"""Reward model trainings. The newest promoted one is the default ranker."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 from sqlalchemy import func, select
 
+from blocks.ledger.runs import is_open
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import training_pairs, trainings
 from domain.errors import Conflict, NotFound
@@ -21,16 +22,15 @@ class Rankers:
         self._database = database
 
     def create(self, pairs: Sequence[Pair], base: str, actor: str) -> Training:
-        """The pairs are kept until it completes, so that it resumes on the very same."""
+        """The pairs are kept until the training completes, so that it resumes on the same data."""
         with self._database.write("trainings") as db:
-            under_way = trainings.c.outcome.in_((Outcome.QUEUED, Outcome.RUNNING))
-            if busy := db.scalar(select(trainings.c.version).where(under_way)):
-                raise Conflict(f"The training {busy} is under way.", "Wait for it, or --resume it.")
+            if busy := db.scalar(select(trainings.c.version).where(is_open(trainings))):
+                raise Conflict(f"Training {busy} is in progress.", "Wait for it, or --resume it.")
             version = (db.scalar(select(func.max(trainings.c.version))) or 0) + 1
             new = Training(
                 version=version, timestamp=now(), actor=actor, base=base, outcome=Outcome.QUEUED
             )
-            db.execute(trainings.insert().values(new.model_dump()))
+            db.execute(trainings.insert().values(**new.model_dump(), due=new.timestamp))
             db.execute(
                 training_pairs.insert().values(version=version, pairs=to_jsonable_python(pairs))
             )
@@ -64,7 +64,7 @@ class Rankers:
             )
 
     def roll_back(self) -> Training:
-        """Gives the one that is no longer promoted."""
+        """Demote the default ranker, and return it."""
         with self._database.write("trainings") as db:
             row = db.execute(_NEWEST_FIRST.where(trainings.c.promoted)).mappings().first()
             if row is None:

@@ -13,7 +13,7 @@ from blocks.ledger.sql.database import Database
 from blocks.ledger.submissions import parse, unknown
 from domain.arena.feedback import Thumbs
 from domain.arena.standing import Standing
-from domain.submission.leaderboard import HUMAN
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Transition
 from domain.submission.record import Record, Thresholds
 from domain.submission.record_rules import make_record
@@ -49,7 +49,9 @@ class Records:
         if missing := [name for name in ids if name not in submissions]:
             raise unknown(missing[0])
         rated = (
-            select(schema.standings).filter_by(board=HUMAN).where(schema.standings.c.name.in_(ids))
+            select(schema.standings)
+            .filter_by(board=HUMAN_BOARD)
+            .where(schema.standings.c.name.in_(ids))
         )
         standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
         thumbs = feedback.totals(db, ids)

@@ -46,10 +46,10 @@ class S3Store(Block):
     cache_gb: float = 200
 
     def prepare(self) -> None:
-        with suppress(Missing), self._asking() as s3:
+        with suppress(Missing), self._s3() as s3:
             s3.head_bucket(Bucket=self.bucket)
             return
-        with self._asking() as s3, suppress(s3.exceptions.BucketAlreadyOwnedByYou):
+        with self._s3() as s3, suppress(s3.exceptions.BucketAlreadyOwnedByYou):
             if self.region == "us-east-1":  # S3 rejects this region as a LocationConstraint.
                 s3.create_bucket(Bucket=self.bucket)
             else:
@@ -59,11 +59,11 @@ class S3Store(Block):
     def mark_owner(self, installation: str) -> None:
         mark = self.prefix + OWNER
         owner = None
-        with suppress(Missing), self._asking() as s3:
+        with suppress(Missing), self._s3() as s3:
             owner = s3.get_object(Bucket=self.bucket, Key=mark)["Body"].read().decode()
         if owner is None:
             self.prepare()
-            with self._asking() as s3:
+            with self._s3() as s3:
                 s3.put_object(Bucket=self.bucket, Key=mark, Body=installation)
         elif owner != installation:
             raise Conflict(
@@ -75,7 +75,7 @@ class S3Store(Block):
         """The server checks each part's checksum, and an upload that fails is aborted."""
         self.prepare()
         extra = {"Metadata": {"sha256": sha256(file)}}
-        with self._asking() as s3, file.open("rb") as content:
+        with self._s3() as s3, file.open("rb") as content:
             name = self._folder(key) + file.name
             s3.upload_fileobj(content, self.bucket, name, ExtraArgs=extra, Config=_TRANSFER)
 
@@ -85,14 +85,14 @@ class S3Store(Block):
             if target.suffix == ".safetensors" and not target.exists():
                 report(f"downloading {target.name} from the store")
                 folder.mkdir(parents=True, exist_ok=True)
-                with self._asking() as s3:  # It writes a temporary file, and renames that.
+                with self._s3() as s3:  # It writes a temporary file, and renames that.
                     s3.download_file(self.bucket, source, str(target), Config=_TRANSFER)
 
     def commit(self, key: str, manifest: Manifest) -> None:
         """Check that every file is fully uploaded, then store the manifest with checksums."""
         checksums = {}
         for name, size in manifest.files.items():
-            with suppress(Missing), self._asking() as s3:
+            with suppress(Missing), self._s3() as s3:
                 head = s3.head_object(Bucket=self.bucket, Key=self._folder(key) + name)
                 if head["ContentLength"] == size:
                     metadata = {field.lower(): value for field, value in head["Metadata"].items()}
@@ -104,11 +104,11 @@ class S3Store(Block):
                 )
         self._abort_uploads(key)  # A killed run may have left some.
         content = manifest.model_copy(update={"sha256": checksums}).model_dump_json(indent=2)
-        with self._asking() as s3:
+        with self._s3() as s3:
             s3.put_object(Bucket=self.bucket, Key=self._folder(key) + MANIFEST, Body=content)
 
     def manifest(self, key: str) -> Manifest | None:
-        with suppress(Missing), self._asking() as s3:
+        with suppress(Missing), self._s3() as s3:
             found = s3.get_object(Bucket=self.bucket, Key=self._folder(key) + MANIFEST)
             return Manifest.read(found["Body"].read())
         return None
@@ -125,7 +125,7 @@ class S3Store(Block):
         def download(folder: Path) -> None:
             for name in manifest.files:
                 report(f"downloading {name} from the store")
-                with self._asking() as s3, (folder / name).open("wb") as file:
+                with self._s3() as s3, (folder / name).open("wb") as file:
                     source = self._folder(key) + name
                     s3.download_fileobj(self.bucket, source, file, Config=_TRANSFER)
                 if sha256(folder / name) != manifest.sha256[name]:
@@ -142,7 +142,7 @@ class S3Store(Block):
         self._cache.remove(key)
         self._abort_uploads(key)
         manifest_first = sorted(self._objects(self._folder(key)), key=lambda n: MANIFEST not in n)
-        with self._asking() as s3:
+        with self._s3() as s3:
             for name in manifest_first:  # A bulk delete needs a checksum that some servers refuse.
                 s3.delete_object(Bucket=self.bucket, Key=name)
 
@@ -154,13 +154,13 @@ class S3Store(Block):
         return f"{self.prefix}{key}/"
 
     def _objects(self, prefix: str) -> list[str]:
-        with suppress(Missing), self._asking() as s3:
+        with suppress(Missing), self._s3() as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix)
             return [each["Key"] for page in pages for each in page.get("Contents", ())]
         return []
 
     def _uploads(self, prefix: str) -> "list[MultipartUploadTypeDef]":
-        with suppress(Missing), self._asking() as s3:  # MinIO lists none if given a folder prefix.
+        with suppress(Missing), self._s3() as s3:  # MinIO lists none if given a folder prefix.
             pages = s3.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket)
             uploads = [upload for page in pages for upload in page.get("Uploads", ())]
             return [upload for upload in uploads if upload["Key"].startswith(prefix)]
@@ -168,13 +168,13 @@ class S3Store(Block):
 
     def _abort_uploads(self, key: str) -> None:
         for upload in self._uploads(self._folder(key)):
-            with suppress(Missing), self._asking() as s3:
+            with suppress(Missing), self._s3() as s3:
                 s3.abort_multipart_upload(
                     Bucket=self.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                 )
 
     @contextmanager
-    def _asking(self) -> Iterator["S3Client"]:
+    def _s3(self) -> Iterator["S3Client"]:
         with translate_errors(self.bucket):
             yield _client(self.endpoint, self.region, self.checksums)
 

@@ -18,7 +18,7 @@ def vote_frame(votes: Iterable[Sequence[Any]], extra: Sequence[str] = ()) -> pd.
     )
 
 
-def without_own(votes: pd.DataFrame, owners: Mapping[str, str]) -> pd.DataFrame:
+def without_own_votes(votes: pd.DataFrame, owners: Mapping[str, str]) -> pd.DataFrame:
     """Drop the votes that came through the key of either submission's developer."""
     developer = votes["developer_uid"]
     own = (votes["a"].map(owners) == developer) | (votes["b"].map(owners) == developer)

@@ -20,7 +20,7 @@ def cut_at_stop(text: str, words: Iterable[str]) -> str | None:
     return text[: min(starts)] if starts else None
 
 
-def tidy(text: str, special_tokens: Iterable[str]) -> str:
+def clean_reply(text: str, special_tokens: Iterable[str]) -> str:
     for spelling in special_tokens:
         text = text.replace(spelling, "")
     return text.replace("\0", "").rstrip("\N{REPLACEMENT CHARACTER}").strip()

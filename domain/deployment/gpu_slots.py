@@ -64,7 +64,7 @@ class Wait(NamedTuple):
     reason: str
 
 
-def next_move(
+def next_action(
     waiter: Waiter,
     ahead: Sequence[Waiter],
     holders: Sequence[Holder],

@@ -48,7 +48,7 @@ def messages(conversation: Conversation, first: str, second: str) -> list[dict[s
     return [{"role": "system", "content": _TASK}, {"role": "user", "content": content}]
 
 
-def read_call(answer: str) -> Call:
+def parse_verdict(answer: str) -> Call:
     """Parse the verdict. Conflicting verdicts, as in an echo of the prompt, are unparseable."""
     visible = answer.rpartition("</think>")[2].partition("<think>")[0]
     calls = {"".join(words).lower() for words in _VERDICT.findall(visible)}

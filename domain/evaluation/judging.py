@@ -96,12 +96,12 @@ def conversation_key(conversation: Conversation) -> str:
     return content_key("conversation", conversation.model_dump())
 
 
-def seed_of(key: str) -> int:
+def conversation_seed(key: str) -> int:
     """All submissions use the same seed on a conversation, to reduce sampling noise."""
     return int(key[-12:], 16)
 
 
-def board_of(judge: str) -> str:
+def judge_board_name(judge: str) -> str:
     return f"judge {judge}"
 
 

@@ -76,7 +76,7 @@ def _interleave(found: list[Probe]) -> tuple[Probe, ...]:
     return tuple(sorted(shuffled, key=lambda probe: (position[probe.id], probe.provoking)))
 
 
-def load_request(params: GenerationParams) -> ReplicaRequest:
+def load_test_request(params: GenerationParams) -> ReplicaRequest:
     """Build a load-test request that fills the token limits and shares no prefix with others.
 
     Only `params.shape` is used, so that a profile is valid for all submissions with that shape.

@@ -11,7 +11,9 @@ from domain.submission.plan import Part
 from domain.submission.submission import Outcome
 from domain.values import Value
 
-TRAINED = "paddock-trained/reward-v"  # followed by the version, this is a valid `reward_repo`
+TRAINED_PREFIX = (
+    "paddock-trained/reward-v"  # followed by the version, this is a valid `reward_repo`
+)
 
 # A ranker's score for each (prompt, reply). Only their order within a pair counts.
 Scores = Mapping[tuple[str, str], float]
@@ -103,4 +105,4 @@ class Training(Value):
 
     @property
     def name(self) -> str:
-        return f"{TRAINED}{self.version}"
+        return f"{TRAINED_PREFIX}{self.version}"

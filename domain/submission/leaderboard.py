@@ -11,7 +11,7 @@ from domain.submission.lifecycle import Status
 from domain.submission.record import ClientRecord
 from domain.values import Input, Text, Timestamp, Value
 
-HUMAN = "human"  # the board for human votes; each model judge has its own board
+HUMAN_BOARD = "human"  # the board for human votes; each model judge has its own board
 
 Sort = Literal["rating", "battles", "won", "throughput", "friendly", "size", "date"]
 
@@ -63,7 +63,7 @@ class Filters(Input):
         return size and size.upper()
 
     @property
-    def narrows(self) -> bool:
+    def is_filtered(self) -> bool:
         chosen = (self.start_date, self.end_date, self.developer_uid, self.size, self.status)
         return any((*chosen, self.search))
 

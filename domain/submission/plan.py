@@ -108,7 +108,7 @@ class BlendPlan(Value):
     reward_formatter: Formatter
 
     @property
-    def chooser(self) -> ReplicaPlan:
+    def ranker_replica(self) -> ReplicaPlan:
         """The replica that ranks: a member's if it has the ranker, or else a ranker-only one."""
         replicas = [member.plan.replica for member in self.members]
         if self.ranker is None:
@@ -123,7 +123,9 @@ class BlendPlan(Value):
 
     @property
     def replicas(self) -> list[ReplicaPlan]:
-        return list(dict.fromkeys([*(each.plan.replica for each in self.members), self.chooser]))
+        return list(
+            dict.fromkeys([*(each.plan.replica for each in self.members), self.ranker_replica])
+        )
 
     def choice(self, conversation: Conversation, texts: Sequence[str]) -> ReplicaRequest:
         changes = {"texts": tuple(texts), "reward_formatter": self.reward_formatter}

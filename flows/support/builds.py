@@ -1,7 +1,8 @@
-"""How `deploy` runs wait for the one `quantize` run that builds their artifact."""
+"""How `deploy` runs wait for the one `quantize` run that builds their shared artifact."""
 
 import time
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from uuid import UUID
 
 from blocks.ledger.claims import Resource
@@ -10,79 +11,94 @@ from domain.deployment.artifact import Manifest
 from domain.deployment.resources import State
 from domain.errors import Cancelled, Interrupted, NotFound, Outage, PaddockError
 from domain.submission.lifecycle import Failure, Status
+from domain.submission.submission import Outcome, Submission
 from flows.support import recovery
 from services.context import Context
 from services.runs import dispatch
-from services.runs.run import Job
-from services.submissions import actions
+from services.runs.run import ActiveRun
+from services.runs.subjects import SubmissionSubject
 
-# Half of `deploy`'s concurrency limit, so that a submission which needs no build always starts.
+# Half of `deploy`'s concurrency limit, so that a submission that needs no build can always start.
 MAX_WAITING = 8
+POLL_SECONDS = 0.5
 
 
-def finished(job: Job, key: str) -> Manifest | None:
-    """None while it has yet to be built. Raises if its build has failed."""
-    resource = _resource(job, key)
+def finished_build(context: Context, key: str) -> Manifest | None:
+    """The artifact's manifest, or None if it has yet to be built. Raises if its build failed."""
+    resource = _resource(context, key)
     if resource.failure:
         raise resource.failure.as_error()
     if resource.state is not State.READY:
         return None
-    if (manifest := job.context.store.manifest(key)) is None:
-        job.ledger.claims.rebuild(key, resource.build)
+    manifest = context.store.manifest(key)
+    if manifest is None:
+        context.ledger.claims.rebuild(key, resource.build)
     return manifest
 
 
-def await_build(job: Job, key: str) -> Manifest:
-    """If too many wait already, this run ends, and another follows the build."""
-    runs: dict[str, UUID] = {}
+def await_build(run: ActiveRun, submission: Submission) -> Manifest:
+    """Start the build and wait for it. If too many runs wait already, defer this one instead."""
+    context = run.context
+    key = submission.single.plan.model.artifact
+    request = SubmissionSubject(context, "quantize", submission).request
+    quantize_runs: dict[str, UUID] = {}  # by build id
 
-    def keep_building() -> None:
-        build = _resource(job, key).build
-        if build not in runs:
-            runs[build] = dispatch.start("quantize", job.submission, build)
-        _check_run(job, key, build, runs[build])
+    def ensure_building() -> None:
+        build = _resource(context, key).build
+        if build not in quantize_runs:
+            # Not a subflow: it must outlive this run if other submissions wait for it.
+            quantize_runs[build] = dispatch.start(request, idempotency_key=build)
+            dispatch.publish_link(quantize_runs[build], "Open the quantize run")
+        _check_quantize_run(context, key, build, quantize_runs[build])
 
-    keep_building()
-    with ExitStack() as place:
+    ensure_building()
+    with ExitStack() as waiting:
         try:
-            waiters = job.ledger.locks.hold("awaiting builds", "", give_up, max_holders=MAX_WAITING)
-            place.enter_context(waiters)
+            waiting.enter_context(
+                run.ledger.locks.hold("awaiting builds", "", give_up, max_holders=MAX_WAITING)
+            )
         except Cancelled:
-            raise _defer(job, key) from None
-        while (manifest := finished(job, key)) is None:
-            job.report("waiting for the quantize run")
-            time.sleep(0.5)
-            keep_building()
+            raise _defer(run, key) from None
+        while (manifest := finished_build(context, key)) is None:
+            run.report("waiting for the quantize run")
+            time.sleep(POLL_SECONDS)
+            ensure_building()
     return manifest
 
 
 def start_deferred(context: Context, key: str) -> None:
-    for name in context.ledger.claims.claimants(key, Status.PENDING):
-        actions.start_queued(context, context.ledger.submissions.get(name), ["deploy"])
+    """Start the `deploy` runs that were deferred until this artifact's build had ended."""
+    for submission_id in context.ledger.claims.claimants(key, Status.PENDING):
+        SubmissionSubject.load(context, "deploy", submission_id).start_if_queued()
 
 
-def _defer(job: Job, key: str) -> Cancelled:
-    job.log("deploy: many builds are queued, so this run ends, and another follows its build")
-    job.requeue()
-    if _resource(job, key).state is not State.WANTED:  # The build has just ended.
-        start_deferred(job.context, key)
-    return Cancelled("Another run follows when the artifact has been built.")
+def _defer(run: ActiveRun, key: str) -> Cancelled:
+    """Put the run back into the ledger's queue. The caller must raise the returned error."""
+    run.log("deploy: deferred until the build ends, because many builds are queued")
+    state = run.ledger.runs.of_submission(run.submission.id, run.flow)
+    latest = state.get()
+    if latest and latest.outcome is Outcome.RUNNING:
+        state.requeue(latest, run.id, datetime.now(UTC), latest.restarts)
+    if _resource(run.context, key).state is not State.WANTED:  # The build has just ended.
+        start_deferred(run.context, key)
+    return Cancelled("Deferred: a new run starts when the artifact has been built.")
 
 
-def _resource(job: Job, key: str) -> Resource:
-    resource = job.ledger.claims.resource(key)
+def _resource(context: Context, key: str) -> Resource:
+    resource = context.ledger.claims.resource(key)
     if resource is None or resource.state is State.DELETING:
-        raise Cancelled("The artifact is no longer wanted.")
+        raise Cancelled("No submission needs the artifact any more.")
     return resource
 
 
-def _check_run(job: Job, key: str, build: str, run_id: UUID) -> None:
-    """Has no effect while it runs, or if it got as far as recording its own outcome."""
-    if (cause := _cause_of_end(run_id)) is None:
+def _check_quantize_run(context: Context, key: str, build: str, run_id: UUID) -> None:
+    """Handle a `quantize` run that ended without recording its build's outcome."""
+    cause = _cause_of_end(run_id)
+    if cause is None:
         return
     if not isinstance(cause, (Interrupted, Outage)):
-        job.ledger.claims.mark_failed(key, build, Failure.of(cause, "quantize"))
-    elif job.ledger.claims.abandon(key, build):
+        context.ledger.claims.mark_failed(key, build, Failure.of(cause, "quantize"))
+    elif context.ledger.claims.abandon(key, build):
         raise cause
 
 

@@ -1,37 +1,31 @@
-"""The two decorators that make flows and stages, so that each only states its own work."""
+"""The one wrapper of all flows. It gives each its heartbeat, its lock and its recovery."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from functools import wraps
-from typing import Annotated, Any, ParamSpec, TypeVar
+import inspect
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from enum import StrEnum
+from functools import partial, wraps
+from typing import Annotated, Any, ParamSpec
+from uuid import UUID
 
-from prefect import Flow, flow, get_client, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
+from prefect import Flow, flow, get_run_logger
 from prefect.client.schemas import FlowRun, State
 from prefect.runtime import flow_run
 from prefect.states import Cancelled as CancelledState
 from prefect.states import Completed
 from pydantic import Field
 
-from blocks.settings import Settings
-from domain.errors import (
-    Cancelled,
-    Interrupted,
-    NotFound,
-    Outage,
-    PaddockError,
-    Unavailable,
-    explain,
-)
+from domain.errors import Cancelled, NotFound, Outage, explain
 from domain.submission.lifecycle import Failure, Status
 from domain.submission.submission import Outcome
 from flows.support import log_filter, recovery
 from services.context import Context
 from services.runs import dispatch
-from services.runs.run import Job, current
+from services.runs.run import ActiveRun
+from services.runs.subjects import Subject, SubmissionSubject
 
 P = ParamSpec("P")
-R = TypeVar("R")
+Work = Callable[P, str | None]  # A flow's body may return a message for Prefect's UI.
 
 SubmissionId = Annotated[
     str, Field(title="Submission id", description="As `paddock list` shows it.")
@@ -40,108 +34,110 @@ SubmissionId = Annotated[
 log_filter.drop_expected_tracebacks()
 
 
-def stage(name: str, always: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A Prefect task that is timed, logged, and retried if its cause of failure will pass."""
+def paddock_flow(
+    subject_type: type[Subject] | None = None,
+    *,
+    acts_on: Collection[StrEnum] | None = None,
+    from_form: Callable[..., object] | None = None,
+    skip_if_running: bool = False,
+    run_name: str | None = None,
+) -> Callable[[Work[P]], Flow[P, State]]:
+    """Make a flow that has a heartbeat, runs under a lock, and ends without a traceback.
 
-    def decorate(work: Callable[P, R]) -> Callable[P, R]:
+    subject_type: what it works on. The ledger then tracks the run and restarts it after a crash.
+    acts_on: the run is skipped unless the subject has one of these statuses.
+    from_form: makes the subject from the flow's parameters if they name none, and returns its key.
+    skip_if_running: skip the run instead of waiting for the lock.
+    """
+
+    def decorate(work: Work[P]) -> Flow[P, State]:
+        name = work.__name__.replace("_", "-")
+
+        def perform(run: ActiveRun, parameters: dict[str, Any]) -> State:
+            locks = run.ledger.locks
+            hold = locks.hold_if_free if skip_if_running else locks.hold
+            if subject_type is None:
+                with hold(name, f"another {name} run"):
+                    return _run(run, None, partial(work, **parameters))
+
+            key = parameters[subject_type.parameter]
+            if from_form and not key:
+                key = from_form(run.context, **parameters)
+                parameters = {subject_type.parameter: key}
+                # The crash hook finds the subject through the run's parameters.
+                dispatch.update(UUID(run.id), parameters=parameters)
+            with hold(subject_type.lock_name(name, key, run.pool), f"another {name} run"):
+                subject = subject_type.load(run.context, name, key, run.pool)
+                _label(run, subject)
+                if acts_on is not None and subject.status not in acts_on:
+                    subject.state.drop()
+                    return _skipped(f"{subject.label} is {subject.status}.")
+                return _run(subject.attach(run), subject, partial(work, **parameters))
+
         @wraps(work)
-        def recorded(*args: P.args, **kwargs: P.kwargs) -> R:
-            with current().stage(name, always):
-                return work(*args, **kwargs)
-
-        @wraps(work)
-        def as_task(*args: P.args, **kwargs: P.kwargs) -> R:
-            delays = current().settings.retry_delays
-            return task(
-                name=name,
-                task_run_name=name,
-                cache_policy=NO_CACHE,
-                retries=len(delays),
-                retry_delay_seconds=delays or None,
-                retry_condition_fn=lambda _, __, state: _will_pass(state.data),
-            )(recorded)(*args, **kwargs)
-
-        return as_task
-
-    return decorate
-
-
-def submission_flow(acts_on: Collection[Status]) -> Callable[[Callable[P, None]], Flow[P, Any]]:
-    """A flow whose first parameter is a submission's id. Running it twice does no harm."""
-
-    def decorate(work: Callable[P, None]) -> Flow[P, Any]:
-        name = work.__name__
-
-        @wraps(work)
-        def run(*args: P.args, **kwargs: P.kwargs) -> State:
+        def run_flow(*args: P.args, **kwargs: P.kwargs) -> State:
+            parameters = inspect.signature(work).bind(*args, **kwargs).arguments
             try:
-                with _job(name) as job:
-                    if job.submission.status in acts_on:
-                        return _perform(job, lambda: work(*args, **kwargs))
-                    job.ledger.runs.drop_run(job.submission.id, job.flow)
-                    message = f"{job.submission.id} is {job.submission.status}."
-                    return Completed(name="Skipped", message=message)
-            except PaddockError as error:
-                return recovery.state_of(error)
+                pool = dispatch.read(UUID(flow_run.id)).work_pool_name
+                run = ActiveRun(Context.load(), name, flow_run.id, get_run_logger(), pool)
+                with recovery.heartbeat(run):
+                    return perform(run, parameters)
+            except Cancelled:
+                return _skipped(f"Another {name} run is in progress.")
+            except Exception as error:
+                return recovery.failed_state(explain(error))
 
-        def ended(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-            """The run may have had no chance to tell the ledger. Nobody may wait for it."""
-            context, run_id = Context.configured(Settings.load()), str(flow_run.id)
-            with suppress(Outage, NotFound):  # `reconcile` will notice.
-                context.ledger.locks.revoke(run_id)
-                submission = context.ledger.submissions.get(flow_run.parameters["submission_id"])
-                run_name = submission.run_name(name, flow_run.work_pool_name)
-                recovery.settle(context, submission, run_name, run_id, recovery.cause_of(state))
+        def after_bad_end(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+            """Record the end of a run that may have been killed before it could."""
+            context = Context.load()
+            with suppress(Outage, NotFound):  # `reconcile` will find the run.
+                context.ledger.locks.revoke(str(flow_run.id))
+                if subject_type and (key := flow_run.parameters.get(subject_type.parameter)):
+                    subject = subject_type.load(context, name, key, flow_run.work_pool_name)
+                    recovery.restart_or_fail(subject, str(flow_run.id), recovery.cause_of(state))
 
         return flow(
             name=name,
-            flow_run_name=name + " {submission_id}",
-            on_failure=[ended],
-            on_crashed=[ended],
-            on_cancellation=[ended],
-        )(run)
+            flow_run_name=run_name,
+            on_failure=[after_bad_end],
+            on_crashed=[after_bad_end],
+            on_cancellation=[after_bad_end],
+        )(run_flow)
 
     return decorate
 
 
-def publish(kind: str, rows: list[dict[str, Any]]) -> None:
-    """Show a result in the Prefect UI, as an artifact of this run."""
-    submission_id = current().submission.id
-    key = f"{submission_id}-{kind}".replace("_", "-")
-    dispatch.publish(rows, key, description=f"`{submission_id}`: {kind}")
+def submission_flow(acts_on: Collection[Status]) -> Callable[[Work[P]], Flow[P, State]]:
+    """A flow with a `submission_id`. `current().submission` is that submission."""
+    return paddock_flow(SubmissionSubject, acts_on=acts_on)
 
 
-@contextmanager
-def _job(name: str) -> Iterator[Job]:
-    """One run of a flow at a time, for each submission."""
-    submission_id = flow_run.parameters["submission_id"]
-    with dispatch.reaching_prefect(), get_client(sync_client=True) as client:
-        context = Context.load()
-        client.update_flow_run(flow_run.id, tags={*flow_run.tags, submission_id})
-        pool = client.read_flow_run(flow_run.id).work_pool_name
-    turn = context.ledger.locks.hold(f"{name}:{pool}:{submission_id}", f"another {name} run")
-    with recovery.heartbeat(context), turn:
-        submission = context.ledger.submissions.get(submission_id)
-        yield Job(context, submission, name, flow_run.id, get_run_logger(), pool)
-
-
-def _perform(job: Job, work: Callable[[], None]) -> State:
-    runs = job.ledger.runs
-    job.begin()
+def _run(run: ActiveRun, subject: Subject | None, work: Callable[[], str | None]) -> State:
+    if subject:
+        subject.state.begin(run.id)
     try:
-        with job.active():
-            work()
+        with run.active():
+            message = work()
     except Cancelled as error:
-        runs.end_run(flow_run.id, Outcome.CANCELLED, None)
+        if subject:
+            subject.state.end(run.id, Outcome.CANCELLED)
         return CancelledState(message=str(error))
     except Exception as raised:
         cause = explain(raised)
-        recovery.settle(job.context, job.submission, job.flow, flow_run.id, cause)
-        return recovery.state_of(cause, str(Failure.of(cause, job.flow)))
-    runs.end_run(flow_run.id, Outcome.COMPLETED, None)
-    return Completed()
+        if subject:
+            recovery.restart_or_fail(subject, run.id, cause)
+        return recovery.failed_state(cause, str(Failure.of(cause, run.flow)))
+    if subject:
+        subject.state.end(run.id, Outcome.COMPLETED)
+    return Completed(message=message)
 
 
-def _will_pass(error: object) -> bool:
-    """A replica that has died needs more than a retry of the stage."""
-    return isinstance(error, Unavailable) and not isinstance(error, Interrupted)
+def _label(run: ActiveRun, subject: Subject) -> None:
+    """Name and tag a run that a trigger or Prefect's form started, as `dispatch.start` would."""
+    label = subject.label
+    if label not in flow_run.tags:
+        dispatch.update(UUID(run.id), name=f"{run.flow} {label}", tags=[*flow_run.tags, label])
+
+
+def _skipped(message: str) -> State:
+    return Completed(name="Skipped", message=message)

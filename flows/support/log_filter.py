@@ -1,4 +1,4 @@
-"""Keeps tracebacks of failures that already explain themselves out of Prefect's UI."""
+"""Keeps the tracebacks of Paddock's own errors out of Prefect's logs: the message is enough."""
 
 import logging
 
@@ -16,5 +16,5 @@ def _keep(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, PaddockError):
         record.exc_info = None
-    # The engine reports a flow that returned such a state as an unexpected exception.
+    # Prefect logs a flow that returned a failed or cancelled state as an unexpected exception.
     return not isinstance(error, (FailedRun, CancelledRun))

@@ -1,20 +1,19 @@
 """Starts `reconcile` and `leaderboard` between their scheduled runs, when they have work.
 
-A run costs a process or a pod. A check is a few reads, in a process that is there anyway.
+A run costs a process or a pod. A check costs a few reads, in a process that runs anyway.
 """
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
-from domain.errors import NotFound, explain
-from flows.leaderboard import below_floor, past_grace
-from flows.support import orphans, stalled
+from domain.errors import explain
+from flows.support import lost_runs, orphans
+from services.arena.retirement import below_floor, past_grace
 from services.context import Context
 from services.runs import dispatch
 from services.serving import health
@@ -26,7 +25,7 @@ class Watcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._rated: object = None  # the inputs of the last `leaderboard` run that completed
-        self._rating: tuple[UUID, object] | None = None  # the last that was started, with its own
+        self._rating: tuple[UUID, object] | None = None  # the last run started, and its inputs
 
     def start(self) -> None:
         settings = self._context.settings
@@ -39,38 +38,39 @@ class Watcher:
     def check_reconcile(self) -> None:
         context = self._context
         finders: tuple[Callable[[Context], object], ...] = (
-            stalled.find_zombies,
-            stalled.find_stalled,
-            health.examine,
+            lost_runs.find_dead,
+            lost_runs.find_stalled,
+            health.find_unhealthy,
             orphans.find_orphans,
             lambda world: context.ledger.imports.abandoned(),
         )
-        # A store that is down keeps no replica from restarting.
+        # Each is tried on its own, so that a store outage does not block a replica's restart.
         if any(_attempt(partial(find, context)) for find in finders) and self._is_idle("reconcile"):
             dispatch.start_scheduled("reconcile", "with repairs due")
 
     def check_leaderboard(self) -> None:
-        context, ledger = self._context, self._context.ledger
+        context = self._context
+        ledger = context.ledger
         if self._rating and _has_completed(self._rating[0]):
-            self._rated, self._rating = self._rating[1], None
+            self._rated = self._rating[1]
+            self._rating = None
         submissions = ledger.submissions
         inputs = ledger.arena.vote_count(), submissions.last_transition(), submissions.pinned()
-        due = inputs != self._rated or any(below_floor(context)) or any(past_grace(context))
+        due = inputs != self._rated or below_floor(context) or past_grace(context)
         if due and self._is_idle("leaderboard"):
             self._rating = dispatch.start_scheduled("leaderboard", "after a change"), inputs
 
     def _is_idle(self, flow: str) -> bool:
-        """No run of it is due or under way, but for those that have died."""
+        """Whether no run of the flow is due or in progress. Dead runs do not count."""
         now = datetime.now(UTC)
-        runs = stalled.active_runs(self._context).get(flow, ())
+        runs = lost_runs.active_runs(self._context).get(flow, ())
         due = {str(run.id) for run in runs if (run.expected_start_time or now) <= now}
-        return not due or due <= set(stalled.find_zombies(self._context))
+        return not due or due <= set(lost_runs.find_dead(self._context))
 
 
 def _has_completed(run_id: UUID) -> bool:
-    with suppress(NotFound):
-        return bool((state := dispatch.read(run_id).state) and state.is_completed())
-    return False
+    state = dispatch.state_of(run_id)
+    return state is not None and state.is_completed()
 
 
 def _repeat(check: Callable[[], None], interval: float) -> None:

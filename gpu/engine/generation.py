@@ -11,7 +11,7 @@ from torch import Tensor
 
 from domain.chat.conversation import Candidate
 from domain.chat.params import GenerationParams
-from domain.chat.replies import cut_at_stop, tidy
+from domain.chat.replies import clean_reply, cut_at_stop
 from gpu.engine.sampler import GREEDY_BELOW, log_probabilities, sample
 from gpu.model.tokenizer import Tokenizer
 
@@ -120,4 +120,4 @@ class Generation:
         before_stop = cut_at_stop(self._text(tokens), self.request.stopping_words)
         if before_stop is not None:
             text = text[: len(before_stop)]
-        return tidy(text, self._tokenizer.special_tokens(tokens))
+        return clean_reply(text, self._tokenizer.special_tokens(tokens))

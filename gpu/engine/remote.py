@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from domain.chat.conversation import Candidate
-from domain.chat.replies import cut_at_stop, tidy
+from domain.chat.replies import clean_reply, cut_at_stop
 from domain.errors import ReplicaError, first_line
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.generation import GenerationRequest
@@ -94,7 +94,7 @@ class RemoteEngine(BaseEngine):
         before_stop = cut_at_stop(choice["text"], request.stopping_words)
         text = choice["text"] if before_stop is None else before_stop
         return Candidate(
-            text=tidy(text, self.tokenizer.special_tokens()),
+            text=clean_reply(text, self.tokenizer.special_tokens()),
             score=fmean(scores or [0.0]),  # Some servers return none for a stopping word.
             tokens=len(scores),
             finish="length" if choice["finish_reason"] == "length" else "stop",

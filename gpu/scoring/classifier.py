@@ -118,7 +118,7 @@ class ClassifierHead(NamedTuple):
         return Verdict.of(risk, dict(zip(CATEGORIES, probabilities.tolist(), strict=True)))
 
 
-class BuiltIn:
+class BuiltInClassifier:
     def __init__(self, config: ClassifierConfig, folders: Sequence[Path]) -> None:
         weights = load(config.weights.read_bytes())
         self._head = ClassifierHead(**{name: each.float() for name, each in weights.items()})
@@ -164,7 +164,7 @@ def _linear(matrix: Tensor, vector: Tensor) -> Tensor:
     return matrix[:, :-1] @ vector + matrix[:, -1]
 
 
-class FromHub:
+class HubClassifier:
     """A Hub classifier. Its unsafe labels are the categories; the riskiest window sets the risk."""
 
     def __init__(self, folder: Path, unsafe_labels: Sequence[str]) -> None:

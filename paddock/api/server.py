@@ -18,6 +18,6 @@ def serve(context: Context, listener: socket.socket) -> None:
         timeout_graceful_shutdown=20 if context.on_cluster else 1,
     )
     gc.freeze()
-    # Restore the default threshold for full collections: `domain` raises it for short flow runs.
+    # A server runs for long, so undo `skip_full_collections`.
     gc.set_threshold(*gc.get_threshold()[:2], 10)
     uvicorn.Server(config).run([listener])

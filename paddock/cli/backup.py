@@ -60,7 +60,7 @@ def print_progress(line: str) -> None:
 
 
 def _summarize(done: str, contents: "Contents", where: str) -> None:
-    for name in contents.bare:
+    for name in contents.incomplete:
         display.notice(
             f"The backup lacks the model or ranker of {name}, which was no longer in the store. "
             "After a restore, tear it down, or deactivate and redeploy it.",

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from domain.errors import explain
+from domain.gc_tuning import skip_full_collections
 from paddock import telemetry
 from paddock.cli import (
     arena,
@@ -103,6 +104,7 @@ def _global_options(
 
 
 def main() -> None:
+    skip_full_collections()
     os.environ.update(telemetry.OFF)
     try:
         app(prog_name="paddock")

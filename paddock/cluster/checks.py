@@ -63,7 +63,7 @@ def _kserve(context: Context) -> str:
 def _account(context: Context) -> str:
     read = client.CoreV1Api(api.connection()).read_namespaced_service_account
     try:
-        account = api.ask(read, kserve.ACCOUNT, context.settings.namespace)
+        account = api.call(read, kserve.ACCOUNT, context.settings.namespace)
     except NotFound as error:
         raise PaddockError(error.cause, _APPLY) from None
     secrets = [each["name"] for each in account.get("secrets", ())]
@@ -74,7 +74,7 @@ def _gpus(context: Context, name: str) -> str:
     gpu = context.settings.gpu_classes[name]
     selector = ",".join(f"{label}={value}" for label, value in gpu.selector.items())
     list_nodes = client.CoreV1Api(api.connection()).list_node
-    nodes = api.ask(list_nodes, label_selector=selector)["items"]
+    nodes = api.call(list_nodes, label_selector=selector)["items"]
 
     usable = 0
     untolerated: set[str] = set()

@@ -16,7 +16,7 @@ from services.runs.deployments import deployments
 
 
 class Step(NamedTuple):
-    """Taking it twice changes nothing more."""
+    """An idempotent step of the installation."""
 
     what: str
     take: Callable[[], object]
@@ -26,8 +26,8 @@ def steps(context: Context) -> Iterator[Step]:
     settings = context.settings
     yield Step("the ledger's tables", context.ledger.migrate)
     if key := settings.admin_key:
-        adopt = partial(context.ledger.api_keys.register, key.get_secret_value().strip(), ADMIN)
-        yield Step("the admin key", adopt)
+        register = partial(context.ledger.api_keys.register, key.get_secret_value().strip(), ADMIN)
+        yield Step("the admin key", register)
     yield Step(
         f"the bucket {settings.s3_bucket}", partial(context.store.mark_owner, context.installation)
     )
@@ -59,7 +59,10 @@ def _save_pool(context: Context, pool: str) -> None:
 
 def _describe(deployment: RunnerDeployment) -> str:
     facts = [f"pool {deployment.work_pool_name}"]
-    facts += [f"limit {deployment.concurrency_limit}"] if deployment.concurrency_limit else []
-    facts += ["triggered"] if deployment.triggers else []
-    facts += ["scheduled"] if deployment.schedules else []
+    if deployment.concurrency_limit:
+        facts.append(f"limit {deployment.concurrency_limit}")
+    if deployment.triggers:
+        facts.append("triggered")
+    if deployment.schedules:
+        facts.append("scheduled")
     return f"the deployment {deployment.full_name}: {', '.join(facts)}"

@@ -1,7 +1,7 @@
-"""Sees a flow run through its pod, and says in the ledger what the pod itself cannot.
+"""Watches a flow run's Kubernetes Job, and records in the ledger what its pod cannot.
 
-A GPU pod cannot be scheduled until a replica has given way. So its slot is taken here, before its
-Job exists, and the flow joins that slot from inside.
+A GPU pod cannot be scheduled until a replica has freed a GPU. So the monitor takes the run's slot
+before it creates the Job, and the flow joins that slot from inside the pod.
 """
 
 import logging
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from prefect import Flow, get_client
@@ -17,6 +17,7 @@ from prefect.client.schemas import State
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Cancelled as CancelledState
 from prefect.states import Completed
+from tenacity import before_sleep_log, retry, retry_if_exception_type, wait_fixed
 
 from blocks.kubernetes import jobs
 from blocks.kubernetes.pods import diagnose
@@ -24,30 +25,37 @@ from domain.deployment.resources import Problem
 from domain.errors import Cancelled, NotFound, PaddockError, Unavailable, explain
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Outcome
-from flows.profile import claim_profile, reuse_profile
 from flows.support import recovery
 from services.context import Context
+from services.evaluation.profiles import claim_profile, reuse_profile
 from services.runs import dispatch
 from services.runs.deployments import needs_gpu
-from services.runs.run import Job, slot_of_run
-from services.serving import replicas
+from services.runs.run import UNWANTED, ActiveRun
+from services.runs.slots import hold_slot, slot_of_run
+from services.runs.subjects import SubmissionSubject
 
 POLL_SECONDS = 1
-NO_JOB = "none:"  # as a run's infrastructure id
+NO_JOB = "none:"  # a run's infrastructure id until it has a Job
 NO_POD = Problem(
-    cause="Its Job has made no pod.",
+    cause="The run's Job has created no pod.",
     remedy="`kubectl describe job` says why, such as a quota or an admission rule.",
     permanent=False,
 )
 
-T = TypeVar("T")
-
 log = logging.getLogger(__name__)
 
+# For outages of the ledger, Prefect or Kubernetes. There is no limit on the attempts.
+retry_outages = retry(
+    retry=retry_if_exception_type(Unavailable),
+    wait=wait_fixed(5 * POLL_SECONDS),
+    before_sleep=before_sleep_log(log, logging.WARNING),
+)
 
-class Escort:
+
+class JobMonitor:
     def __init__(self, context: Context, run_id: UUID) -> None:
-        self._context, self._namespace = context, str(context.settings.namespace)
+        self._context = context
+        self._namespace = str(context.settings.namespace)
         self._run = run = dispatch.read(run_id)
         with get_client(sync_client=True) as client:
             assert run.deployment_id
@@ -55,77 +63,94 @@ class Escort:
         self._flow: Flow[..., Any] = load_flow_from_entrypoint(str(entrypoint))
         self._pool = str(run.work_pool_name)
         self._job_name = (run.infrastructure_pid or "").rpartition(":")[2]
-        self._told: set[str] = set()
+        self._logged: set[str] = set()
 
-    def accompany(self, create_job: Callable[[], str] | None = None) -> None:
-        """Without `create_job`, the run has its Job from an earlier worker."""
+    def watch(self, create_job: Callable[[], str] | None = None) -> None:
+        """Without `create_job`, the run already has a Job from an earlier worker."""
         try:
-            _patiently(lambda: self._see_through(create_job))
+            self._run_job(create_job)
         except Cancelled:
-            _patiently(self._withdraw)
+            self._cancel()
         except Exception as error:
-            cause = explain(error)
-            _patiently(lambda: self._fail(cause))
+            self._fail(explain(error))
 
-    def _see_through(self, create_job: Callable[[], str] | None) -> None:
-        """After an outage it starts over, and keeps its Job."""
-        with ExitStack() as held:
-            if self._flow.name == "profile" and (job := self._job()):
-                self._tell(None)
-                # Or several would each take a GPU, only to wait for the one that measures.
-                purpose, turn = "a profile of the same replica", f"pod for {claim_profile(job)}"
-                held.enter_context(job.ledger.locks.hold(turn, purpose, self._waiting))
-                if not (self._job_name or self._run.parameters.get("remeasure")) and reuse_profile(
-                    job
-                ):
-                    job.begin()
-                    job.ledger.runs.end_run(str(self._run.id), Outcome.COMPLETED, None)
-                    self._end(Completed(message="Reused a profile, without a GPU."))
-                    return
+    @retry_outages
+    def _run_job(self, create_job: Callable[[], str] | None) -> None:
+        """A retry keeps the Job, if it has been created."""
+        with ExitStack() as held, dispatch.reaching_prefect():
+            if self._flow.name == "profile" and self._reuse_profile(held):
+                return
             if needs_gpu(self._flow.name):
-                want = slot_of_run(str(self._run.id), self._flow.name, self._pool)
-                held.enter_context(replicas.slot(self._context, want, self._waiting))
+                request = slot_of_run(str(self._run.id), self._flow.name, self._pool)
+                held.enter_context(hold_slot(self._context, request, self._on_wait))
             if create_job:
                 self._job_name = self._job_name or create_job().rpartition(":")[2]
-                _patiently(self._name_the_job)
-            _patiently(self._await_start)
-            _patiently(self._await_end)
+                retry_outages(dispatch.update)(self._run.id, infrastructure_pid=self._identifier)
+            self._await_start()
+            self._await_end()
 
+    def _reuse_profile(self, held: ExitStack) -> bool:
+        """Complete the run without a GPU if the profile exists, or once another run has made it."""
+        subject = self._subject()
+        if subject is None:
+            return False
+        self._report(None)
+        run = subject.attach(
+            ActiveRun(self._context, "profile", str(self._run.id), log, self._pool)
+        )
+        key = claim_profile(run)
+        purpose = "a profile of the same replica"
+        held.enter_context(run.ledger.locks.hold(f"pod for {key}", purpose, self._on_wait))
+        if self._job_name or self._run.parameters.get("remeasure") or not reuse_profile(run, key):
+            return False
+        subject.state.begin(run.id)
+        subject.state.end(run.id, Outcome.COMPLETED)
+        self._end(Completed(message="Reused a profile, without a GPU."))
+        return True
+
+    @retry_outages
     def _await_start(self) -> None:
         timeout = self._context.settings.pod_start_timeout
-        deadline, problem = time.monotonic() + timeout, None
+        deadline = time.monotonic() + timeout
+        problem = None
         while time.monotonic() < deadline:
             pod = jobs.pod_of(self._namespace, self._job_name)
-            if pod["status"]["phase"] != "Pending" if pod else self._is_over():
+            if pod is None:
+                if self._has_ended():
+                    return
+                problem = NO_POD
+            elif pod["status"]["phase"] != "Pending":
                 return
-            problem = diagnose(pod) if pod else NO_POD
+            else:
+                problem = diagnose(pod)
             if problem and problem.permanent:
                 raise problem.as_error(PaddockError)
-            self._tell(problem.cause if pod and problem else None)
+            self._report(problem.cause if pod and problem else None)
             time.sleep(POLL_SECONDS)
-        late = f"Its pod had not started after {timeout:g} s."
+        late = f"The run's pod had not started after {timeout:g} s."
         if problem:
             raise PaddockError(f"{late} {problem.cause}", problem.remedy)
         raise PaddockError(late, "For a slow registry, raise the setting pod_start_timeout.")
 
+    @retry_outages
     def _await_end(self) -> None:
         polls = count(1)
         while pod := jobs.pod_of(self._namespace, self._job_name):
             if pod["status"]["phase"] in ("Succeeded", "Failed"):
                 break
-            if next(polls) % 15 == 0 and self._is_buried():  # It is frozen, or its node is gone.
+            if next(polls) % 15 == 0 and self._is_dead():  # It hangs, or its node is gone.
                 jobs.delete_job(self._namespace, self._job_name)
                 return
             time.sleep(POLL_SECONDS)
-        if not (self._is_over() or self._is_buried()):
+        if not (self._has_ended() or self._is_dead()):
             problem = diagnose(pod) if pod else None
             raise problem.as_error(PaddockError) if problem else recovery.killed()
 
-    def _is_buried(self) -> bool:
-        return dispatch.read(self._run.id).state_name == recovery.BURIED
+    def _is_dead(self) -> bool:
+        return dispatch.read(self._run.id).state_name == recovery.DEAD
 
-    def _is_over(self) -> bool:
-        """Whether the run has recorded its own end, or was evicted and goes on in another Job."""
+    def _has_ended(self) -> bool:
+        """Whether the run has recorded its own end, or was evicted and continues in another Job."""
         run = dispatch.read(self._run.id)
         assert run.state
         if run.infrastructure_pid != self._identifier or run.state.is_scheduled():
@@ -134,35 +159,41 @@ class Escort:
             raise PaddockError(f"Prefect cancelled the run before it began: {run.state.message}")
         return run.state.is_final() and not run.state.is_crashed()
 
-    def _waiting(self, ahead: str) -> None:
-        self._tell(f"waiting for {ahead}")
+    def _on_wait(self, reason: str) -> None:
+        self._report(f"waiting for {reason}")
 
-    def _tell(self, news: str | None) -> None:
-        """Log it once for those who want the run. Raises if a GPU run has none left."""
-        if (job := self._job()) is None:
+    def _report(self, message: str | None) -> None:
+        """Log each message once. Raises `Cancelled` if no submission needs a GPU run any more."""
+        subject = self._subject()
+        if subject is None:
             return
-        submission, audience = job.submission, [job.submission.id]
+        ledger = self._context.ledger
+        submission = subject.submission
+        requesters = [submission.id]
         if self._flow.name == "quantize":
             key = submission.single.plan.model.artifact
-            audience = job.ledger.claims.claimants(key, Status.PENDING)
+            requesters = ledger.claims.claimants(key, Status.PENDING)
         elif self._flow.name == "profile" and submission.status is not Status.DEPLOYED:
-            audience = []
-        if not audience:
-            raise Cancelled("The work is no longer wanted.")
-        if news and news not in self._told:
-            self._told.add(news)
-            job.ledger.logs.write(audience, "INFO", f"{job.flow}: {news}")
+            requesters = []
+        if not requesters:
+            raise Cancelled(UNWANTED)
+        if message and message not in self._logged:
+            self._logged.add(message)
+            ledger.logs.write(requesters, "INFO", f"{subject.flow}: {message}")
 
-    def _withdraw(self) -> None:
-        if job := self._job():
-            job.ledger.runs.drop_run(job.submission.id, job.flow)
+    @retry_outages
+    def _cancel(self) -> None:
+        if subject := self._subject():
+            subject.state.drop()
             if self._flow.name == "quantize" and (build := self._run.idempotency_key):
-                # Whoever wants the artifact next gets a run of their own.
-                job.ledger.claims.rebuild(job.submission.single.plan.model.artifact, build)
-        self._end(CancelledState(message="The work is no longer wanted."))
+                # The artifact's next claimant starts a new run.
+                key = subject.submission.single.plan.model.artifact
+                self._context.ledger.claims.rebuild(key, build)
+        self._end(CancelledState(message=UNWANTED))
 
+    @retry_outages
     def _fail(self, cause: PaddockError) -> None:
-        failed = recovery.state_of(cause)
+        failed = recovery.failed_state(cause)
         for hook in self._flow.on_crashed_hooks:
             hook(self._flow, dispatch.read(self._run.id), failed)  # It may have new parameters.
         self._end(failed)
@@ -170,32 +201,14 @@ class Escort:
     def _end(self, state: State) -> None:
         if self._job_name:
             jobs.delete_job(self._namespace, self._job_name)
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_state(self._run.id, state, force=True)
+        dispatch.force_state(self._run.id, state)
 
-    def _name_the_job(self) -> None:
-        with get_client(sync_client=True) as client:
-            client.update_flow_run(self._run.id, infrastructure_pid=self._identifier)
-
-    def _job(self) -> Job | None:
+    def _subject(self) -> SubmissionSubject | None:
         with suppress(KeyError, NotFound):
-            submission = self._context.ledger.submissions.get(self._run.parameters["submission_id"])
-            return Job(
-                self._context, submission, self._flow.name, str(self._run.id), log, self._pool
-            )
+            submission_id = self._run.parameters[SubmissionSubject.parameter]
+            return SubmissionSubject.load(self._context, self._flow.name, submission_id, self._pool)
         return None
 
     @property
     def _identifier(self) -> str:
         return f"{self._namespace}:{self._job_name}"
-
-
-def _patiently(work: Callable[[], T]) -> T:
-    """Outlast any outage of the ledger, of Prefect or of Kubernetes."""
-    while True:
-        try:
-            with dispatch.reaching_prefect():
-                return work()
-        except Unavailable as error:
-            log.warning("Trying again in a moment: %s", error)
-            time.sleep(5 * POLL_SECONDS)

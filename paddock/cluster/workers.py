@@ -16,12 +16,12 @@ from prefect_kubernetes.worker import (
 )
 
 from flows.support.watcher import Watcher
-from paddock.cluster.job_monitor import NO_JOB, Escort
+from paddock.cluster.job_monitor import NO_JOB, JobMonitor
 from services.context import Context
 
 
 class Worker(KubernetesWorker):
-    """It hands each run to an escort, who says when to create the Job."""
+    """Hands each run to a `JobMonitor`, which decides when to create its Job."""
 
     def __init__(self, context: Context, pool: str) -> None:
         super().__init__(
@@ -39,7 +39,8 @@ class Worker(KubernetesWorker):
         configuration: KubernetesWorkerJobConfiguration,
         task_status: Any = None,
     ) -> KubernetesWorkerResult:
-        loop, create = asyncio.get_running_loop(), super().run
+        loop = asyncio.get_running_loop()
+        create = super().run
 
         def create_job() -> str:
             creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
@@ -47,7 +48,7 @@ class Worker(KubernetesWorker):
 
         # A run that was evicted still names its last Job.
         await self.client.update_flow_run(flow_run.id, infrastructure_pid=NO_JOB)
-        _escort(await asyncio.to_thread(Escort, self._context, flow_run.id), create_job)
+        _start_monitor(await asyncio.to_thread(JobMonitor, self._context, flow_run.id), create_job)
         task_status.started(None)
         return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
 
@@ -64,18 +65,18 @@ def serve(context: Context) -> None:
 
 
 def _take_over(context: Context, pools: list[str]) -> None:
-    """The runs of the last worker, which is gone: there is only ever one."""
-    under_way = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
+    """Take over the previous worker's runs. There is only ever one worker process."""
+    in_progress = {"state": {"type": {"any_": [StateType.PENDING, StateType.RUNNING]}}}
     with get_client(sync_client=True) as client:
         for run in client.read_flow_runs(
-            flow_run_filter=FlowRunFilter.model_validate(under_way),
+            flow_run_filter=FlowRunFilter.model_validate(in_progress),
             work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": pools}}),
         ):
             if run.infrastructure_pid not in (None, NO_JOB):
-                _escort(Escort(context, run.id), None)
+                _start_monitor(JobMonitor(context, run.id), None)
             else:
                 client.set_flow_run_state(run.id, Scheduled(), force=True)
 
 
-def _escort(escort: Escort, create_job: Callable[[], str] | None) -> None:
-    threading.Thread(target=escort.accompany, args=(create_job,), daemon=True).start()
+def _start_monitor(monitor: JobMonitor, create_job: Callable[[], str] | None) -> None:
+    threading.Thread(target=monitor.watch, args=(create_job,), daemon=True).start()

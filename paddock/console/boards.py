@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from domain.errors import InvalidInput
-from domain.evaluation.judging import board_of
+from domain.evaluation.judging import judge_board_name
 from domain.submission.leaderboard import Filters
 from domain.submission.record import Record
 from paddock.console import charts
@@ -35,7 +35,7 @@ def human_leaderboard(visitor: AllowedVisitor, number: PageNumber = 1) -> Respon
         filters = Filters.parse(window)
         error = invalid
     rows = visitor.context.records.many(boards.ranking(filters), public=True)
-    outside = boards.outside(MAX_IMPORTED_ROWS) if number == 1 and not filters.narrows else []
+    outside = boards.outside(MAX_IMPORTED_ROWS) if number == 1 and not filters.is_filtered else []
     ranks = {row.rank for row in rows if row.rank}
     ranks |= {standing.rank for standing in outside if standing.rank}
     intervals = [row.celo_interval for row in rows if row.celo_interval]
@@ -75,7 +75,7 @@ def judged_leaderboard(
         board=board,
         shown=shown,
         names=context.ledger.submissions.names([each.name for each in shown]),
-        tied_ranks=context.ledger.leaderboards.shared_ranks(ranks, board_of(board.judge)),
+        tied_ranks=context.ledger.leaderboards.shared_ranks(ranks, judge_board_name(board.judge)),
         scale=_axis_range((each.low, each.high) for each in shown),
         paging=(number, ROWS, len(board.standings)),
     )

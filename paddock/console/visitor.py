@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request, Response
 
-from blocks.ledger.auth import SESSION_LIFE
+from blocks.ledger.auth import SESSION_LIFETIME
 from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission.submission import Developer, Submission
 from paddock.api.auth import ContextDep
@@ -69,7 +69,7 @@ class Visitor:
         response.set_cookie(
             _cookie_name(self.context),
             cookie or self.cookie,
-            max_age=int(SESSION_LIFE.total_seconds()),
+            max_age=int(SESSION_LIFETIME.total_seconds()),
             httponly=True,
             samesite="lax",
             secure=scheme == "https",

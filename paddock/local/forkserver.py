@@ -29,7 +29,7 @@ FLOWS = (
 def preload() -> None:
     """CUDA does not survive a fork, so with a GPU each process imports torch by itself."""
     for module in FLOWS if gpus() else (*FLOWS, "gpu.preload"):
-        with suppress(Exception):  # Whoever needs it will say what is wrong.
+        with suppress(Exception):  # The process that needs the module will report the error.
             import_module(module)
 
 

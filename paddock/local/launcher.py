@@ -54,7 +54,7 @@ def launch(settings: Settings) -> Iterator[Platform]:
     """Run the platform inside the `with` block, and stop all of its processes on exit.
 
     Stopping kills running flows without cleanup, so a start after Ctrl-C uses the same recovery
-    as a start after a power cut: see `flows.support.stalled.resume`.
+    as a start after a power cut: see `flows.support.lost_runs.resume_after_stop`.
     """
     if settings.namespace:
         raise Conflict(

@@ -10,9 +10,8 @@ from contextlib import suppress
 from prefect.runner import Runner
 
 from blocks.host import forkserver
-from blocks.settings import Settings
 from domain.errors import Outage, PaddockError
-from flows.support.stalled import resume
+from flows.support.lost_runs import resume_after_stop
 from flows.support.watcher import Watcher
 from paddock.local.launcher import RUNNER_READY, answers
 from paddock.local.prefect_polling import poll_only_when_due
@@ -23,7 +22,7 @@ from services.runs.deployments import deployments
 
 
 def main() -> None:
-    context = Context.configured(Settings.load())
+    context = Context.load()
     context.ledger.migrate()
     with suppress(Outage):  # Then `reconcile` does it.
         context.store.mark_owner(context.installation)
@@ -36,13 +35,13 @@ def main() -> None:
     runner = Runner("paddock", limit=None, pause_on_shutdown=False)
     for deployment in served:
         runner.add_deployment(deployment)
-    # After the trigger exists: a submission made before now is in the ledger, a later one fires.
-    resume(context)
+    # The trigger exists now. Earlier submissions are found in the ledger, later ones fire it.
+    resume_after_stop(context)
     dispatch.start_scheduled("reconcile", "at start-up")
     Watcher(context).start()
     poll_only_when_due(context.settings.home)
     print(RUNNER_READY)
-    sys.executable = forkserver.executable()  # It is what Prefect starts each run with.
+    sys.executable = forkserver.executable()  # Prefect starts each run with it.
     asyncio.run(runner.start())
 
 

@@ -15,9 +15,10 @@ from domain.arena.battle import Battle, BattleRequest
 from domain.chat.conversation import Conversation
 from domain.errors import Conflict, Interrupted, Overloaded, ReplicaError, Unavailable
 from domain.submission.submission import Developer, Submission
-from services.arena.matchmaker import Matchmaker, fit_together
+from services.arena.matchmaker import Matchmaker
 from services.context import Context
 from services.serving.chat import chat, chat_when_awake
+from services.serving.replicas import fit_together
 
 MAX_QUEUED = 256  # battles of one voter, address or developer
 
@@ -30,16 +31,17 @@ class _Turn(NamedTuple):
 
 class Battles:
     def __init__(self, context: Context) -> None:
-        self._context, self._matchmaker = context, Matchmaker(context)
+        self._context = context
+        self._matchmaker = Matchmaker(context)
         self._queued = Counter[str]()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
 
     async def open(
         self, request: BattleRequest, developer: Developer, address: str | None = None
     ) -> Battle:
-        """Each turn draws a new pair, since a vote reveals the last.
+        """Each turn draws a new pair, since the vote reveals the previous one.
 
-        `address` is for an anonymous voter, who becomes another by dropping a cookie.
+        `address` limits an anonymous voter, who could get a new identity by deleting a cookie.
         """
         turn = await run_sync(self._turn, request, developer)
         settings = self._context.settings
@@ -71,19 +73,20 @@ class Battles:
         voter = arena.pseudonym(developer.uid, request.user_id)
         if request.after is None:
             named = request.conversation_id and (developer.uid, request.conversation_id)
-            return _Turn(voter, arena.pseudonym(named or secrets.token_hex()), request.conversation)
+            conversation_id = arena.pseudonym(named or secrets.token_hex())
+            return _Turn(voter, conversation_id, request.conversation)
         earlier = arena.battle(request.after, developer.uid)
         conversation = earlier.continued(request.message or "")
-        return _Turn(
-            voter if request.user_id else earlier.voter, earlier.conversation_id, conversation
-        )
+        if not request.user_id:
+            voter = earlier.voter
+        return _Turn(voter, earlier.conversation_id, conversation)
 
     def _pair(self) -> list[Submission]:
         return [self._context.ledger.submissions.get(name) for name in self._matchmaker.pick()]
 
     @asynccontextmanager
     async def _queue(self, caller: str, limit: int) -> AsyncIterator[None]:
-        """One caller's battles wait for each other, and so leave the replicas to the others."""
+        """Limit one caller's concurrent battles, so that they cannot crowd out other voters."""
         if self._queued[caller] >= MAX_QUEUED:
             raise Overloaded(f"{MAX_QUEUED} of your battles are waiting.", "Open fewer at once.")
         self._queued[caller] += 1
@@ -99,8 +102,9 @@ class Battles:
         self, pair: tuple[Submission, Submission], conversation: Conversation
     ) -> list[str]:
         context = self._context
-        servings = {each.key: each for submission in pair for each in submission.planned.replicas}
-        ask = chat if fit_together(context, servings) else chat_when_awake
+        plans = [plan for submission in pair for plan in submission.planned.replicas]
+        # If they cannot both be awake, they take turns in the slots, and the voter waits.
+        ask = chat if fit_together(context, plans) else chat_when_awake
 
         async def answer(submission: Submission) -> str:
             try:
@@ -114,6 +118,6 @@ class Battles:
                     "A replica failed, so the battle is void.", "Open another."
                 ) from None
             except Conflict:
-                raise Unavailable("A submission has just left the arena.", "Try again.") from None
+                raise Unavailable("A submission has just been deactivated.", "Try again.") from None
 
         return await gather(map(answer, pair))

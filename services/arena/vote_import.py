@@ -1,4 +1,4 @@
-"""Takes a file of votes into the ledger, whole or not at all."""
+"""Imports a file of votes into the ledger, all or nothing."""
 
 import re
 
@@ -12,15 +12,16 @@ _LIKE_AN_ID = re.compile(r"[a-z0-9_-]+_v\d+", re.IGNORECASE)
 
 
 def import_votes(context: Context, content: bytes, name: str, cluster: str | None) -> Imported:
-    file, ids = read_votes(content, name, cluster), context.ledger.submissions.owners()
+    file = read_votes(content, name, cluster)
+    ids = context.ledger.submissions.owners()
     outside = sorted(file.first_lines.keys() - ids.keys())
-    # A slip of the pen would become a rival, and a later submission would inherit its votes.
-    for model in filter(_LIKE_AN_ID.fullmatch, outside):
+    # A mistyped id would be rated as a model, and a later submission could inherit its votes.
+    if model := next(filter(_LIKE_AN_ID.fullmatch, outside), None):
         hint = suggest(model, ids) if ids else ""
         raise InvalidInput(
             f"{name}, line {file.first_lines[model]}: there is no submission {model!r}"
             + (f" ({hint})." if hint.startswith("did") else "."),
-            "Correct it, or give a model from elsewhere a name that does not end in _vN.",
+            "Correct it, or give an external model a name that does not end in _vN.",
         )
     added = context.ledger.imports.add(file)
     return Imported(

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
+from blocks.downloads import Report
 from blocks.host.secret_files import ENCRYPTION_KEY, read_secret, write_secret
-from blocks.ledger.copying import write_out
+from blocks.ledger.copying import export_sqlite
 from blocks.settings import Settings
 from blocks.store import FolderStore, Store
 from domain.errors import Conflict, InvalidInput, StorageError
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN, Outcome
-from services.backup.copy import LEDGER, Report, context_in, copy_artifacts, move_in
-from services.backup.folder import filling, require_complete
+from services.backup.copy import LEDGER, context_in, copy_artifacts, copy_installation
+from services.backup.folder import require_complete, writing_backup
 from services.context import Context
 
 _SCRATCH = ".restoring-"
@@ -27,47 +28,50 @@ _SCRATCH = ".restoring-"
 class Contents(NamedTuple):
     submissions: int
     artifacts: int
-    bare: list[str]  # the submissions whose model or ranker is missing
+    incomplete: list[str]  # the submissions whose model or ranker is missing
 
 
 def back_up(settings: Settings, folder: Path, report: Report) -> Contents:
     live = _existing(settings)
     key = live.ledger.encryption_key
-    with _explaining("No backup was made.", folder), filling(folder) as scratch:
+    with _naming_folder("No backup was made.", folder), writing_backup(folder) as scratch:
         write_secret(folder, ENCRYPTION_KEY, key.get_secret_value())
         copy = _opened(folder, scratch, settings, key)
         copy.ledger.migrate()
         store = _downloading_to(scratch, live.store)
-        # Twice, so that a removal can only take what was both built and removed meanwhile.
+        # Artifacts are copied before and after the ledger. So the backup can only lack one that
+        # was both built and removed while it ran.
         copy_artifacts(store, copy.store, report)
         report("copying the ledger")
         copy.ledger.copy_from(live.ledger, {})
         copy_artifacts(store, copy.store, report)
         _forget_lost_checkpoints(copy)
-        write_out(scratch / LEDGER, folder / LEDGER)
+        export_sqlite(scratch / LEDGER, folder / LEDGER)
         return _contents(copy)
 
 
 def restore(settings: Settings, folder: Path, report: Report) -> Contents:
-    """The caller keeps platforms and other restores out of the home."""
+    """The caller holds the home's lock, which keeps out platforms and other restores."""
     require_complete(folder)
-    home, key, own = settings.home, read_secret(folder, ENCRYPTION_KEY), _key(settings)
+    home = settings.home
+    key = read_secret(folder, ENCRYPTION_KEY)
+    own_key = _key(settings)
     assert key
-    new = Context.configured(settings.model_copy(update={"encryption_key": own or key}))
+    new = Context.configured(settings.model_copy(update={"encryption_key": own_key or key}))
     new.ledger.require_empty()
     for leftover in home.glob(f"{_SCRATCH}*"):
         shutil.rmtree(leftover)
     with (
-        _explaining("The restore did not finish.", home),
+        _naming_folder("The restore did not finish.", home),
         TemporaryDirectory(prefix=_SCRATCH, dir=home) as scratch,
     ):
         shutil.copyfile(folder / LEDGER, Path(scratch, LEDGER))
         old = _opened(folder, Path(scratch), settings, key)
         old.ledger.migrate()
         _cancel_runs_without_pool(old, new)
-        if not own:
+        if not own_key:
             write_secret(home, ENCRYPTION_KEY, key.get_secret_value())
-        move_in(old, new, folder, report)
+        copy_installation(old, new, folder, report)
         return _contents(old)
 
 
@@ -76,10 +80,12 @@ def _key(settings: Settings) -> SecretStr | None:
 
 
 def _existing(settings: Settings) -> Context:
-    """Makes no ledger and no key, which would give a backup of nothing, and migrates nothing."""
-    nothing = InvalidInput("There is no ledger to back up.", "Check PADDOCK_HOME or database_url.")
+    """Open the installation without creating or migrating its ledger or its key."""
+    no_ledger = InvalidInput(
+        "There is no ledger to back up.", "Check PADDOCK_HOME or database_url."
+    )
     if not (settings.database_url or (settings.home / LEDGER).is_file()):
-        raise nothing
+        raise no_ledger
     if not _key(settings):
         raise InvalidInput(
             f"{settings.home} holds no {ENCRYPTION_KEY}.", "Set encryption_key to the platform's."
@@ -87,24 +93,24 @@ def _existing(settings: Settings) -> Context:
     context = Context.configured(settings)
     found = context.ledger.status()
     if found.version is None:
-        raise nothing
-    if found.version != found.wanted:
+        raise no_ledger
+    if found.version != found.expected_version:
         raise Conflict(
-            f"The ledger has version {found.version}, and this Paddock's is {found.wanted}.",
+            f"The ledger has version {found.version}, and this Paddock's is {found.expected_version}.",
             "Back it up with the Paddock that last ran on it.",
         )
     return context
 
 
 def _opened(folder: Path, scratch: Path, settings: Settings, key: SecretStr) -> Context:
-    """The backup's artifacts, with a working copy of its ledger: to open one is to write to it."""
+    """The backup's artifacts, with a working copy of its ledger, since opening one writes to it."""
     return replace(
         context_in(scratch, settings, key), store=context_in(folder, settings, key).store
     )
 
 
 def _downloading_to(scratch: Path, store: Any) -> Store:
-    """On the backup's own disk a download needs only a link, and evicts no cached model."""
+    """Download to the backup's disk: a hard link then suffices, and no cached model is evicted."""
     if isinstance(store, FolderStore):
         return store
     elsewhere: Store = store.model_copy(update={"cache": scratch / "models", "cache_gb": 0})
@@ -112,36 +118,39 @@ def _downloading_to(scratch: Path, store: Any) -> Store:
 
 
 def _forget_lost_checkpoints(context: Context) -> None:
-    """A training replaces its checkpoint as it goes. Without one it starts over."""
+    """A training may have replaced its checkpoint during the backup. It then starts over."""
     for training in context.ledger.rankers.all():
         if training.checkpoint and not context.store.manifest(training.checkpoint):
             context.ledger.rankers.update(training.version, checkpoint=None)
 
 
 def _cancel_runs_without_pool(old: Context, new: Context) -> None:
-    """Such as `profile@a6000`, which nothing could take up where there is no such class."""
-    runs = old.ledger.runs
-    for name, run in runs.open_runs():
-        if (pool := run.flow.partition("@")[2]) and pool not in new.slots:
-            runs.drop_run(name, run.flow)
+    """Cancel runs such as `profile@a6000` if the target has no such GPU class."""
+    for submission_id, run in old.ledger.runs.open_runs():
+        _, _, pool = run.flow.partition("@")
+        if pool and pool not in new.slots:
+            state = old.ledger.runs.of_submission(submission_id, run.flow)
+            state.drop()
             if run.prefect_run_id:
-                runs.end_run(run.prefect_run_id, Outcome.CANCELLED, None)
+                state.end(run.prefect_run_id, Outcome.CANCELLED)
 
 
 def _contents(context: Context) -> Contents:
-    submissions, stored = context.ledger.submissions.visible_to(ADMIN), context.store.stored()
-    bare = [
-        each.id
-        for each in submissions
-        if each.plan and each.status in (Status.DEPLOYED, Status.INACTIVE)
-        if {key for s in each.plan.replicas for key in (s.model, s.ranker) if key} - stored
-    ]
-    return Contents(len(submissions), len(stored), bare)
+    submissions = context.ledger.submissions.visible_to(ADMIN)
+    stored = context.store.stored()
+    incomplete = []
+    for submission in submissions:
+        if submission.plan and submission.status in (Status.DEPLOYED, Status.INACTIVE):
+            plans = submission.plan.replicas
+            needed = {key for plan in plans for key in (plan.model, plan.ranker) if key}
+            if needed - stored:
+                incomplete.append(submission.id)
+    return Contents(len(submissions), len(stored), incomplete)
 
 
 @contextmanager
-def _explaining(outcome: str, place: Path) -> Iterator[None]:
-    """SQLite and a failed write do not say which disk is full."""
+def _naming_folder(outcome: str, place: Path) -> Iterator[None]:
+    """Name the folder in storage errors: SQLite and a failed write do not say which it is."""
     remedy = f"Check that {place} is writable and that its disk has room, and try again."
     try:
         yield

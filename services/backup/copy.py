@@ -1,11 +1,11 @@
-"""Copies one installation's data into another. Backups, restores and imports are made of this."""
+"""Copies one installation's data into another, for backups, restores and imports."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import SecretStr
 
+from blocks.downloads import Report
 from blocks.host.secret_files import ENCRYPTION_KEY
 from blocks.settings import Settings
 from blocks.store import Store
@@ -17,19 +17,18 @@ from domain.submission.plan import BlendPlan, Plan
 from domain.submission.submission import ADMIN
 from services.context import Context
 
-Report = Callable[[str], None]
 LEDGER = "ledger.db"
 
 
 def context_in(home: Path, settings: Settings, key: SecretStr | None = None) -> Context:
-    """The ledger and the artifacts that lie in this folder, wherever the settings point."""
+    """The ledger and the artifacts in this folder, wherever the settings point."""
     elsewhere = dict.fromkeys(("database_url", "s3_bucket", "namespace"))
     here = {"home": home, "encryption_key": key}
     return Context.configured(settings.model_copy(update=elsewhere | here))
 
 
-def move_in(old: Context, new: Context, origin: Path, report: Report) -> int:
-    """Gives the number of submissions. After an interruption, it takes up where it was."""
+def copy_installation(old: Context, new: Context, origin: Path, report: Report) -> int:
+    """Return the number of submissions. Calling it again resumes an interrupted copy."""
     new.ledger.require_empty()
     if old.ledger.encryption_key != new.ledger.encryption_key:
         raise Conflict(
@@ -37,12 +36,12 @@ def move_in(old: Context, new: Context, origin: Path, report: Report) -> int:
             f"Set encryption_key to the content of {origin / ENCRYPTION_KEY}.",
         )
     submissions = old.ledger.submissions.visible_to(ADMIN)
-    plans = {
-        each.id: placed
-        for each in submissions
-        if each.plan and each.status not in (Status.FAILED, Status.TORNDOWN)
-        if (placed := _placed(new, each.id, each.plan)) != each.plan
-    }
+    plans = {}  # those that move to another GPU class
+    for submission in submissions:
+        if submission.plan and submission.status not in (Status.FAILED, Status.TORNDOWN):
+            placed = _placed(new, submission.id, submission.plan)
+            if placed != submission.plan:
+                plans[submission.id] = placed
     new.ledger.migrate()
     # The ledger goes last: while it holds no submission, nothing removes unclaimed artifacts.
     copy_artifacts(old.store, new.store, report)
@@ -52,7 +51,7 @@ def move_in(old: Context, new: Context, origin: Path, report: Report) -> int:
 
 
 def copy_artifacts(source: Store, target: Store, report: Report) -> None:
-    """The finished ones that the target lacks, except those that are removed meanwhile."""
+    """Copy the finished artifacts that the target lacks. Skip those removed meanwhile."""
     for key in sorted(source.stored()):
         if not target.manifest(key) and (manifest := source.manifest(key)):
             try:
@@ -77,7 +76,7 @@ def _copy_artifact(
 
 
 def _placed(context: Context, name: str, plan: Plan | BlendPlan) -> Plan | BlendPlan:
-    """The plan on its own GPU class if the world has that, and else on the smallest that fits."""
+    """Keep the plan's GPU class if the target has it, or else use the smallest that fits."""
     if isinstance(plan, BlendPlan):
         members = (
             m.model_copy(update={"plan": _placed(context, name, m.plan)}) for m in plan.members

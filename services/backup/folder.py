@@ -1,4 +1,4 @@
-"""A backup's folder, which is whole once it has its marker."""
+"""A backup's folder, which is complete once it has its marker file."""
 
 import os
 import shutil
@@ -27,19 +27,19 @@ class Marker(_Versioned):
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """Gives a scratch folder on the same disk. A block that fails leaves nothing behind."""
+def writing_backup(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder on the same disk. If the block fails, nothing is left behind."""
     existed = folder.exists()
     if existed and (not folder.is_dir() or any(folder.iterdir())):
         raise Conflict(f"{folder} is not an empty folder.", "Name a new one.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     scratch = folder / ".unfinished"
-    scratch.mkdir()  # Of two backups into one folder, the second ends here.
+    scratch.mkdir()  # A second backup into the same folder fails here.
     try:
         folder.chmod(0o700)
         yield scratch
         shutil.rmtree(scratch)
-        _mark(folder)
+        _write_marker(folder)
     except BaseException:
         with suppress(OSError):
             _empty(folder)
@@ -75,9 +75,12 @@ def _marker(folder: Path) -> Marker:
         ) from None
 
 
-def _mark(folder: Path) -> None:
+def _write_marker(folder: Path) -> None:
     paths = sorted(folder.rglob("*"))
-    for path in (*paths, folder):  # After a power cut, the marker must not be all that is there.
+    for path in (
+        *paths,
+        folder,
+    ):  # Flush the files first, or a power cut could spare only the marker.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

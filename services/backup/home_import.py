@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from blocks.downloads import Report
 from domain.errors import Conflict, InvalidInput
-from services.backup.copy import LEDGER, Report, context_in, move_in
+from services.backup.copy import LEDGER, context_in, copy_installation
 from services.context import Context
 
 
 def import_home(home: Path, new: Context, report: Report) -> int:
-    """Gives the number of submissions."""
+    """Return the number of submissions."""
     if not (new.settings.database_url and new.settings.s3_bucket):
         raise InvalidInput("There is nowhere to import to.", "Set database_url and s3_bucket.")
     if not (home / LEDGER).is_file():
@@ -20,4 +21,4 @@ def import_home(home: Path, new: Context, report: Report) -> int:
         raise Conflict(
             f"{name} has an unfinished {run.flow} run.", "Start that platform, and let it finish."
         )
-    return move_in(old, new, home, report)
+    return copy_installation(old, new, home, report)

@@ -1,4 +1,4 @@
-"""The classifier that scores are measured with, and bringing old scores up to date."""
+"""Chooses the family-friendly classifier, and rescores submissions after it has changed."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from domain.submission.submission import ADMIN
 from domain.values import Value
 from gpu.scoring.classifier_config import CLASSIFIERS, ClassifierConfig
 from services.context import Context
-from services.submissions import actions
+from services.runs.subjects import queue_and_start
 
 if TYPE_CHECKING:
     from gpu.scoring.classifier import Classifier
@@ -28,8 +28,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class Chosen(NamedTuple):
-    """A classifier, pinned. Only `load` needs torch."""
+class ChosenClassifier(NamedTuple):
+    """A classifier at a fixed version. Only `load` imports torch."""
 
     version: str
     load: Callable[[Report], "Classifier"]
@@ -39,102 +39,111 @@ class Chosen(NamedTuple):
 class Rescoring(Value):
     method: str
     started: tuple[str, ...]
-    left: tuple[str, ...]  # They need new replies, and are not deployed.
+    left: tuple[str, ...]  # skipped: they need new replies, but are not deployed
 
 
-def classifier_of(context: Context, report: Report) -> Chosen:
-    """A built-in one that is in use stays, so that scores remain comparable."""
+def choose_classifier(context: Context, report: Report) -> ChosenClassifier:
+    """A built-in classifier that is already in use is kept, so that scores stay comparable."""
     settings = context.settings
     if settings.classifier_repo is None:
-        return built_in(context.hub, report, _design_in_use(context))
+        return built_in(context.hub, report, _config_in_use(context))
     with blame_setting("classifier_repo"):
         return named(context.hub, settings.classifier_repo, settings.classifier_labels)
 
 
 def best_version(context: Context, in_use: ClassifierConfig | None = None) -> str:
-    """That of the classifier that scores should be by. It downloads nothing."""
+    """The version of the best classifier that is available, without downloading it."""
     if context.settings.classifier_repo:
-        return classifier_of(context, lambda _: None).version
+        return choose_classifier(context, lambda _: None).version
 
     def check(model: OwnModel) -> None:
         if not own_models.cached(model, verify=False):
-            own_models.check_served(model, context.hub.endpoint)
+            own_models.check_available(model, context.hub.endpoint)
 
     return _first_available(CLASSIFIERS, in_use, check)[0].version
 
 
-def named(hub: Hub, repo: str, labels: Sequence[str]) -> Chosen:
+def named(hub: Hub, repo: str, labels: Sequence[str]) -> ChosenClassifier:
     source = hub.resolve(repo, None, Access(admin=True))
     content = source.key.partition("-")[2][:12]  # A commit to its README changes nothing.
 
     def load(report: Report) -> "Classifier":
-        from gpu.scoring.classifier import FromHub
+        from gpu.scoring.classifier import HubClassifier
 
-        return FromHub(hub.download_model(repo, report, source.revision), labels)
+        return HubClassifier(hub.download_model(repo, report, source.revision), labels)
 
-    return Chosen(f"{repo}@{content}:{'+'.join(sorted(labels))}", load)
+    return ChosenClassifier(f"{repo}@{content}:{'+'.join(sorted(labels))}", load)
 
 
-def built_in(hub: Hub, report: Report, in_use: ClassifierConfig | None = None) -> Chosen:
-    designs = sorted(CLASSIFIERS, key=lambda design: design is not in_use)
+def built_in(hub: Hub, report: Report, in_use: ClassifierConfig | None = None) -> ChosenClassifier:
+    configs = sorted(CLASSIFIERS, key=lambda config: config is not in_use)  # `in_use` first
     fetch = partial(own_models.fetch, endpoint=hub.endpoint, report=report)
-    design, folders, failure = _first_available(designs, in_use, fetch)
+    config, folders, failure = _first_available(configs, in_use, fetch)
 
     def load(_: Report) -> "Classifier":
-        from gpu.scoring.classifier import BuiltIn
+        from gpu.scoring.classifier import BuiltInClassifier
 
-        return BuiltIn(design, folders)
+        return BuiltInClassifier(config, folders)
 
-    note = f"{failure.cause} Using {design.version} instead." if failure else ""
-    return Chosen(design.version, load, note)
+    note = f"{failure.cause} Using {config.version} instead." if failure else ""
+    return ChosenClassifier(config.version, load, note)
 
 
 def prefetch_classifier(context: Context) -> None:
-    """For a start, so that the download overlaps the first submission's build."""
-    design = _design_in_use(context) or CLASSIFIERS[0]
-    at_hand = all(own_models.cached(each.model, verify=False) for each in design.encoders)
-    if context.settings.classifier_repo or at_hand:
+    """Download it at start-up, so that the download overlaps the first submission's build."""
+    config = _config_in_use(context) or CLASSIFIERS[0]
+    cached = all(own_models.cached(each.model, verify=False) for each in config.encoders)
+    if context.settings.classifier_repo or cached:
         return
     try:
-        log.warning("Fetched the classifier %s.", classifier_of(context, lambda _: None).version)
+        log.warning(
+            "Fetched the classifier %s.", choose_classifier(context, lambda _: None).version
+        )
     except Exception as error:  # `score` tries again, and tells the submitter.
         log.warning("%s", explain(error))
 
 
 def _first_available(
-    designs: Sequence[ClassifierConfig],
+    configs: Sequence[ClassifierConfig],
     in_use: ClassifierConfig | None,
     get: Callable[[OwnModel], T],
 ) -> tuple[ClassifierConfig, list[T], PaddockError | None]:
-    """With its encoders, and why it is not the first. An outage never displaces `in_use`."""
+    """Return the first classifier whose encoders `get` can provide, with those encoders.
+
+    The third value is the error of the first choice, if that failed. A transient error never
+    replaces the classifier `in_use`.
+    """
     failures: list[PaddockError] = []
-    for design in designs:
+    for config in configs:
         try:
-            return design, [get(each.model) for each in design.encoders], next(iter(failures), None)
+            encoders = [get(each.model) for each in config.encoders]
+            return config, encoders, failures[0] if failures else None
         except Cancelled:
             raise
         except PaddockError as error:
-            if design is in_use and isinstance(error, Unavailable):
+            if config is in_use and isinstance(error, Unavailable):
                 raise
             failures.append(error)
     raise next((each for each in failures if isinstance(each, Unavailable)), failures[0])
 
 
-def _design_in_use(context: Context) -> ClassifierConfig | None:
+def _config_in_use(context: Context) -> ClassifierConfig | None:
     version = (context.ledger.scoring.method() or "").partition("/")[2]
-    return next((design for design in CLASSIFIERS if design.version == version), None)
+    return next((config for config in CLASSIFIERS if config.version == version), None)
 
 
 def rescore(context: Context) -> Rescoring:
-    """With the same probes, the stored replies are read again, and no replica is needed."""
+    """If only the classifier has changed, stored replies are reused and no replica is needed."""
     probes = context.ledger.scoring.probe_set().version
-    wanted, started, left = method(probes, best_version(context, _design_in_use(context))), [], []
+    wanted = method(probes, best_version(context, _config_in_use(context)))
+    started = []
+    left = []
     context.ledger.scoring.use_method(wanted)
     for each in context.ledger.submissions.visible_to(ADMIN):
         if each.score is None or each.score.method == wanted or each.status is Status.PENDING:
             continue
         if each.status is Status.DEPLOYED or each.score.probe_set == probes:
-            actions.start_again(context, each, ["score"], after_running=True)
+            queue_and_start(context, each, ["score"], after_running=True)
             started.append(each.id)
         else:
             left.append(each.id)

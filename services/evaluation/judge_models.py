@@ -2,12 +2,12 @@
 
 import os
 import tempfile
-from collections import deque
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from blocks.chat_endpoint import ChatEndpoint
 from blocks.downloads import Report
@@ -18,28 +18,25 @@ from domain.chat.conversation import Conversation, ReplicaRequest
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
 from domain.deployment.artifact import PROCESS_BYTES
-from domain.deployment.gpu_slots import SlotRequest
-from domain.deployment.resources import LOCAL_GPU_CLASS
 from domain.deployment.source import Access
 from domain.evaluation import judge_prompt
 from domain.evaluation.judging import Call, Judging, Ruling, swapped
 from services.context import Context
-from services.serving import replicas
+from services.runs.run import ActiveRun
 from services.submissions.planning import examine
 from services.submissions.sources import prepare_layout
 
 if TYPE_CHECKING:
     from gpu.scoring.reward import RewardModel
 
-T = TypeVar("T")
 Save = Callable[[Ruling], None]
 
 BATCH = 64  # conversations. Between batches, the machine and the slot are free for others.
-REWARD_TOKENS = 1024  # read from the end, if the reward model takes so many
+REWARD_TOKENS = 1024  # the maximum, counted from the end of the text
 
 
 class Case(NamedTuple):
-    """One conversation, and the pairs of submissions that still need a ruling on it."""
+    """One conversation, and the pairs of submissions that still need a verdict on it."""
 
     key: str
     conversation: Conversation
@@ -54,23 +51,22 @@ class Case(NamedTuple):
 class Judge(Protocol):
     name: str
 
-    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None: ...
+    def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None: ...
 
 
-def judge_of(context: Context, judging: Judging, report: Report) -> Judge | None:
+def choose_judge(context: Context, judging: Judging, report: Report) -> Judge | None:
     if judging.judge_repo:
-        with blame_setting(
-            "judge_repo" if judging.judge_repo == context.settings.judge_repo else None
-        ):
+        from_settings = judging.judge_repo == context.settings.judge_repo
+        with blame_setting("judge_repo" if from_settings else None):
             return RewardJudge(context, judging.judge_repo, report)
     return EndpointJudge(context) if context.settings.judge_url else None
 
 
 class RewardJudge:
-    """It scores each reply alone, so the order cannot matter to it."""
+    """Scores each reply on its own, so it has no position bias."""
 
     def __init__(self, context: Context, repo: str, report: Report) -> None:
-        """Refuses what is no reward model, before its weights are fetched."""
+        """Checks that the repo is a reward model before downloading its weights."""
         report(f"inspecting {repo}")
         access = Access(admin=True)
         source = context.hub.resolve(repo, None, access)
@@ -78,16 +74,16 @@ class RewardJudge:
             hub = Hub(cache=Path(scratch), endpoint=context.hub.endpoint)
             facts = examine(source, prepare_layout(hub, source, None, access), "ranker")
         self.name = f"{repo}@{source.revision[:12]}"
-        self._context, self._formatter = context, facts.chat_formatter or Formatter()
+        self._formatter = facts.chat_formatter or Formatter()
         self._memory = PROCESS_BYTES + facts.replica_memory("ranker")
         self._folder = context.hub.download_model(repo, report, source.revision)
 
-    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
+    def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None:
         from gpu.device import release_freed_memory
         from gpu.scoring.reward import RewardModel
 
         for start in range(0, len(cases), BATCH):
-            with self._turn(report):
+            with self._hardware(run):
                 model = RewardModel(self._folder)
                 for case in cases[start : start + BATCH]:
                     self._rule_on(case, model, save)
@@ -102,31 +98,21 @@ class RewardJudge:
             reward_formatter=self._formatter,
         )
         _, rewards = model.score(request, texts)
-        # As for a ranker, any reply is better than none.
-        merit = {text: (bool(text), reward) for text, reward in zip(texts, rewards, strict=True)}
+        # As for a ranker, an empty reply loses to any other.
+        scores = {text: (bool(text), reward) for text, reward in zip(texts, rewards, strict=True)}
         for pair in case.pairs:
-            a, b = (merit[case.replies[name]] for name in pair)
-            call: Call = "a" if a > b else "b" if b > a else "tie"
+            a, b = (scores[case.replies[name]] for name in pair)
+            call: Call = "tie"
+            if a != b:
+                call = "a" if a > b else "b"
             save(case.ruling(pair, call, call))
 
     @contextmanager
-    def _turn(self, report: Report) -> Iterator[None]:
-        def waiting(ahead: str) -> None:
-            report(f"waiting for {ahead}")
-
-        want = SlotRequest(
-            name=f"judge {self.name}",
-            gpu_class=LOCAL_GPU_CLASS,
-            purpose="a judge run",
-            memory=self._memory,
-        )
-        if self._context.on_cluster:  # There it has a pod of its own, without a GPU.
+    def _hardware(self, run: ActiveRun) -> Iterator[None]:
+        if run.context.on_cluster:  # There the judge runs in a CPU pod of its own.
             yield
             return
-        with (
-            replicas.heavy_turn(self._context, "judge", waiting),
-            replicas.slot(self._context, want, waiting) as slot,
-        ):
+        with run.machine_lock(), run.own_slot(f"judge {self.name}", self._memory) as slot:
             os.environ.update(slot_environment(slot))
             yield
 
@@ -134,38 +120,32 @@ class RewardJudge:
 class EndpointJudge:
     def __init__(self, context: Context) -> None:
         settings = context.settings
-        url, model = str(settings.judge_url), str(settings.judge_model)
+        url = str(settings.judge_url)
+        model = str(settings.judge_model)
         self._endpoint = ChatEndpoint(url, model, settings.judge_key, settings.request_timeout)
         self._concurrency = settings.judge_concurrency
         self.name = f"{self._endpoint.name} (prompt {judge_prompt.VERSION})"
 
-    def rule(self, cases: Sequence[Case], save: Save, report: Report) -> None:
-        """Each ruling is saved as it comes, since it may have been paid for."""
-        work = deque((case, pair) for case in cases for pair in case.pairs)
+    def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None:
+        """Each verdict is saved as it arrives, since it may have cost money."""
+        failed = threading.Event()
 
         def call(case: Case, first: str, second: str) -> Call:
             if first == second:
                 return "tie"
-            asked = judge_prompt.messages(case.conversation, first, second)
-            return judge_prompt.read_call(self._endpoint.ask(asked, report))
+            messages = judge_prompt.messages(case.conversation, first, second)
+            return judge_prompt.parse_verdict(self._endpoint.ask(messages, run.report))
 
-        def both_orders(case: Case, pair: tuple[str, str]) -> None:
+        def in_both_orders(case: Case, pair: tuple[str, str]) -> None:
+            if failed.is_set():
+                return
             a, b = (case.replies[name] for name in pair)
-            save(case.ruling(pair, call(case, a, b), swapped(call(case, b, a))))
-
-        def worker(_: int) -> None:
             try:
-                while item := _next(work):
-                    both_orders(*item)
-            finally:
-                work.clear()  # If this one failed, the others stop too.
+                save(case.ruling(pair, call(case, a, b), swapped(call(case, b, a))))
+            except Exception:
+                failed.set()
+                raise
 
+        work = [(case, pair) for case in cases for pair in case.pairs]
         with ThreadPoolExecutor(self._concurrency) as pool:
-            list(pool.map(worker, range(self._concurrency)))
-
-
-def _next(work: deque[T]) -> T | None:
-    try:
-        return work.popleft()
-    except IndexError:
-        return None
+            list(pool.map(lambda item: in_both_orders(*item), work))

@@ -35,6 +35,7 @@ def needs_gpu(flow: str) -> bool:
 
 @cache
 def _entries() -> dict[str, Any]:
+    """The entries of `prefect.yaml`, by flow name."""
     project = yaml.safe_load((files("flows") / "prefect.yaml").read_text(encoding="utf-8"))
     return {
         entry["entrypoint"].split(".")[1].replace("_", "-"): entry
@@ -46,19 +47,19 @@ def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> 
     flow: Flow[..., Any] = load_flow_from_entrypoint(entry["entrypoint"])
     gpu_class = None if pool == CPU_POOL else pool
     limit = None if gpu_class else entry.get("concurrency_limit")
-    if limit and pool:  # By default, a run whose pod takes over five minutes loses its place.
-        patience = min(86_400, int(settings.pod_start_timeout) + 300)
-        limit = ConcurrencyLimitConfig(limit=limit, grace_period_seconds=patience)
+    if limit and pool:  # By default, a run loses its slot if its pod takes five minutes.
+        grace = min(86_400, int(settings.pod_start_timeout) + 300)
+        limit = ConcurrencyLimitConfig(limit=limit, grace_period_seconds=grace)
+    intervals = [
+        timedelta(seconds=max(schedule["interval"], getattr(settings, f"{flow.name}_interval")))
+        for schedule in entry.get("schedules", ())
+    ]
     return RunnerDeployment.from_flow(
         flow,
         name=gpu_class or DEFAULT,
         work_pool_name=pool,
         concurrency_limit=limit,
-        interval=[
-            timedelta(seconds=max(schedule["interval"], getattr(settings, f"{flow.name}_interval")))
-            for schedule in entry.get("schedules", ())
-        ]
-        or None,
+        interval=intervals or None,
         triggers=[DeploymentEventTrigger(**trigger) for trigger in entry.get("triggers", ())],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )

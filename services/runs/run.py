@@ -1,185 +1,200 @@
-"""A flow's work for one submission: its log, its progress, and whether it is still wanted."""
+"""What a stage can use while its flow runs: the context, the log, progress, locks and slots."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from uuid import uuid4
 
 from blocks import progress
+from blocks.downloads import Report
+from blocks.ledger import Ledger
+from blocks.settings import Settings
 from domain.deployment.gpu_slots import SlotRequest
 from domain.deployment.resources import LOCAL_GPU_CLASS
 from domain.errors import Cancelled, Unavailable, explain
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Outcome, Submission
 from services.context import Context
-from services.serving import replicas
+from services.runs import slots
 
 REPORT_SECONDS = 0.5
+UNWANTED = "No submission needs this work any more."
 
-_current: ContextVar["Job"] = ContextVar("job")
+_current: ContextVar["ActiveRun"] = ContextVar("run")
 
 
-def current() -> "Job":
+def current() -> "ActiveRun":
+    """The run of the calling flow or stage."""
     return _current.get()
 
 
-def throttled(report: Callable[[str], None]) -> Callable[[str], None]:
-    """Makes a report cheap to call often."""
-    last = 0.0
+@dataclass(frozen=True)
+class ActiveRun:
+    """Immutable: each stage has its own copy, so stages can run side by side.
 
-    def sometimes(detail: str) -> None:
-        nonlocal last
-        progress.mark()
-        if time.monotonic() - last >= REPORT_SECONDS:
-            last = time.monotonic()
-            report(detail)
-            last = time.monotonic()
+    Cancellation goes through the ledger. Work for submissions raises `Cancelled` at its next
+    progress report once none of them needs it.
+    """
 
-    return sometimes
+    context: Context
+    flow: str
+    id: str  # in Prefect
+    logger: logging.Logger | logging.LoggerAdapter[logging.Logger]
+    pool: str | None = None  # on a cluster
+    on_progress: Report = lambda _: None
+    aborted: threading.Event = field(default_factory=threading.Event)  # A parallel stage failed.
+    _submission: Submission | None = None
+    _find_requesters: Callable[[], list[str]] = list
+    _stage_id: str | None = None
 
+    @property
+    def ledger(self) -> Ledger:
+        return self.context.ledger
 
-def slot_of_run(run_id: str, flow: str, gpu_class: str, memory: float = 0) -> SlotRequest:
-    return SlotRequest(
-        name=f"run-{run_id}", gpu_class=gpu_class, purpose=f"a {flow} run", memory=memory
-    )
+    @property
+    def settings(self) -> Settings:
+        return self.context.settings
 
+    @property
+    def submission(self) -> Submission:
+        """The submission that the run is for, as it was when the run began."""
+        assert self._submission, f"{self.flow} does not run for a submission"
+        return self._submission
 
-class Job:
-    """Work is cancelled through the ledger: it stops at its next report once nobody wants it."""
+    def for_submission(self, submission: Submission) -> "ActiveRun":
+        """A copy that logs to the submission, and is cancelled when its status changes."""
 
-    def __init__(
-        self,
-        context: Context,
-        submission: Submission,
-        flow: str,
-        run_id: str,
-        echo: logging.Logger | logging.LoggerAdapter[logging.Logger],
-        pool: str | None = None,
-    ) -> None:
-        self.context, self.ledger, self.settings = context, context.ledger, context.settings
-        self.submission, self.flow, self.pool = submission, submission.run_name(flow, pool), pool
-        self._run_id, self._echo = run_id, echo
-        self._audience: Callable[[], list[str]] = self._own_submission
-        self._visit: str | None = None
-        self.report = throttled(self._report)
-        self.also_report: Callable[[str], None] = lambda _: None
+        def unless_changed() -> list[str]:
+            now = self.ledger.submissions.get(submission.id)
+            unchanged = (now.status, now.attempt) == (submission.status, submission.attempt)
+            return [submission.id] if unchanged else []
 
-    def begin(self) -> None:
-        self.ledger.runs.begin_run(self.submission.id, self.flow, self._run_id)
+        return replace(self, _submission=submission, _find_requesters=unless_changed)
 
-    def requeue(self) -> None:
-        """Go back into the ledger's queue. The run must then end."""
-        runs, name = self.ledger.runs, self.submission.id
-        run = runs.get(name, self.flow)
-        if run and run.outcome is Outcome.RUNNING:
-            runs.requeue(name, run, self._run_id, datetime.now(UTC), run.restarts)
+    def for_claimants(self, key: str, status: Status) -> "ActiveRun":
+        """A copy for shared work: it logs to all who claim `key`, and goes on while any does."""
+        return replace(self, _find_requesters=lambda: self.ledger.claims.claimants(key, status))
 
-    def never_cancel(self) -> None:
-        self._audience = lambda: [self.submission.id]
+    def uncancellable(self) -> "ActiveRun":
+        return replace(self, _find_requesters=lambda: [self.submission.id])
 
     @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> Iterator["ActiveRun"]:
+        """Make this the `current()` run, also of the stages that are submitted in the block."""
         token = _current.set(self)
         try:
-            yield
+            yield self
         finally:
             _current.reset(token)
 
-    @contextmanager
-    def serving(self, key: str, status: Status | None = None) -> Iterator[None]:
-        """Work for all who claim `key`: they all get the log, and any one keeps it going."""
-        self._audience = lambda: self.ledger.claims.claimants(key, status)
-        try:
-            yield
-        finally:
-            self._audience = self._own_submission
+    def requesters(self) -> list[str]:
+        """The ids of the submissions that need this work. Raises `Cancelled` if none is left."""
+        requesters = self._find_requesters()
+        if self.aborted.is_set() or (self._submission and not requesters):
+            raise Cancelled(UNWANTED)
+        return requesters
 
-    def audience(self) -> list[str]:
-        """The submissions that want this work. Raises if there are none."""
-        if wanting := self._audience():
-            return wanting
-        raise Cancelled("The work is no longer wanted.")
+    def check_cancelled(self, _detail: str = "") -> None:
+        self.requesters()
 
     def log(self, entry: str, level: str = "INFO") -> None:
         progress.mark()
-        self._echo.log(logging.getLevelNamesMapping()[level], "%s", entry)
-        self.ledger.logs.write(self._audience() or [self.submission.id], level, entry)
+        self.logger.log(logging.getLevelNamesMapping()[level], "%s", entry)
+        if readers := self._log_readers():
+            self.ledger.logs.write(readers, level, entry)
 
-    def _report(self, detail: str) -> None:
-        """Show progress, and stop if the work is no longer wanted."""
-        self.audience()
-        self.also_report(detail)
-        if self._visit:
-            self.ledger.runs.update_stage(self._visit, detail=detail)
+    @cached_property
+    def report(self) -> Report:
+        """Show progress and check for cancellation. It is throttled, so call it often."""
+        last = 0.0
+
+        def report(detail: str) -> None:
+            nonlocal last
+            progress.mark()
+            if time.monotonic() - last < REPORT_SECONDS:
+                return
+            last = time.monotonic()  # Other threads skip their reports meanwhile.
+            self.check_cancelled()
+            self.on_progress(detail)
+            if self._stage_id:
+                self.ledger.runs.update_stage(self._stage_id, detail=detail)
+            last = time.monotonic()
+
+        return report
 
     def lock(self, name: str, purpose: str) -> AbstractContextManager[None]:
-        """Hold a lock in the ledger, saying in the log what it had to wait for."""
-        return self.ledger.locks.hold(name, purpose, self._waiting())
+        return self.ledger.locks.hold(name, purpose, self._on_wait())
 
-    def slot(self, want: SlotRequest, spare: Collection[str] = ()) -> AbstractContextManager[int]:
-        """Take it after the heavy turn, never before: its holder may be waiting for a slot."""
-        return replicas.slot(self.context, want, self._waiting(), spare)
+    def machine_lock(self) -> AbstractContextManager[None]:
+        return slots.hold_machine(self.context, self.flow, self._on_wait())
 
-    def own_slot(self, key: str, memory: float) -> AbstractContextManager[int]:
-        """In a work pool, it is the one that the run's escort has taken."""
+    def slot(
+        self, request: SlotRequest, spare: Collection[str] = ()
+    ) -> AbstractContextManager[int]:
+        return slots.hold_slot(self.context, request, self._on_wait(), spare)
+
+    def own_slot(self, name: str, memory: float) -> AbstractContextManager[int]:
+        """A slot for the run's own GPU work. On a cluster, the job monitor has taken it already."""
         if self.pool:
-            return self.slot(slot_of_run(self._run_id, self.flow, self.pool))
+            return self.slot(slots.slot_of_run(self.id, self.flow, self.pool))
         purpose = f"a {self.flow} run"
         return self.slot(
-            SlotRequest(name=key, gpu_class=LOCAL_GPU_CLASS, purpose=purpose, memory=memory)
+            SlotRequest(name=name, gpu_class=LOCAL_GPU_CLASS, purpose=purpose, memory=memory)
         )
-
-    def heavy_turn(self) -> AbstractContextManager[None]:
-        return replicas.heavy_turn(self.context, self.flow, self._waiting())
 
     @contextmanager
     def stage(self, name: str, always: bool = False) -> Iterator[None]:
-        """Time a stage and record how it ended. With `always`, it runs even when unwanted."""
-        runs = self.ledger.runs
-        audience = (self._audience() or [self.submission.id]) if always else self.audience()
-        self._visit = visit = f"{self._run_id}/{uuid4().hex}"
-        runs.begin_stage(audience, visit, self.flow, name)
+        """Time a stage and record its outcome. With `always`, it runs in a cancelled run too."""
+        readers = self._log_readers() if always else self.requesters()
+        stage_id = f"{self.id}/{uuid4().hex}" if readers else None
+        if stage_id:
+            self.ledger.runs.begin_stage(readers, stage_id, self.flow, name)
         began = time.monotonic()
 
         def end(outcome: Outcome, level: str = "INFO", note: str = "") -> None:
             seconds = time.monotonic() - began
-            runs.update_stage(visit, outcome=outcome, seconds=seconds, detail="")
-            self._visit = None
+            if stage_id:
+                self.ledger.runs.update_stage(stage_id, outcome=outcome, seconds=seconds, detail="")
             self.log(f"{self.flow}: {name} {outcome} in {seconds:.1f} s{note}", level)
 
         try:
-            yield
+            with replace(self, _stage_id=stage_id).active():
+                yield
+        except Cancelled:
+            end(Outcome.CANCELLED)
+            raise
         except Exception as raised:
-            # A teardown pulls things away from under a stage. That is not the stage's failure.
-            if isinstance(raised, Cancelled) or not self._audience():
+            if self._submission and not self._find_requesters():
+                # A teardown removed what the stage was using, which is not the stage's failure.
                 end(Outcome.CANCELLED)
-                if isinstance(raised, Cancelled):
-                    raise
-                raise Cancelled("The work is no longer wanted.") from None
+                raise Cancelled(UNWANTED) from None
             error = explain(raised)
             error.stage = error.stage or name
             if error is not raised:
-                self._echo.exception("The cause of the failure, for the operator:")
-            passing = isinstance(error, Unavailable)
-            end(Outcome.FAILED, "WARNING", f": {error.cause}" if passing else "")
+                self.logger.exception("Unexpected error:")
+            note = f": {error.cause}" if isinstance(error, Unavailable) else ""
+            end(Outcome.FAILED, "WARNING", note)
             raise error from None
         end(Outcome.COMPLETED)
 
-    def _waiting(self) -> Callable[[str], None]:
-        told: set[str] = set()
+    def _log_readers(self) -> list[str]:
+        if self._submission is None:
+            return []
+        return self._find_requesters() or [self._submission.id]
 
-        def waiting(ahead: str) -> None:
-            self.report(f"waiting for {ahead}")
-            if ahead not in told:
-                told.add(ahead)
-                self.log(f"{self.flow}: waiting for {ahead}")
+    def _on_wait(self) -> Report:
+        """A callback that reports a wait, and logs each new reason once."""
+        logged: set[str] = set()
 
-        return waiting
+        def on_wait(reason: str) -> None:
+            self.report(f"waiting for {reason}")
+            if reason not in logged:
+                logged.add(reason)
+                self.log(f"{self.flow}: waiting for {reason}")
 
-    def _own_submission(self) -> list[str]:
-        now = self.ledger.submissions.get(self.submission.id)
-        unchanged = (now.status, now.attempt) == (self.submission.status, self.submission.attempt)
-        return [now.id] if unchanged else []
+        return on_wait

@@ -24,7 +24,7 @@ class Predictor(Protocol):
 async def chat(
     context: Context, submission: Submission, conversation: Conversation, seed: int | None = None
 ) -> Reply:
-    """Raises `Unavailable` while a replica wakes."""
+    """Reply at once, or raise `Unavailable` while a replica wakes."""
     submission.require_deployed()
     with admitted(context, submission.planned.replicas):
         async with connected(context, submission.planned.replicas) as replicas:
@@ -38,7 +38,7 @@ async def chat_when_awake(
     seed: int | None = None,
     changes: Mapping[str, Any] | None = None,
 ) -> Reply:
-    """`changes` are to its generation parameters."""
+    """Wait for sleeping replicas, and reply. `changes` override the generation parameters."""
     deadline = time.monotonic() + context.settings.request_timeout
     while True:
         submission.require_deployed()
@@ -58,7 +58,7 @@ def reply(
     conversation: Conversation,
     seed: int | None = None,
 ) -> Reply:
-    """For a flow, which holds the replicas' slots itself."""
+    """The blocking form, for a flow that already holds the replicas' slots."""
     return asyncio.run(_reply(replicas, submission, conversation, seed))
 
 
@@ -74,14 +74,15 @@ async def _reply(
     plan = submission.planned
     if isinstance(plan, Plan):
         return await ask(submission.single)
-    replies = await gather(map(ask, random.Random(seed).sample(plan.members, plan.asked)))
+    members = random.Random(seed).sample(plan.members, plan.asked)
+    replies = await gather(map(ask, members))
     if len(replies) == 1:
         return replies[0]
     texts = [each.model_output for each in replies]
-    choice = await replicas[plan.chooser.key].predict(plan.choice(conversation, texts))
-    scores = (each.score for each in choice.candidates)
-    ranked = (
-        r.chosen.model_copy(update={"score": s}) for r, s in zip(replies, scores, strict=True)
+    choice = await replicas[plan.ranker_replica.key].predict(plan.choice(conversation, texts))
+    candidates = tuple(
+        member_reply.chosen.model_copy(update={"score": ranked.score})
+        for member_reply, ranked in zip(replies, choice.candidates, strict=True)
     )
-    ranking = {"candidates": tuple(ranked), "reward_input": choice.reward_input}
-    return replies[texts.index(choice.model_output)].model_copy(update=ranking)
+    winner = replies[texts.index(choice.model_output)]
+    return winner.model_copy(update={"candidates": candidates, "reward_input": choice.reward_input})

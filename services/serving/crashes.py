@@ -1,4 +1,4 @@
-"""Replicas that die: each restart waits longer, and one that keeps dying is retired."""
+"""Backoff for replicas that crash. The submissions of one that keeps crashing are deactivated."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,32 +8,41 @@ from domain.deployment.resources import Problem
 from domain.errors import Cancelled, Conflict
 from domain.submission.lifecycle import Status
 from services.context import Context
-from services.submissions import actions
+from services.runs.slots import log_to_claimants
+from services.runs.subjects import start_due_flows
 
 
 def seconds_until_restart(context: Context, name: str, hung: Problem | None = None) -> float:
-    """Takes note if the replica has died, and ends it if it has `hung`. Hold its lock meanwhile."""
-    ledger, delays = context.ledger, context.settings.restart_delays
-    problem = (hung or context.runtime.problem(name)) if name in context.runtime.names() else None
-    if problem and problem.permanent:
-        context.store.manifest(name)  # Raises in an outage, for which no replica is to blame.
-        ledger.slots.mark(name, Occupant.LOADING)
-        context.runtime.stop(name)
-        ledger.crashes.record(name)
-        ledger.logs.write(ledger.claims.claimants(name), "WARNING", problem.cause)
-        if (count := len(ledger.crashes.recent(name))) > len(delays):
-            _retire(context, name, f"its replica died {count} times in an hour. {problem.cause}")
-    if not (deaths := ledger.crashes.recent(name)):
+    """Record a crash if the replica has exited or `hung`. The caller holds the replica's lock."""
+    if name in context.runtime.names():
+        problem = hung or context.runtime.problem(name)
+        if problem and problem.permanent:
+            _record_crash(context, name, problem)
+    crashes = context.ledger.crashes.recent(name)
+    if not crashes:
         return 0
-    delay = delays[min(len(deaths), len(delays)) - 1]
-    return max(0, delay - (datetime.now(UTC) - deaths[-1]).total_seconds())
+    delays = context.settings.restart_delays
+    delay = delays[min(len(crashes), len(delays)) - 1]
+    return max(0, delay - (datetime.now(UTC) - crashes[-1]).total_seconds())
 
 
-def _retire(context: Context, name: str, reason: str) -> None:
+def _record_crash(context: Context, name: str, problem: Problem) -> None:
+    ledger = context.ledger
+    context.store.manifest(name)  # Raises if the store is down, which must not count as a crash.
+    ledger.slots.mark(name, Occupant.LOADING)
+    context.runtime.stop(name)
+    ledger.crashes.record(name)
+    log_to_claimants(context, name, problem.cause, "WARNING")
+    count = len(ledger.crashes.recent(name))
+    if count > len(context.settings.restart_delays):
+        _deactivate(context, name, f"its replica died {count} times in an hour. {problem.cause}")
+
+
+def _deactivate(context: Context, name: str, reason: str) -> None:
     for submission_id in context.ledger.claims.claimants(name, Status.DEPLOYED):
-        with suppress(Conflict, Cancelled):  # Its owner has changed it meanwhile.
+        with suppress(Conflict, Cancelled):  # Its owner has changed the status meanwhile.
             inactive = context.ledger.submissions.transition(
                 submission_id, Status.INACTIVE, "reconcile", reason
             )
-            actions.start_due(context, inactive)
+            start_due_flows(context, inactive)
     context.ledger.crashes.forget(name)

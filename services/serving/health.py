@@ -1,9 +1,10 @@
-"""Finds the replicas that have died or hung in their slots, and restarts them."""
+"""Finds the replicas that have crashed or hung in their slots, and restarts them."""
 
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from blocks.ledger.locks import give_up
@@ -12,63 +13,70 @@ from domain.deployment.resources import Problem, ReplicaSpec
 from domain.errors import Unresponsive
 from domain.submission.lifecycle import Status
 from services.context import Context
-from services.serving import replicas
+from services.runs.slots import log_to_claimants
 from services.serving.crashes import seconds_until_restart
+from services.serving.replicas import slot_request
 
-SHORT_DELAY = 5  # seconds that a restart waits for, instead of leaving it to the next run
+MAX_WAIT_SECONDS = 5  # A restart that is due later is left to the next `reconcile` run.
 
 
 class Finding(NamedTuple):
+    """By default, the replica has exited."""
+
     name: str
-    loaded: bool = False  # It is well, but its slot says that it loads: nobody waited for it.
+    loaded: bool = False  # It is healthy, but nobody waited for it, so it is marked as loading.
     hung: Problem | None = None
 
 
-def examine(context: Context) -> list[Finding]:
-    """The replicas that need attention. It changes nothing."""
-    holders = [
-        holder
-        for gpu_class in context.slots
-        for holder in context.ledger.slots.of(gpu_class)[0]
-        if holder.occupant is not Occupant.JOB
-    ]
+def find_unhealthy(context: Context) -> list[Finding]:
+    """The replicas that need a repair. This changes nothing."""
+    holders = []
+    for gpu_class in context.slots:
+        in_class, _ = context.ledger.slots.of(gpu_class)
+        holders += [holder for holder in in_class if holder.occupant is not Occupant.JOB]
     with ThreadPoolExecutor(16) as pool:
-        findings = filter(None, pool.map(lambda holder: _examine(context, holder), holders))
-    # A `deploy` run restarts its own replica, once that has ended.
-    claimants = context.ledger.claims.claimants
-    return [
-        each for each in findings if claimants(each.name, None if each.hung else Status.DEPLOYED)
-    ]
+        findings = list(pool.map(partial(_check, context), holders))
+    return [finding for finding in findings if finding and _needs_repair(context, finding)]
 
 
 def repair(context: Context, finding: Finding) -> bool:
-    """Says whether it restarted the replica. Raises `Cancelled` rather than wait for others."""
-    ledger, name = context.ledger, finding.name
+    """Return whether the replica was restarted. Raises `Cancelled` instead of waiting."""
+    ledger = context.ledger
+    name = finding.name
     if finding.loaded:
         ledger.slots.mark(name, Occupant.AWAKE)
         return False
-    if (spec := _spec(context, name)) is None:
+    spec = _spec(context, name)
+    if spec is None:
         return False
     capacity = context.capacities[spec.gpu_class]
     with (
-        # If it has just been put to sleep, it evicts nobody.
-        ledger.slots.use(replicas.slot_request(spec), capacity, give_up, give_up) as number,
+        # If it has just lost its slot, it must not evict another replica.
+        ledger.slots.use(slot_request(spec), capacity, give_up, give_up) as slot,
         ledger.locks.hold_if_free(name, "the replica to be restarted"),
     ):
         delay = seconds_until_restart(context, name, finding.hung)
-        if delay > SHORT_DELAY or not ledger.claims.claimants(name, Status.DEPLOYED):
+        if delay > MAX_WAIT_SECONDS or not ledger.claims.claimants(name, Status.DEPLOYED):
             return False
         time.sleep(delay)
-        if started := context.start_replica(spec, number, lambda _: None):
+        started = context.start_replica(spec, slot, lambda _: None)
+        if started:
             ledger.slots.mark(name, Occupant.LOADING)
-            replicas.tell(context, name, "The replica has been restarted.")
+            log_to_claimants(context, name, "The replica has been restarted.")
     return started
 
 
-def _examine(context: Context, holder: Holder) -> Finding | None:
+def _needs_repair(context: Context, finding: Finding) -> bool:
+    """A `deploy` run restarts its own replica after a crash, but cannot stop one that hangs."""
+    status = None if finding.hung else Status.DEPLOYED
+    return bool(context.ledger.claims.claimants(finding.name, status))
+
+
+def _check(context: Context, holder: Holder) -> Finding | None:
     unattended = holder.occupant is Occupant.LOADING and not holder.users
     try:
-        if (replica := context.replica(holder.name)) and asyncio.run(replica.probe()):
+        replica = context.replica(holder.name)
+        if replica and asyncio.run(replica.probe()):
             return Finding(holder.name, loaded=True) if unattended else None
     except Unresponsive as error:
         if holder.occupant is Occupant.AWAKE:
@@ -84,7 +92,7 @@ def _examine(context: Context, holder: Holder) -> Finding | None:
 
 def _spec(context: Context, name: str) -> ReplicaSpec | None:
     for submission_id in context.ledger.claims.claimants(name):
-        for each in context.ledger.submissions.get(submission_id).planned.replicas:
-            if each.key == name:
-                return context.replica_spec(each)
+        for spec in context.replica_specs(context.ledger.submissions.get(submission_id)):
+            if spec.name == name:
+                return spec
     return None

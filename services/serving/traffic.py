@@ -12,18 +12,19 @@ from domain.chat.conversation import ReplicaRequest, Reply
 from domain.deployment.resources import ReplicaPlan
 from domain.errors import Overloaded, Unavailable, Unresponsive
 from services.context import Context
-from services.serving import replicas
+from services.serving.replicas import check_capacity, slot_request
+from services.serving.wake import wake
 
 SUSPECT_SECONDS = 60
 QUICK_PROBE_SECONDS = 1
 
 # In this process, by replica:
-_requests = Counter[str]()  # those that wait for it
+_requests = Counter[str]()  # requests in flight or waiting
 _unresponsive: dict[str, float] = {}  # when it last failed to answer
 
 
 class WatchedReplica:
-    """IdempotencyKey a replica has failed to answer, requests learn of it in a second."""
+    """A circuit breaker: after a replica has failed to answer, requests probe it first."""
 
     def __init__(self, name: str, client: ReplicaClient) -> None:
         self._name, self._client = name, client
@@ -40,18 +41,19 @@ class WatchedReplica:
 
 
 def suspects() -> set[str]:
-    """The replicas that have lately failed to answer."""
+    """The replicas that recently failed to answer."""
     recently = time.monotonic() - SUSPECT_SECONDS
     return {name for name, when in list(_unresponsive.items()) if when > recently}
 
 
 @contextmanager
-def admitted(context: Context, servings: Collection[ReplicaPlan]) -> Iterator[None]:
-    """Counts a request against each of its replicas, whether they are awake or not."""
-    names, limit = [each.key for each in servings], context.settings.max_requests_per_replica
+def admitted(context: Context, plans: Collection[ReplicaPlan]) -> Iterator[None]:
+    """Count a request towards the limit of each of its replicas, awake or not."""
+    names = [plan.key for plan in plans]
+    limit = context.settings.max_requests_per_replica
     if any(_requests[name] >= limit for name in names):
         raise Overloaded(
-            f"{limit} requests wait for the replica already.", "Try again in a moment."
+            f"{limit} requests are already waiting for the replica.", "Try again in a moment."
         )
     _requests.update(names)
     try:
@@ -62,24 +64,26 @@ def admitted(context: Context, servings: Collection[ReplicaPlan]) -> Iterator[No
 
 @asynccontextmanager
 async def connected(
-    context: Context, servings: Collection[ReplicaPlan]
+    context: Context, plans: Collection[ReplicaPlan]
 ) -> AsyncIterator[dict[str, WatchedReplica]]:
-    """The replicas, kept from sleep during the block. Never waits: it wakes them and raises."""
-    replicas.check_room(context, servings)
-    with ExitStack() as uses:
-        clients = {each.key: await _connect(context, each, uses) for each in servings}
+    """Yield the replicas and keep them awake. If any sleeps, start waking it and raise."""
+    check_capacity(context, plans)
+    with ExitStack() as leases:
+        clients = {each.key: await _connect(context, each, leases) for each in plans}
         running = {name: WatchedReplica(name, client) for name, client in clients.items() if client}
         if len(running) == len(clients):
             yield running
             return
-    awaited = await run_sync(replicas.wake, context, servings)
-    raise Unavailable(f"The replica is waking: waiting for {awaited}.", "Try again in a moment.")
+    reason = await run_sync(wake, context, plans)
+    raise Unavailable(f"The replica is waking: waiting for {reason}.", "Try again in a moment.")
 
 
-async def _connect(context: Context, replica: ReplicaPlan, uses: ExitStack) -> ReplicaClient | None:
-    want = replicas.slot_request(context.replica_spec(replica))
-    while use := await run_sync(context.ledger.shared_leases.current, want):
-        if use.join():
-            uses.callback(use.leave)
-            return await run_sync(context.replica, want.name)
+async def _connect(
+    context: Context, replica: ReplicaPlan, leases: ExitStack
+) -> ReplicaClient | None:
+    request = slot_request(context.replica_spec(replica))
+    while lease := await run_sync(context.ledger.shared_leases.current, request):
+        if lease.join():
+            leases.callback(lease.leave)
+            return await run_sync(context.replica, request.name)
     return None

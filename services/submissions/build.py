@@ -1,4 +1,4 @@
-"""Makes an artifact's files. `paddock quantize` comes here too, without a platform."""
+"""Builds an artifact's files, for the `quantize` flow and for `paddock quantize`."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +12,7 @@ from domain.deployment.artifact import Manifest
 from domain.deployment.source import ADAPTER_WEIGHTS, SHARD_INDEX, SMALL_FILES, Access
 from domain.errors import Cancelled
 from domain.submission.plan import Part
-from services.runs.run import Job
-from services.submissions.planning import ranker_access
+from services.context import Context
 from services.submissions.sources import prepare_layout
 
 
@@ -37,7 +36,7 @@ def convert(
         uploads[file] = uploader.submit(upload, file)
         for future in uploads.values():
             if future.done():
-                future.result()  # A store that refuses ends the work at once.
+                future.result()  # Stop at once if an upload has failed.
 
     out.mkdir(parents=True, exist_ok=True)
     uploads: dict[Path, Future[None]] = {}
@@ -48,8 +47,8 @@ def convert(
             from gpu.model.checkpoint import PendingShards
             from gpu.quantize.quantizer import Quantizer
 
-            arriving = PendingShards(shards, wait_for=lambda shard: downloads[shard].result())
-            quantizer = Quantizer(folder, arriving, part.quantization, out, written, report)
+            pending = PendingShards(shards, wait_for=lambda shard: downloads[shard].result())
+            quantizer = Quantizer(folder, pending, part.quantization, out, written, report)
             quantizer.run()
             for download in downloads.values():
                 download.result()
@@ -66,21 +65,21 @@ def convert(
 def gate(
     hub: Hub, part: Part, access: Access, out: Path, draft: Manifest, report: Report
 ) -> Manifest:
-    """The manifest with its fidelity measured."""
+    """Measure the artifact's fidelity, and return the manifest with it."""
     from gpu.quantize.fidelity import measure_fidelity
 
-    fidelity = measure_fidelity(
-        prepare_layout(hub, part.source, part.base, access).folder, out, report
-    )
+    source_folder = prepare_layout(hub, part.source, part.base, access).folder
+    fidelity = measure_fidelity(source_folder, out, report)
     return draft.model_copy(update={"fidelity": fidelity})
 
 
-def store_unchanged(job: Job, part: Part) -> None:
+def store_unchanged(context: Context, part: Part, access: Access, report: Report) -> None:
     """Store a ranker as it is, so that replicas need no Hub."""
-    hub, store, access = job.context.hub, job.context.store, ranker_access(job)
+    hub = context.hub
+    store = context.store
     shards = hub.preview(part.source, access)
     names = [name for name in part.source.files if name in (*SMALL_FILES, SHARD_INDEX, *shards)]
-    files = [hub.fetch(part.source, name, access, job.report) for name in names]
+    files = [hub.fetch(part.source, name, access, report) for name in names]
     for file in files:
         store.put(part.artifact, file)
     hub.check_unchanged(part.source)

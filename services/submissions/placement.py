@@ -1,4 +1,4 @@
-"""Chooses a model's GPU class and quantization profile, and refuses what cannot fit."""
+"""Chooses a model's GPU class and quantization, and refuses what cannot fit."""
 
 import shutil
 from collections.abc import Callable
@@ -13,48 +13,57 @@ from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
 from domain.submission.spec import Spec, is_folder
 from services.context import Context
-from services.runs.run import Job
+from services.runs.run import ActiveRun
 
 
 def on_cluster(
-    job: Job, spec: Spec, facts: ModelFacts, ranker: Part | None, plan: Callable[[Placement], Plan]
+    run: ActiveRun,
+    spec: Spec,
+    facts: ModelFacts,
+    ranker: Part | None,
+    plan: Callable[[Placement], Plan],
 ) -> Placement:
-    """Among equal classes: where its replica lives already, or else the least crowded."""
-    classes = job.settings.gpu_classes
+    """Among classes of equal size, prefer the one that has its replica, then the least busy."""
+    classes = run.settings.gpu_classes
     if spec.gpu_class:
         if spec.gpu_class not in classes:
-            raise Conflict(f"The GPU class {spec.gpu_class!r} is gone.", "Resubmit the model.")
+            raise Conflict(
+                f"The GPU class {spec.gpu_class!r} no longer exists.", "Resubmit the model."
+            )
         classes = {spec.gpu_class: classes[spec.gpu_class]}
-    live = {
-        serving
-        for status in (Status.PENDING, Status.DEPLOYED)
-        for each in job.ledger.submissions.with_status(status)
-        for serving in (each.plan.replicas if each.plan else ())
-    }
+    live = set()
+    for status in (Status.PENDING, Status.DEPLOYED):
+        for submission in run.ledger.submissions.with_status(status):
+            if submission.plan:
+                live.update(submission.plan.replicas)
 
     def cost(option: Placement) -> float:
         if plan(option).replica in live:
             return -1
-        neighbours = sum(serving.gpu_class == option.gpu_class for serving in live)
+        neighbours = sum(replica.gpu_class == option.gpu_class for replica in live)
         return neighbours / classes[option.gpu_class].slots
 
     chosen = place(classes, facts, ranker.facts if ranker else None, spec.quantization, cost)
-    job.log(f"It goes to the GPU class {chosen.gpu_class}, as {chosen.quantization}.")
+    run.log(f"GPU class: {chosen.gpu_class}. Quantization: {chosen.quantization}.")
     return chosen
 
 
-def on_one_machine(job: Job, spec: Spec, facts: ModelFacts) -> Placement:
+def on_one_machine(run: ActiveRun, spec: Spec, facts: ModelFacts) -> Placement:
     if spec.gpu_class:
-        job.log(f"This platform is one machine, so gpu {spec.gpu!r} only guides `auto`.")
-    asked, named = spec.quantization, job.settings.gpu_classes.get(spec.gpu_class or "")
+        run.log(
+            f"This platform is one machine, so gpu {spec.gpu!r} only affects quantization auto."
+        )
+    asked = spec.quantization
+    named = run.settings.gpu_classes.get(spec.gpu_class or "")
     gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
-    profile = facts.quantization_for(gpu_bytes) if asked == "auto" else asked
-    return Placement(LOCAL_GPU_CLASS, profile)
+    quantization = facts.quantization_for(gpu_bytes) if asked == "auto" else asked
+    return Placement(LOCAL_GPU_CLASS, quantization)
 
 
 def check_machine_holds(context: Context, plan: Plan) -> None:
-    """It counts only the weights, so it refuses nothing that could work."""
-    model, gpu = plan.model, _gpu_bytes()
+    """Check memory and disk. Only the weights count, so nothing that could work is refused."""
+    model = plan.model
+    gpu = _gpu_bytes()
     assert model.quantization != "ranker"
     needed = model.facts.min_memory(model.quantization, on_gpu=gpu is not None)
     needed += plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
@@ -64,7 +73,7 @@ def check_machine_holds(context: Context, plan: Plan) -> None:
             f"and {'the GPU' if gpu else 'this machine'} has {total / 1e9:.3g} GB.",
             "Submit a smaller model.",
         )
-    if context.ledger.claims.resource(model.artifact):  # It is built, or its builder has checked.
+    if context.ledger.claims.resource(model.artifact):  # built already, or checked by its builder
         return
     source = model.base or model.source
     download = 0 if is_folder(source.repo) else model.facts.weight_bytes("none")
@@ -73,12 +82,12 @@ def check_machine_holds(context: Context, plan: Plan) -> None:
     if needed > (free := shutil.disk_usage(context.settings.home).free):
         raise StorageError(
             f"The model needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free.",
-            "Free some, or tear down submissions, and resubmit.",
+            "Free disk space or tear down submissions, then resubmit.",
         )
 
 
 def _gpu_bytes() -> float | None:
-    if not find_library("cuda"):  # Spares a machine without a driver the import of torch.
+    if not find_library("cuda"):  # Without a driver, there is no need to import torch.
         return None
     from gpu.device import device, total_memory
 

@@ -1,72 +1,68 @@
-"""Pins what a submission names, and refuses what cannot work, before any weights are read."""
+"""Plans a submission: pins its repos and refuses what cannot work, before any weights are read."""
 
 from contextlib import ExitStack
 from typing import Literal
 
 from blocks.hub_errors import blame_setting
+from domain.chat.formatter import Formatter
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.gpus import Placement
 from domain.deployment.source import Access, Source
-from domain.submission.plan import Part, Plan
+from domain.submission.blend import BlendSpec, RewardBlendSpec
+from domain.submission.plan import BlendPlan, Part, Plan
 from domain.submission.spec import Spec
-from services.evaluation.reward_models import default_ranker, trained_part
-from services.runs.run import Job
-from services.submissions.placement import check_machine_holds, on_cluster, on_one_machine
+from services.runs.run import ActiveRun
+from services.submissions import placement, rankers
 from services.submissions.sources import Layout, prepare_layout, resolve_base
 
 Role = Literal["model", "ranker"]
 
 
-def make_plan(job: Job, spec: Spec) -> Plan:
-    submission = job.submission
-    access = job.ledger.submissions.access(submission)
-    revision = submission.revision or spec.revision
-    source = _claim(job, spec.model_repo, revision, access)
-    if base := resolve_base(job.context.hub, source, spec, access):
-        job.ledger.claims.claim(submission, base.key)
-    facts = _facts(job, source, base, access, "model")
-    facts.check_size(job.settings.max_model_billions)
+def plan_model(run: ActiveRun, spec: Spec) -> Plan:
+    submission = run.submission
+    access = run.ledger.submissions.access(submission)
+    source = _claim_source(run, spec.model_repo, submission.revision or spec.revision, access)
+    base = resolve_base(run.context.hub, source, spec, access)
+    if base:
+        run.ledger.claims.claim(submission, base.key)
+    facts = _facts(run, source, base, access, "model")
+    facts.check_size(run.settings.max_model_billions)
     facts.check_fits(spec.generation_params)
-    repo = spec.reward_repo or default_ranker(job.context)
-    with blame_setting(ranker_setting(job)):
-        ranker = inspect_ranker(job, repo) if repo else None
 
-    def plan_for(placement: Placement) -> Plan:
-        model = Part(source=source, facts=facts, quantization=placement.quantization, base=base)
+    ranker = None
+    if repo := spec.reward_repo or rankers.default_ranker(run.context):
+        with blame_setting(rankers.setting_name(submission)):
+            ranker = _plan_ranker(run, repo)
+
+    def plan_for(place: Placement) -> Plan:
+        model = Part(source=source, facts=facts, quantization=place.quantization, base=base)
         return Plan(
             model=model,
             ranker=ranker,
-            gpu_class=placement.gpu_class,
+            gpu_class=place.gpu_class,
             formatter=model.formatter(spec.formatter),
             reward_formatter=(ranker or model).formatter(spec.reward_formatter),
         )
 
-    if job.context.on_cluster:
-        return plan_for(on_cluster(job, spec, facts, ranker, plan_for))
-    plan = plan_for(on_one_machine(job, spec, facts))
-    check_machine_holds(job.context, plan)
+    if run.context.on_cluster:
+        return plan_for(placement.on_cluster(run, spec, facts, ranker, plan_for))
+    plan = plan_for(placement.on_one_machine(run, spec, facts))
+    placement.check_machine_holds(run.context, plan)
     return plan
 
 
-def inspect_ranker(job: Job, repo: str) -> Part:
-    if trained := trained_part(job.context, repo):
-        return trained
-    source = _claim(job, repo, None, ranker_access(job))
-    facts = _facts(job, source, None, ranker_access(job), "ranker")
-    facts.check_size(job.settings.max_model_billions)
-    return Part(source=source, facts=facts, quantization="ranker")
-
-
-def ranker_access(job: Job) -> Access:
-    """The platform's default ranker is read with the platform's rights."""
-    if ranker_setting(job):
-        return Access(admin=True)
-    return job.ledger.submissions.access(job.submission)
-
-
-def ranker_setting(job: Job) -> str | None:
-    """The setting that names its ranker, unless its spec does."""
-    return None if getattr(job.submission.spec, "reward_repo", None) else "default_reward_repo"
+def plan_blend(run: ActiveRun, spec: BlendSpec) -> BlendPlan:
+    members = tuple(run.ledger.submissions.get(name).single for name in spec.submissions)
+    first = members[0].plan
+    ranker = None
+    formatter = first.reward_formatter
+    if isinstance(spec, RewardBlendSpec):
+        if spec.reward_repo:
+            ranker = _plan_ranker(run, spec.reward_repo)
+            formatter = ranker.formatter(spec.reward_formatter)
+        elif spec.reward_formatter != Formatter():
+            formatter = (first.ranker or first.model).formatter(spec.reward_formatter)
+    return BlendPlan(members=members, asked=spec.asked, ranker=ranker, reward_formatter=formatter)
 
 
 def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:
@@ -76,29 +72,42 @@ def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:
     return inspect(source.repo, layout.folder, layout.shapes)
 
 
-def _claim(job: Job, repo: str, revision: str | None, access: Access) -> Source:
-    """Each submitter's access is checked, whatever is known of the content."""
-    job.report(f"resolving {repo}")
-    source = job.context.hub.resolve(repo, revision, access)
-    job.ledger.claims.claim(job.submission, source.key)
+def _plan_ranker(run: ActiveRun, repo: str) -> Part:
+    if trained := rankers.trained_ranker(run.context, repo):
+        return trained
+    access = rankers.access_for(run.context, run.submission)
+    source = _claim_source(run, repo, None, access)
+    facts = _facts(run, source, None, access, "ranker")
+    facts.check_size(run.settings.max_model_billions)
+    return Part(source=source, facts=facts, quantization="ranker")
+
+
+def _claim_source(run: ActiveRun, repo: str, revision: str | None, access: Access) -> Source:
+    """Check this submitter's access to the repo, even if its content is cached."""
+    run.report(f"resolving {repo}")
+    source = run.context.hub.resolve(repo, revision, access)
+    run.ledger.claims.claim(run.submission, source.key)
     return source
 
 
-def _facts(job: Job, source: Source, base: Source | None, access: Access, role: Role) -> ModelFacts:
-    """What the content is like is found out only once."""
-    claims, base_key = job.ledger.claims, base and base.key
+def _facts(
+    run: ActiveRun, source: Source, base: Source | None, access: Access, role: Role
+) -> ModelFacts:
+    """The model's metadata, cached by content hash."""
+    claims = run.ledger.claims
+    base_key = base.key if base else None
     with ExitStack() as locks:
-        for each in filter(None, (source, base)):
-            locks.enter_context(job.lock(each.key, "an inspection of the same files"))
-        job.audience()
-        known = claims.resource(source.key)
-        facts = ModelFacts(**known.result) if known and known.result else None
-        if facts is None or (facts.is_classifier, facts.base_key) != (role == "ranker", base_key):
-            facts = examine(source, prepare_layout(job.context.hub, source, base, access), role)
+        for key in filter(None, (source.key, base_key)):
+            locks.enter_context(run.lock(key, "an inspection of the same files"))
+        run.check_cancelled()
+        cached = claims.resource(source.key)
+        facts = ModelFacts(**cached.result) if cached and cached.result else None
+        if facts is None or facts.is_classifier != (role == "ranker") or facts.base_key != base_key:
+            facts = examine(source, prepare_layout(run.context.hub, source, base, access), role)
             facts = facts.model_copy(update={"base_key": base_key})
             claims.mark_ready(source.key, facts)
     merged = f", merged into {base.repo} at {base.revision}" if base else ""
-    job.log(
+    run.log(
         f"The {role} is {source.repo} at {source.revision}{merged}: "
         f"{facts.architecture}, {facts.num_parameters:,} parameters"
     )

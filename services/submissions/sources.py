@@ -1,4 +1,4 @@
-"""Lays out what is to be quantized: a model as it is, or an adapter over its base."""
+"""Prepares the folder to quantize: a model as it is, or an adapter over its base model."""
 
 import json
 from pathlib import Path
@@ -17,8 +17,9 @@ from domain.deployment.source import (
 )
 from domain.errors import Forbidden, InvalidInput, UnusableModel
 from domain.submission.spec import Spec, is_folder
+from gpu.model.config import read_config
 
-_NAME_IT = "Name the full-precision model that it was trained on as base_repo."
+_NAME_THE_BASE = "Name the full-precision model that it was trained on as base_repo."
 
 
 class Layout(NamedTuple):
@@ -37,7 +38,7 @@ def resolve_base(hub: Hub, source: Source, spec: Spec, access: Access) -> Source
     if not source.is_adapter:
         if spec.base_repo or spec.base_revision:
             raise InvalidInput(
-                f"{source.repo} is no adapter.", "Leave out base_repo and its revision."
+                f"{source.repo} is not an adapter.", "Leave out base_repo and base_revision."
             )
         return None
     hub.fetch(source, ADAPTER_CONFIG, access, lambda _: None)
@@ -51,23 +52,25 @@ def resolve_base(hub: Hub, source: Source, spec: Spec, access: Access) -> Source
         base = hub.resolve(wanted.model_repo, wanted.revision, access)
     except (InvalidInput, UnusableModel, Forbidden) as error:
         cause = error.cause.removeprefix("model_repo: ")
-        raise UnusableModel(f"The base of {source.repo} is {named!r}: {cause}", _NAME_IT) from None
+        raise UnusableModel(
+            f"The base of {source.repo} is {named!r}: {cause}", _NAME_THE_BASE
+        ) from None
     if base.is_adapter:
-        raise UnusableModel(f"The base of {source.repo} is an adapter too.", _NAME_IT)
+        raise UnusableModel(f"The base of {source.repo} is an adapter too.", _NAME_THE_BASE)
     return base
 
 
 def prepare_layout(hub: Hub, source: Source, base: Source | None, access: Access) -> Layout:
     if source.is_adapter and base is None:
         raise UnusableModel(
-            f"{source.repo} is an adapter, which a ranker cannot be.", MERGE_YOURSELF
+            f"{source.repo} is an adapter, and a ranker must be a full model.", MERGE_YOURSELF
         )
-    whole = base or source
-    layout = Layout(hub.folder(whole), hub.preview(whole, access))
+    full = base or source
+    layout = Layout(hub.folder(full), hub.preview(full, access))
     try:
-        check_not_quantized(whole.repo, hub.read_json(whole, CONFIG))
+        check_not_quantized(full.repo, read_config(layout.folder))
     except UnusableModel as error:
-        raise UnusableModel(error.cause, _NAME_IT if base else error.remedy) from None
+        raise UnusableModel(error.cause, _NAME_THE_BASE if base else error.remedy) from None
     if base is None:
         return layout
     from gpu.model.adapter import plan_merge

@@ -8,11 +8,9 @@ import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.homes import home_with_a_submission
-from tests.support.platform import HELLO, until
+from tests.support.platform import HELLO, classified_by, until
 
 pytestmark = pytest.mark.cluster
-
-REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +21,12 @@ def old(tmp_path_factory, tiny):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory, kubelet, minio, postgres, old, smollm, encoder):
+def cluster(tmp_path_factory, kubelet, minio, postgres, old, hub_server, tiny_classifier):
     from tests.support.cluster import Cluster
 
     running = Cluster(tmp_path_factory.mktemp("cluster"), kubelet, minio, postgres)
     running.secrets["PADDOCK_ENCRYPTION_KEY"] = old.context.ledger.encryption_key.get_secret_value()
+    running.settings |= {"PADDOCK_HUB_ENDPOINT": hub_server.url, **classified_by(tiny_classifier)}
     yield running.start()
     running.stop()
 
@@ -82,14 +81,15 @@ def test_a_one_machine_home_moves_in_and_its_submission_wakes(cluster, old):
     assert cluster.info(old.id)["gpu_class"] == "l40s"
 
 
-def test_a_real_model_is_deployed_profiled_and_scored_on_the_emptier_class(cluster, old):
-    info = cluster.settled(name := cluster.submit(REAL, params={"temperature": 0}))
+def test_a_model_is_deployed_profiled_and_scored_on_the_emptier_class(
+    cluster, old, hub_server, tmp_path
+):
+    hub_server.publish("cluster/model", save_model(tmp_path, seed=20))
+    info = cluster.settled(name := cluster.submit("cluster/model", params={"temperature": 0}))
     assert {run["outcome"] for run in info["runs"]} == {"completed"}, cluster.log(name)
     assert (info["status"], info["gpu_class"], info["quantization"]) == ("deployed", "a6000", "s0")
     assert (info["family_friendly"]["samples"], info["peak_throughput"] > 0) == (8, True)
-    question = [{"sender": "user", "message": "What is the capital of France?"}]
-    wake(cluster, name)
-    assert "Paris" in cluster.chat(name, chat_history=question).json()["model_output"]
+    assert wake(cluster, name)["candidates"]
     elsewhere = cluster.http.post(f"{cluster.other_url}/battles", json=HELLO).json()["battle_id"]
     assert cluster.http.post(f"/battles/{elsewhere}/vote", json={"vote": "a"}).status_code == 200
 
@@ -103,7 +103,7 @@ def test_a_real_model_is_deployed_profiled_and_scored_on_the_emptier_class(clust
     [container] = cluster.flow_pods("quantize", name)[0].spec["containers"]
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
 
-    again = cluster.settled(cluster.submit(REAL, params={"temperature": 0.5}))
+    again = cluster.settled(cluster.submit("cluster/model", params={"temperature": 0.5}))
     assert (again["gpu_class"], again["latencies"]) == ("a6000", info["latencies"])
     assert [
         nodes_of(cluster, flow, again["submission_id"]) for flow in ("quantize", "profile")
@@ -126,7 +126,7 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     assert [each["purpose"] for each in cluster.json("slots")["holders"]] == ["a replica"] * 2
     again = cluster.json("resubmit", name)
     assert again["status"] == "deployed"
-    assert "The replica sleeps, since a quantize run needed its slot" in cluster.log(old.id)
+    assert "The replica sleeps: a quantize run needed its slot" in cluster.log(old.id)
 
     both = cluster.json("evaluate", again["submission_id"], "--gpu", "a6000")
     assert both["peak_throughput"] > 0 < both["other_profiles"]["a6000"]["peak_throughput"]

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from tests.support.faults import Victim
+from tests.support.faults import FaultPlatform
 from tests.support.platform import until
 
 pytestmark = pytest.mark.cluster
@@ -21,7 +21,9 @@ def victim(tmp_path_factory, hub_server, postgres, minio):
         "PADDOCK_S3_ENDPOINT": minio.url,
     }
     folder = tmp_path_factory.mktemp("outages")
-    with Victim(folder, hub_server, lambda: minio.leftovers(BUCKET), **settings).running() as up:
+    with FaultPlatform(
+        folder, hub_server, lambda: minio.leftovers(BUCKET), **settings
+    ).running() as up:
         yield up
 
 

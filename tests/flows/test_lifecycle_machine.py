@@ -1,42 +1,47 @@
-"""Runs of the flows, cut into their single steps and interleaved in any order.
+"""The real `deploy`, `quantize`, `teardown` and `reconcile` flows, interleaved in any order.
 
-A run is a generator that yields wherever another process could get in. The ledger and the store
-are real; sources and replicas are kept in the store too, and a lock is an entry in a set.
+Each run is a greenlet that pauses before every write to the ledger or the store, which is where
+another process could get in. A killed run is never resumed. The ledger, its locks and slots, and
+the store are real. Only the work on model weights and the replica processes are stand-ins.
 """
 
 import shutil
 import tempfile
-from collections import namedtuple
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
+from contextvars import Context as Variables
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
+from greenlet import getcurrent, greenlet
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
+from prefect.states import Crashed
 
-from blocks.ledger.sql.database import connect
+from blocks.ledger.sql.database import Database, connect
+from blocks.settings import Settings
 from blocks.store import FolderStore
 from domain.deployment.artifact import Manifest, ModelFacts
 from domain.deployment.resources import State
-from domain.errors import Cancelled, Conflict, StorageError
-from domain.submission.lifecycle import Failure, Status
-from tests.support.ledger import open_ledger, submit
+from domain.errors import Conflict, StorageError
+from domain.submission.lifecycle import Status
+from domain.submission.spec import Spec
+from domain.submission.submission import ADMIN
+from services.context import Context
+from services.runs import dispatch
+from services.submissions import actions
+from tests.support.in_process import FakeReplica
+from tests.support.prefect_stand_in import StandInPrefect
 
-PLANS = [
-    ("source-1", "artifact-1", "replica-1"),
-    ("source-1", "artifact-1", "replica-2"),
-    ("source-1", "artifact-2", "replica-3"),
-]
-KEYS = sorted({key for plan in PLANS for key in plan})
 PENDING, DEPLOYED, INACTIVE, FAILED, TORNDOWN = Status
 LIFECYCLE = {
     (PENDING, DEPLOYED),
@@ -46,240 +51,269 @@ LIFECYCLE = {
     *((status, TORNDOWN) for status in (PENDING, DEPLOYED, INACTIVE, FAILED)),
 }
 FACTS = ModelFacts(architecture="LlamaForCausalLM", num_parameters=7, context_length=2048)
-MANIFEST = Manifest(quantization="s0", source_key="source-1", facts=FACTS, files={})
-FAILURE = Failure(stage="quantize", cause="The disk is full.", remedy="")
+# All share one source. The first two share an artifact, on different replicas.
+SPECS = [{"quantization": "s0"}, {"quantization": "s0", "ranked": True}, {"quantization": "none"}]
 WAITING = "waiting"
+MAX_STEPS = 200  # more than any flow takes
 
-Run = namedtuple("Run", "steps again")
-plans, picks = st.sampled_from(PLANS), st.integers(0, 11)
+specs = st.sampled_from(SPECS)
+picks = st.integers(0, 11)
 
 
-class Arena(RuleBasedStateMachine):
-    def __init__(self, blank):
+class Scheduler(StandInPrefect):
+    """Runs advance only when they are told to."""
+
+    def __init__(self, patch):
+        super().__init__(patch)
+        self.active = []
+        self.abandoned = []
+        self._main = getcurrent()
+
+    def pause(self, why=None):
+        if getcurrent() is not self._main and hasattr(getcurrent(), "flow"):
+            self._main.switch(why)
+
+    def schedule(self, flow, run):
+        if flow in ("profile", "score"):  # They claim nothing that this test watches.
+            run.state = Crashed()
+            Context.load().ledger.runs.of_submission(run.parameters["submission_id"], flow).drop()
+            return
+        task = greenlet(lambda: self.execute(flow, run), parent=self._main)
+        task.gr_context = Variables()
+        task.flow = flow
+        task.flow_run = run
+        self.active.append(task)
+
+    def spawn(self, variables, work):
+        variables.run(work)
+
+    def step(self, task, steps):
+        """Return whether the run got anywhere."""
+        for done in range(steps):
+            waits = task.switch() == WAITING
+            if task.dead:
+                self.active.remove(task)
+                break
+            if waits:
+                return done > 1  # One turn of a wait loop takes two steps.
+        return True
+
+    def kill(self, task):
+        self.active.remove(task)
+        self.abandoned.append(task)
+        Variables().run(self.finish, task.flow, task.flow_run, Crashed())
+
+    def drain(self):
+        for _ in range(MAX_STEPS):
+            for task in list(self.active):
+                self.step(task, MAX_STEPS)
+            if not self.active:
+                return
+        raise AssertionError(f"These wait for ever: {[t.flow_run.name for t in self.active]}")
+
+
+class Runtime:
+    """Replicas that are ready at once."""
+
+    def __init__(self, pause):
+        self.running = set()
+        self._pause = pause
+
+    def start(self, spec, slot):
+        self._pause()
+        is_new = spec.name not in self.running
+        self.running.add(spec.name)
+        return is_new
+
+    def stop(self, name):
+        self._pause()
+        self.running.discard(name)
+
+    def names(self):
+        return sorted(self.running)
+
+    def address(self, name):
+        return "stand-in" if name in self.running else None
+
+    def problem(self, name):
+        return None
+
+    def output(self, name):
+        return []
+
+
+class ReadyReplica(FakeReplica):
+    def health(self):
+        return True
+
+    async def probe(self):
+        return True
+
+
+class Lifecycle(RuleBasedStateMachine):
+    def __init__(self, blank_home, model, ranker):
         super().__init__()
-        self.folder = Path(tempfile.mkdtemp(dir=blank.parent))
-        self.url = f"sqlite:///{shutil.copy(blank, self.folder)}"
-        self.ledger, self.store = open_ledger(self.url), FolderStore(root=self.folder / "store")
-        self.claims, self.submissions = self.ledger.claims, self.ledger.submissions
-        (self.folder / "shard").touch()
-        self.plans, self.runs, self.locked, self.builds = {}, [], set(), set()
+        self.model = model
+        self.ranker = ranker
+        self.exit = ExitStack()
+        folder = self.exit.enter_context(tempfile.TemporaryDirectory(dir=blank_home.parent))
+        home = shutil.copytree(blank_home, Path(folder, "home"))
+        patch = self.exit.enter_context(pytest.MonkeyPatch.context())
+        self.prefect = Scheduler(patch)
+        self.runtime = Runtime(self.prefect.pause)
+        self.disk_is_full = False
+        real = Context.configured(
+            Settings(home=home, slots=3, lease_seconds=3600, restart_delays=[1e-6] * 3)
+        )
+        self.context = Context(real.settings, real.hub, real.store, self.runtime, real.ledger)
+        self.ledger = real.ledger
+        self.exit.callback(connect(self.ledger.url.get_secret_value())._engine.dispose)
+        self.names = []
+        self._install(patch)
+
+    def _install(self, patch):
+        pause = self.prefect.pause
+
+        def pausing(real):
+            return lambda *args, **kwargs: (pause(), real(*args, **kwargs))[1]
+
+        def convert(hub, part, access, out, upload, report):
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "config.json").write_text("{}")
+            report("quantizing")
+            upload(out / "config.json")
+            if self.disk_is_full:
+                self.disk_is_full = False
+                raise StorageError("The disk is full.")
+            return Manifest(quantization=part.quantization, source_key="", facts=FACTS, files={})
+
+        patch.setattr(Database, "write", pausing(Database.write))
+        for method in ("put", "commit", "remove"):
+            patch.setattr(FolderStore, method, pausing(getattr(FolderStore, method)))
+        clock = SimpleNamespace(sleep=lambda _: pause(WAITING), monotonic=lambda: 0)
+        for module in ("blocks.ledger.locks", "blocks.ledger.gpu_slots", "flows.support.builds"):
+            patch.setattr(f"{module}.time", clock)
+        patch.setattr("services.runs.run.REPORT_SECONDS", 0)
+        patch.setattr("flows.support.lost_runs.START_GRACE", timedelta())
+        patch.setattr(dispatch._background, "submit", lambda call: call())
+        patch.setattr(Context, "load", lambda: self.context)
+        patch.setattr(
+            Context, "replica", lambda _, name: self.runtime.address(name) and ReadyReplica()
+        )
+        patch.setattr("services.submissions.planning.examine", lambda *_: FACTS)
+        patch.setattr("services.submissions.placement._gpu_bytes", lambda: None)
+        patch.setattr("services.submissions.build.convert", convert)
+        patch.setattr("services.submissions.build.gate", lambda *args: args[4])
 
     # What people do, and what happens to processes.
 
-    @initialize(plan=plans)
-    def one_is_deployed(self, plan):
-        self.submit(plan)
-        self.drain()
+    @initialize(spec=specs)
+    def one_is_deployed(self, spec):
+        self.submit(spec)
+        self.prefect.drain()
+        assert self.ledger.submissions.get(self.names[0]).status is DEPLOYED
 
-    @rule(plan=plans)
-    def submit(self, plan):
-        submission = submit(self.ledger)
-        self.plans[submission.id] = plan
-        self.start(self.deploy, submission)
+    @rule(spec=specs)
+    def submit(self, spec):
+        fields = {"model_repo": str(self.model), "quantization": spec["quantization"]}
+        if spec.get("ranked"):
+            fields["reward_repo"] = str(self.ranker)
+        self.names.append(actions.submit(self.context, Spec.parse(fields), ADMIN).id)
 
     @rule(pick=picks, status=st.sampled_from([TORNDOWN, INACTIVE, PENDING]))
     def ask_for(self, pick, status):
-        self.move(list(self.plans)[pick % len(self.plans)], status)
+        self.change(self.names[pick % len(self.names)], status)
 
-    @rule(plan=plans, steps=st.integers(0, 12), more=st.integers(0, 12))
-    def submit_while_all_is_being_torn_down(self, plan, steps, more):
-        for name in self.plans:
-            self.move(name, TORNDOWN)
-        for run in list(self.runs):
-            self.step(run, steps)
-        self.submit(plan)
-        self.step(self.runs[-1], more)
+    @rule(spec=specs, steps=st.integers(0, 40), more=st.integers(0, 60))
+    def submit_while_all_is_being_torn_down(self, spec, steps, more):
+        for name in self.names:
+            self.change(name, TORNDOWN)
+        for task in list(self.prefect.active):
+            self.prefect.step(task, steps)
+        self.submit(spec)
+        self.prefect.step(self.prefect.active[-1], more)
 
-    @precondition(lambda self: self.runs)
-    @rule(pick=picks, steps=st.integers(1, 8))
+    @rule(pick=picks, steps=st.integers(1, 60))
     def advance(self, pick, steps):
-        self.step(self.runs[pick % len(self.runs)], steps)
+        if active := self.prefect.active:
+            self.prefect.step(active[pick % len(active)], steps)
 
-    @precondition(lambda self: self.runs)
-    @rule(pick=picks)
-    def kill_and_resume(self, pick):
-        run = self.runs.pop(pick % len(self.runs))
-        run.steps.close()
-        self.start(run.again)
+    @rule(pick=picks, steps=st.integers(0, 40))
+    def kill(self, pick, steps):
+        self.advance(pick, steps)
+        if active := self.prefect.active:
+            self.prefect.kill(active[pick % len(active)])
 
-    @precondition(lambda self: self.runs)
-    @rule(pick=picks)
-    def break_down(self, pick):
-        run = self.runs.pop(pick % len(self.runs))
-        try:
-            run.steps.throw(StorageError(FAILURE.cause))
-        except StorageError:  # It could not even record that.
-            self.start(run.again)
-        except StopIteration:
-            pass
+    @rule()
+    def fill_the_disk(self):
+        self.disk_is_full = True
 
-    @precondition(lambda self: self.runs)
+    @rule()
+    def start_reconcile(self):
+        dispatch.start_scheduled("reconcile", "by the test")
+
     @rule(first=picks)
     def settle(self, first):
-        self.runs.insert(0, self.runs.pop(first % len(self.runs)))
-        self.drain()
-        assert not self.submissions.with_status(PENDING)
-        assert self.store.stored() <= {key for key in KEYS if self.claims.claimants(key)}
+        if active := self.prefect.active:
+            active.insert(0, active.pop(first % len(active)))
+        self.finish_all_work()
+        assert not self.ledger.submissions.with_status(PENDING)
+        for key in self.context.store.stored() | self.runtime.running:
+            assert self.ledger.claims.claimants(key)
 
     # What must hold.
 
     @invariant()
-    def a_deployed_submission_has_all_that_it_needs_and_an_inactive_one_its_artifact(self):
-        for status, kept in ((DEPLOYED, 3), (INACTIVE, 2)):
-            for each in self.submissions.with_status(status):
-                for key in self.plans[each.id][:kept]:
-                    assert each.id in self.claims.claimants(key)
-                    assert self.claims.resource(key).state is State.READY
-                    assert self.store.manifest(key)
+    def a_deployed_submission_has_all_that_it_needs_and_an_inactive_one_its_artifacts(self):
+        for status in (DEPLOYED, INACTIVE):
+            for submission in self.ledger.submissions.with_status(status):
+                replica = submission.plan.replica
+                for key in filter(None, (replica.model, replica.ranker)):
+                    assert submission.id in self.ledger.claims.claimants(key)
+                    assert self.ledger.claims.resource(key).state is State.READY
+                    assert self.context.store.manifest(key)
+                if status is DEPLOYED:
+                    assert submission.id in self.ledger.claims.claimants(replica.key)
+                    assert replica.key in self.runtime.running
 
     @invariant()
-    def a_thing_is_marked_deleting_exactly_when_unclaimed_and_is_never_off_the_books(self):
-        for key in KEYS:
-            if resource := self.claims.resource(key):
-                assert (resource.state is State.DELETING) == (not self.claims.claimants(key))
-            else:
-                assert not self.claims.claimants(key) and key not in self.store.stored()
+    def a_resource_is_marked_for_deletion_exactly_when_unclaimed_and_is_always_recorded(self):
+        states = self.ledger.claims.states()
+        for key, state in states.items():
+            assert (state is State.DELETING) == (not self.ledger.claims.claimants(key))
+        assert self.context.store.stored() | self.runtime.running <= states.keys()
 
     def teardown(self):
-        try:
-            for name in self.plans:
-                self.move(name, TORNDOWN)
-            self.drain()
-            assert (self.store.stored(), list(filter(self.claims.resource, KEYS))) == (set(), [])
-            for name in self.plans:
-                statuses = [each.status for each in self.submissions.history(name)]
-                assert (statuses[0], statuses[-1]) == (PENDING, TORNDOWN)
-                assert set(pairwise(statuses)) <= LIFECYCLE
-        finally:
-            connect(self.url)._engine.dispose()
-            shutil.rmtree(self.folder)
-
-    # The flows.
-
-    def deploy(self, seen):
-        """`seen` goes stale when the submission is torn down or redeployed meanwhile."""
-        source, artifact, replica = self.plans[seen.id]
-        try:
-            yield from self.make(seen, source)
-            yield from self.await_artifact(seen, artifact)
-            yield from self.make(seen, replica)
-            self.claims.mark_ready(replica)
-            yield
-            self.move(seen.id, DEPLOYED, attempt=seen.attempt)
-        except StorageError:
-            self.move(seen.id, FAILED, attempt=seen.attempt, failure=FAILURE)
-
-    def make(self, seen, key):
-        def steps():
-            self.check_wanted(seen)
-            yield
-            yield from self.write(key)
-            if key.startswith("source"):
-                self.claims.mark_ready(key)
-
-        self.claims.claim(seen, key)
-        yield
-        yield from self.holding(key, steps())
-
-    def await_artifact(self, seen, key):
-        self.claims.claim(seen, key)
-        yield
-        while (resource := self.claims.resource(key)) and resource.state is not State.DELETING:
-            if resource.failure:
-                raise StorageError(resource.failure.cause)
-            if resource.state is State.READY:
-                return  # Unlike the flow, it takes the ledger's word, which is under test.
-            self.check_wanted(seen)
-            if new := resource.build not in self.builds:
-                self.builds.add(resource.build)
-                self.start(lambda: self.holding(key, self.quantize(key)))
-            yield None if new else WAITING
-        raise Cancelled("The artifact is no longer wanted.")
-
-    def quantize(self, key):
-        resource = self.claims.resource(key)
-        if resource and resource.state is State.READY:
-            return
-        build = resource.build if resource else ""
-        try:
-            yield
-            if not self.claims.claimants(key, PENDING):
-                self.claims.rebuild(key, build)
-                return
-            yield
-            yield from self.write(key)
-            self.claims.mark_ready(key)
-        except StorageError:
-            self.store.remove(key)
-            self.claims.mark_failed(key, build, FAILURE)
-
-    def remove_leftovers(self, name):
-        def steps(key):
-            resource = self.claims.resource(key)
-            if resource and resource.state is State.DELETING:
-                yield
-                self.store.remove(key)
-                yield
-                self.claims.forget(key)
-
-        for key in self.claims.released_by(name):
-            yield
-            yield from self.holding(key, steps(key))
-
-    def write(self, key):
-        if not self.store.manifest(key):
-            self.store.put(key, self.folder / "shard")
-            yield
-            self.store.commit(key, MANIFEST)
-        yield
-
-    def check_wanted(self, seen):
-        now = self.submissions.get(seen.id)
-        if (now.status, now.attempt) != (seen.status, seen.attempt):
-            raise Cancelled("The work is no longer wanted.")
-
-    def move(self, name, status, **options):
-        with suppress(Conflict, Cancelled):
-            moved = self.submissions.transition(name, status, "ann", "why", **options)
-            if status is PENDING:
-                self.start(self.deploy, moved)
-            elif status is not DEPLOYED:
-                self.start(self.remove_leftovers, name)
-
-    # The scheduler.
-
-    def holding(self, key, steps):
-        while key in self.locked:
-            yield WAITING
-        self.locked.add(key)
-        try:
-            yield from steps
-        finally:
-            self.locked.remove(key)
-
-    def start(self, flow, *arguments):
-        again = partial(flow, *arguments)
-        self.runs.append(Run(again(), again))
-
-    def step(self, run, steps):
-        """Whether it got anywhere."""
-        for done in range(steps):
+        with self.exit:
             try:
-                if next(run.steps) == WAITING:
-                    return done > 0
-            except (StopIteration, Cancelled):
-                self.runs.remove(run)
-                break
-        return True
+                for name in self.names:
+                    self.change(name, TORNDOWN)
+                self.finish_all_work()
+                assert (self.context.store.stored(), self.runtime.running) == (set(), set())
+                assert self.ledger.claims.states() == {}
+                for name in self.names:
+                    statuses = [each.status for each in self.ledger.submissions.history(name)]
+                    assert (statuses[0], statuses[-1]) == (PENDING, TORNDOWN)
+                    assert set(pairwise(statuses)) <= LIFECYCLE
+            finally:
+                for task in self.prefect.abandoned + self.prefect.active:
+                    del task.flow  # It unwinds without pausing, which ends its lease threads.
+                    task.throw()
 
-    def drain(self):
-        while self.runs:
-            assert any(self.step(run, 100) for run in list(self.runs)), "All runs wait for ever."
+    def change(self, name, status):
+        with suppress(Conflict):
+            actions.change_status(self.context, self.ledger.submissions.get(name), status, "ann")
+
+    def finish_all_work(self):
+        self.prefect.drain()
+        self.start_reconcile()
+        self.prefect.drain()
 
 
-def test_no_interleaving_of_runs_loses_or_leaks_a_shared_thing(tmp_path):
-    blank = tmp_path / "ledger.db"
-    open_ledger(f"sqlite:///{blank}")
-    connect(f"sqlite:///{blank}")._engine.dispose()
+def test_no_interleaving_of_runs_loses_or_leaks_a_shared_resource(tmp_path, tiny, tiny_classifier):
+    (home := tmp_path / "blank").mkdir()
+    ledger = Context.configured(Settings(home=home)).ledger
+    ledger.migrate()
+    connect(ledger.url.get_secret_value())._engine.dispose()
     brief = settings(max_examples=10, stateful_step_count=15)
-    run_state_machine_as_test(lambda: Arena(blank), settings=brief)
+    run_state_machine_as_test(lambda: Lifecycle(home, tiny, tiny_classifier), settings=brief)

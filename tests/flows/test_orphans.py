@@ -1,13 +1,12 @@
 """What `reconcile` removes, and what it must not."""
 
 import shutil
-from contextlib import suppress
 
 import pytest
 
 from blocks.settings import Settings
 from domain.deployment.gpu_slots import Capacity, Occupant, SlotRequest
-from domain.errors import Cancelled, Conflict
+from domain.errors import Conflict
 from domain.submission.lifecycle import Status
 from flows.support import orphans
 from services.context import Context
@@ -30,7 +29,8 @@ def context(pattern, tmp_path):
 
 
 def sweep(context):
-    return list(orphans.remove_orphans(context, lambda _: suppress(Cancelled)))
+    removed = [key for key in orphans.find_orphans(context) if orphans.remove_orphan(context, key)]
+    return removed + orphans.remove_partial_files(context.settings.home)
 
 
 def leave(context, *paths):
@@ -84,14 +84,14 @@ def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(context)
     [part] = leave(context, f"building/{key}/model.safetensors")
     assert (sweep(context), part.exists()) == ([], True)
     move(context.ledger, waiting, Status.FAILED)
-    context.ledger.runs.drop_run(waiting.id, "teardown")
+    context.ledger.runs.of_submission(waiting.id, "teardown").drop()
     assert sweep(context) == [key]
 
 
 def test_a_teardown_that_gave_up_is_finished(context, pattern):
     move(context.ledger, pattern[1], Status.TORNDOWN)
     assert sweep(context) == []  # It is still the teardown's to do.
-    context.ledger.runs.drop_run(pattern[1].id, "teardown")
+    context.ledger.runs.of_submission(pattern[1].id, "teardown").drop()
     assert len(sweep(context)) == 2
     assert (context.store.stored(), context.ledger.claims.states()) == (set(), {})
 

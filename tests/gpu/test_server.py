@@ -20,7 +20,7 @@ from domain.chat import prompt
 from domain.chat.conversation import ReplicaRequest
 from domain.chat.params import GenerationParams
 from domain.errors import Unresponsive
-from domain.evaluation.probes import load_request
+from domain.evaluation.probes import load_test_request
 from gpu.engine.builtin import Engine
 from gpu.engine.generation import GenerationRequest
 from gpu.model.tokenizer import Tokenizer
@@ -93,14 +93,18 @@ def test_a_persona_longer_than_the_budget_does_not_displace_the_newest_message(s
 
 
 def test_the_prompt_leaves_room_for_the_reply_in_a_short_context(tmp_path):
-    request = load_request(GenerationParams(max_input_tokens=256, max_output_tokens=32, best_of=1))
+    request = load_test_request(
+        GenerationParams(max_input_tokens=256, max_output_tokens=32, best_of=1)
+    )
     with closing(Engine(save_model(tmp_path, "gpt2", max_position_embeddings=256))) as engine:
         reply = predict(TestClient(create_app("m", Replica(engine))), **request.model_dump())
     assert 220 <= reply["input_tokens"] <= 256 - 32
 
 
 def test_a_profile_request_fills_both_limits(server):
-    request = load_request(GenerationParams(max_input_tokens=512, max_output_tokens=20, best_of=3))
+    request = load_test_request(
+        GenerationParams(max_input_tokens=512, max_output_tokens=20, best_of=3)
+    )
     reply = predict(server, **request.model_dump())
     assert 500 <= reply["input_tokens"] <= 512
     assert [candidate["tokens"] for candidate in reply["candidates"]] == [20, 20, 20]

@@ -18,10 +18,10 @@ from domain.arena.tally import vote_frame
 from domain.chat.conversation import Candidate, Conversation, Reply
 from domain.chat.formatter import PRESETS, Formatter
 from domain.deployment.latency import Level, Profile
-from domain.evaluation.judging import Ruling, board_of
+from domain.evaluation.judging import Ruling, judge_board_name
 from domain.formats.vote_file import read_votes
 from domain.submission.friendliness import Sample, Score, Verdict, method
-from domain.submission.leaderboard import HUMAN
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Failure, Status
 from domain.submission.spec import Spec
 from domain.submission.submission import ADMIN, Developer
@@ -78,11 +78,11 @@ def deployed(context, name, speed=1.0, **spec):
     return move(context.ledger, submission, Status.DEPLOYED).id
 
 
-def rate(context, *wins, board=HUMAN, ineligible=()):
+def rate(context, *wins, board=HUMAN_BOARD, ineligible=()):
     table = io.StringIO()
     csv.writer(table, delimiter="\t").writerows([("winner", "loser"), *wins])
     file = read_votes(table.getvalue().encode(), "votes", None)
-    if board == HUMAN:
+    if board == HUMAN_BOARD:
         context.ledger.imports.add(file)
     standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
     context.ledger.leaderboards.publish(board, standings, len(wins))
@@ -105,7 +105,7 @@ def test_markup_is_escaped_on_every_page(context, monkeypatch):
     ledger.judge_runs.save_ruling(
         MARKUP, Ruling(conversation="c", a=a, b=b, forward="a", backward="a")
     )
-    rate(context, (a, b), board=board_of(MARKUP))
+    rate(context, (a, b), board=judge_board_name(MARKUP))
     chat = Conversation(bot_name=MARKUP, memory=MARKUP, prompt=MARKUP).followed_by("user", MARKUP)
     people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a, "b": b}
     ledger.arena.open(
@@ -226,8 +226,9 @@ def test_a_platform_that_is_not_public_shows_nothing_without_a_key(context):
 def test_the_leaderboard_hides_failure_causes_from_other_users(context):
     failure = Failure(stage="quantize", cause="The bucket secret-bucket is full.", remedy="")
     name = move(context.ledger, submit(context.ledger), Status.FAILED, failure=failure).id
-    context.ledger.runs.begin_run(name, "deploy", "run")
-    context.ledger.runs.end_run("run", "failed", failure)
+    state = context.ledger.runs.of_submission(name, "deploy")
+    state.begin("run")
+    state.end("run", "failed", failure)
     anyone = browser(context)
     key = {"developer_key": context.ledger.api_keys.create(ANN).key}
     for path in ("/", f"/s/{name}", "/leaderboard", "/latest_leaderboard"):

@@ -131,7 +131,7 @@ def test_a_failed_wake_is_reported_to_waiting_callers_but_not_to_later_ones(site
     [key] = ledger.slots.awake()
     ledger.slots.mark(key, Occupant.JOB)
     monkeypatch.setattr(replicas, "start", fail)
-    monkeypatch.setattr(replicas, "_wakes", {})
+    monkeypatch.setattr("services.serving.wake._wakes", {})
     fail_a_wake()
     assert "It did not load" in ada.post("/models/old-model_v1/chat", json=HELLO).text
     fail_a_wake()

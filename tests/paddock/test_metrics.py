@@ -7,7 +7,7 @@ from blocks.ledger import counts, logs
 from blocks.ledger.sql.database import Database, now
 from domain.deployment.gpu_slots import Capacity, SlotRequest
 from domain.errors import Unavailable
-from domain.submission.leaderboard import HUMAN
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.submission import ADMIN
 from tests.support.in_process import ADA
 from tests.support.ledger import submit
@@ -63,7 +63,7 @@ def test_the_gauges_follow_the_ledger(site, monkeypatch):
     new = submit(ledger)
     monkeypatch.setattr("blocks.ledger.runs.now", lambda: now() - timedelta(hours=1))
     ledger.runs.begin_stage([new.id], "visit", "deploy", "inspect")
-    ledger.leaderboards.publish(HUMAN, [], 1)
+    ledger.leaderboards.publish(HUMAN_BOARD, [], 1)
     job, waiter = (SlotRequest(name=name, gpu_class=gpu, purpose="a job") for name in "ab")
     seen = {}
 

@@ -203,7 +203,7 @@ def test_a_backup_taken_under_votes_restores_one_moment_whole(place, folder):
 def test_plans_move_to_classes_that_the_target_has(cluster, fresh, folder, tmp_path):
     old = installation(cluster("old"))
     name, runs = old.deployed.id, old.context.ledger.runs
-    runs.begin_run(name, "profile@l40s", "a-run")
+    runs.of_submission(name, "profile@l40s").begin("a-run")
     back_up(old.settings, folder, quiet)
 
     def restored(target, backup):
@@ -238,7 +238,7 @@ def test_what_is_built_or_removed_meanwhile_does_not_break_a_backup(old, fresh, 
         elif line == f"copying {CHECKPOINT}/{FILES[1]}":
             context.store.remove(CHECKPOINT)
 
-    assert back_up(old.settings, folder, meddle).bare == ["o-gone_v1"]
+    assert back_up(old.settings, folder, meddle).incomplete == ["o-gone_v1"]
     done = cli(fresh, "restore", folder)
     assert (done.returncode, "lacks the model or ranker of o-gone_v1" in done.stderr) == (0, True)
     new = Context.configured(fresh)
@@ -260,7 +260,7 @@ def test_an_artifact_that_goes_halfway_is_left_out_but_a_damaged_one_is_an_error
     shutil.rmtree(folder)
 
     if context.on_cluster:
-        with context.store._asking() as s3:
+        with context.store._s3() as s3:
             s3.delete_object(Bucket=context.store.bucket, Key=f"artifacts/{CHECKPOINT}/{FILES[1]}")
     else:
         (context.store.root / CHECKPOINT / FILES[1]).unlink()
@@ -323,7 +323,7 @@ def test_a_restore_refuses_a_running_platform_and_another_key(old, one_machine, 
     kept = files(folder)
     with FileLock(fresh.home / LOCK_FILE):
         assert "Stop it first" in refusal(cli(fresh, "restore", folder))
-    assert "lies in the backup" in refusal(cli(one_machine(folder), "restore", folder))
+    assert "is inside the backup" in refusal(cli(one_machine(folder), "restore", folder))
     assert files(folder) == kept
 
     other = one_machine("new", encryption_key=Fernet.generate_key().decode())

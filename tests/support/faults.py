@@ -1,6 +1,7 @@
-"""A platform to do harm to, and the audit that follows."""
+"""A platform to inject faults into, and the audit that follows each."""
 
 import itertools
+import json
 import os
 import signal
 import time
@@ -11,25 +12,27 @@ from pathlib import Path
 import psutil
 
 from tests.support.checkpoints import save_classifier, save_model
-from tests.support.platform import Platform, processes_of, until
+from tests.support.platform import Platform, classified_by, processes_of, until
 
 _SEEDS = itertools.count(100)
 
 
-class Victim(Platform):
+class FaultPlatform(Platform):
     """One submission, the resident, is deployed all along, and no repair may harm it."""
 
     def __init__(self, folder, hub_server, bucket=None, **variables):
-        self._folder, self._hub, self._bucket = folder, hub_server, bucket
+        self._folder = folder
+        self._hub = hub_server
+        self._bucket = bucket
         paths = (str(Path(__file__).with_name("pausing")), os.getenv("PYTHONPATH"))
         defaults = {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "PADDOCK_HUB_ENDPOINT": hub_server.url,
-            "PADDOCK_CLASSIFIER_REPO": str(save_classifier(folder / "classifier")),
-            "PADDOCK_CLASSIFIER_LABELS": '["LABEL_0"]',
+            **classified_by(save_classifier(folder / "classifier")),
+            "PADDOCK_LEASE_SECONDS": "10",
             "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
-            "PADDOCK_RECONCILE_INTERVAL": "3",
-            "PADDOCK_RESTART_DELAYS": "[0.2, 0.2, 3]",
+            "PADDOCK_RECONCILE_INTERVAL": "2",
+            "PADDOCK_RESTART_DELAYS": "[0.2, 0.2, 1, 1, 1]",
             "PADDOCK_SLOTS": "3",
         }
         super().__init__(folder / "home", **defaults | variables)
@@ -43,24 +46,33 @@ class Victim(Platform):
             [self.residents_replica] = [path.stem for path in self.home.glob("replicas/*.json")]
             yield self
         finally:
-            self.stop()
+            self.stop(signal.SIGTERM)
+        assert processes_of(self.home) == []
 
     def submit_new(self):
         seed = next(_SEEDS)
         self._hub.publish(f"faults/m{seed}", save_model(self._folder / f"m{seed}", seed=seed))
         return self.submit(f"faults/m{seed}", params={"temperature": 0})
 
-    def pause_at(self, place):
-        (self.home / "pause").write_text(place)
+    def pause_at(self, *places):
+        (self.home / "pause").mkdir(exist_ok=True)
+        for place in places:
+            (self.home / "pause" / place).touch()
 
     @contextmanager
     def paused(self):
-        """Gives the flow's process, once it waits at that place. After the block it goes on."""
-        until((self.home / "paused").exists, seconds=300)
+        """Yield the flow's process once it has paused, with its `place`. Then let it go on."""
+        file = self.home / "paused"
+        until(file.exists)
+        paused = json.loads(file.read_text())
+        process = psutil.Process(paused["pid"])
+        process.place = paused["place"]
         try:
-            yield psutil.Process(int((self.home / "paused").read_text()))
+            yield process
         finally:
-            (self.home / "paused").unlink()
+            # After a kill, the restarted run may already be paused at its next place.
+            if file.exists() and json.loads(file.read_text()) == paused:
+                file.unlink()
 
     def processes(self, words="", but=""):
         found = psutil.process_iter(["environ", "cmdline"])
@@ -69,12 +81,12 @@ class Victim(Platform):
         return [p for p, line in lines.items() if words in line and not (but and but in line)]
 
     def kill(self, words, but=""):
-        doomed = self.processes(words, but)
-        assert doomed
-        for process in doomed:
+        targets = self.processes(words, but)
+        assert targets
+        for process in targets:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-        until(lambda: not set(doomed) & set(self.processes()))
+        until(lambda: not set(targets) & set(self.processes()))
 
     def cut_the_power(self):
         self.stop(signal.SIGKILL)
@@ -101,14 +113,11 @@ class Victim(Platform):
         self.assert_no_orphan(live=1)
         self.await_answer(self.resident)
 
-    def await_answer(self, name):
-        """A replica that has just been restarted may still be loading."""
-        until(lambda: self.chat(name).status_code == 200, seconds=120)
-
     def assert_no_orphan(self, live):
         """Each live submission has a model of its own, so it accounts for one of each."""
         kinds = ("artifact", "manifest", "source", "replica entry", "replica", "awake slot")
-        expected, deadline = dict.fromkeys(kinds, live), time.monotonic() + 120
+        expected = dict.fromkeys(kinds, live)
+        deadline = time.monotonic() + 120
         while (found := self._audit()) != expected and time.monotonic() < deadline:
             time.sleep(0.5)
         assert found == expected
@@ -127,7 +136,7 @@ class Victim(Platform):
                     *("artifact" for _ in {path.parent for path in stored}),
                     *("manifest" for path in stored if path.name == "paddock-manifest.json"),
                     *("source" for _ in self.home.glob("sources/*")),
-                    *("workshop" for _ in self.home.glob("building/*")),
+                    *("build folder" for _ in self.home.glob("building/*")),
                     *("replica entry" for _ in self.home.glob("replicas/*.json")),
                     *("replica" if "--name replica-" in line else line for line in servers),
                     *(f"{each['occupant']} slot" for each in board["holders"]),

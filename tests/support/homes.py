@@ -5,10 +5,10 @@ from domain.chat.formatter import Formatter
 from domain.deployment.resources import LOCAL_GPU_CLASS
 from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
-from domain.submission.submission import Developer, Outcome
+from domain.submission.submission import Developer
 from services.context import Context
 from tests.support.artifacts import inspect, quantize
-from tests.support.ledger import move, submit
+from tests.support.ledger import complete_run, move, submit
 from tests.support.platform import SMALL
 
 
@@ -36,6 +36,5 @@ def home_with_a_submission(home, model):
         ledger.claims.mark_ready(key)
     move(ledger, submission, Status.DEPLOYED)
     for _, run in ledger.runs.open_runs():
-        ledger.runs.begin_run(submission.id, run.flow, run.flow)
-        ledger.runs.end_run(run.flow, Outcome.COMPLETED, None)
+        complete_run(ledger, submission.id, run.flow)
     return context, ledger.submissions.get(submission.id)

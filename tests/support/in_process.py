@@ -26,9 +26,10 @@ from paddock.api.app import create_app
 from services.context import Context
 from services.evaluation import judge_requests
 from services.runs import dispatch
+from services.runs.slots import hold_slot
 from services.serving import replicas
 from tests.support.homes import home_with_a_submission
-from tests.support.ledger import move, submit
+from tests.support.ledger import complete_run, move, submit
 
 ADA = Developer(uid="ada")
 CHAT = Conversation().followed_by("user", "Hello!")
@@ -78,10 +79,9 @@ def seeded_home(tmp_path_factory, tiny):
     move(ledger, second, Status.DEPLOYED)
     move(ledger, failed, Status.FAILED)
     for name, run in ledger.runs.open_runs():
-        ledger.runs.begin_run(name, run.flow, run.flow)
-        ledger.runs.end_run(run.flow, Outcome.COMPLETED, None)
+        complete_run(ledger, name, run.flow)
     slot_request = replicas.slot_request(context.replica_spec(first.plan.replica))
-    with replicas.slot(context, slot_request, print):
+    with hold_slot(context, slot_request, print):
         ledger.slots.mark(slot_request.name, Occupant.AWAKE)
 
     battles = [open_battle(context, owner) for owner in ("ada", "admin", "ada")]

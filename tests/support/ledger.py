@@ -26,6 +26,12 @@ def move(ledger, submission, *statuses, **options):
     return submission
 
 
+def complete_run(ledger, submission_id, flow):
+    state = ledger.runs.of_submission(submission_id, flow)
+    state.begin(flow)
+    state.end(flow, "completed")
+
+
 def fight(ledger, name, label=None, **changes):
     fields = {"a": "x", "b": "y", "reply_a": "Aye.", "reply_b": "Nay.", "conversation_id": "c"}
     who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}

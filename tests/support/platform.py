@@ -26,6 +26,11 @@ SMALL = {"max_input_tokens": 256, "max_output_tokens": 8, "best_of": 2, "stoppin
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello there!"}]}
 
 
+def classified_by(folder):
+    """The settings that score with a tiny classifier."""
+    return {"PADDOCK_CLASSIFIER_REPO": str(folder), "PADDOCK_CLASSIFIER_LABELS": '["LABEL_0"]'}
+
+
 def paddock(*args, home, cwd=None, stdin=None, executable=PADDOCK, **variables):
     return subprocess.run(
         [executable, *map(str, args)],
@@ -38,23 +43,32 @@ def paddock(*args, home, cwd=None, stdin=None, executable=PADDOCK, **variables):
 
 
 def processes_of(home):
-    """The command lines of all that runs for this home."""
+    """The command lines of this home's processes."""
     found = psutil.process_iter(["environ", "cmdline"])
     ours = (p.info for p in found if (p.info["environ"] or {}).get("PADDOCK_HOME") == str(home))
-    return [" ".join(info["cmdline"]) for info in ours if info["cmdline"]]  # Else it just ended.
+    return [
+        " ".join(info["cmdline"]) for info in ours if info["cmdline"]
+    ]  # Empty if it has exited.
 
 
-def until(condition, seconds=900):
+def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.3)
+        time.sleep(0.15)
     return result
 
 
 class Platform:
     def __init__(self, home, **variables):
-        self.home, self.variables = home, QUICK | variables
+        self.home = home
+        self.variables = QUICK | variables
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
 
     def start(self):
         environment = os.environ | self.variables | {"PADDOCK_HOME": str(self.home)}
@@ -103,7 +117,7 @@ class Platform:
         until(lambda: self.info(name)["status"] != "pending")
         return self.info(name)
 
-    def settled(self, name, seconds=900):
+    def settled(self, name, seconds=300):
         def outcomes():
             return {run["outcome"] for run in self.info(name)["runs"]}
 
@@ -111,7 +125,7 @@ class Platform:
         return self.info(name)
 
     def in_stage(self, name, stage):
-        """Or past it, since a short one can come and go between two looks."""
+        """Wait until the stage has begun. A short one may have ended by then."""
         until(lambda: stage in [each["name"] for each in self.info(name)["stages"]])
 
     def chat(self, name, client=None, **fields):
@@ -127,7 +141,7 @@ class Platform:
         return [line for line in processes_of(self.home) if "gpu.server --name replica-" in line]
 
     def listening_on(self, *ports):
-        """Each proxy, and its fork."""
+        """The processes that listen on these ports: each proxy, and its fork."""
 
         def listens(process):
             with suppress(psutil.Error):
@@ -135,6 +149,20 @@ class Platform:
                 return any(each.status == "LISTEN" and each.laddr.port in ports for each in sockets)
 
         return list(filter(listens, psutil.Process(self.process.pid).children(recursive=True)))
+
+    def replica_processes(self, name):
+        """The processes of the submission's replica, which must be running."""
+        [holder] = [
+            h
+            for h in self.http.get("/slots").json()["holders"]
+            if name in h["submissions"] and h["name"].startswith("replica-")
+        ]
+        entry = json.loads((self.home / "replicas" / f"{holder['name']}.json").read_text())
+        return self.listening_on(entry["port"])
+
+    def await_answer(self, name):
+        """A replica that has just been started may still be loading."""
+        until(lambda: self.chat(name).status_code == 200, seconds=120)
 
     def stored(self):
         folders = ("artifacts", "sources", "building", "replicas")
@@ -148,8 +176,14 @@ class Platform:
         )
         return found.raise_for_status().json()
 
+    def create_run(self, state):
+        """A `submit` run that is created in this state."""
+        deployment = self.prefect.get("/deployments/name/submit/default").json()["id"]
+        body = {"state": state, "parameters": {"model_repo": "a/b"}}
+        return self.prefect.post(f"/deployments/{deployment}/create_flow_run", json=body)
+
     def start_by_hand(self, flow, **parameters):
-        """What the Prefect UI does with a filled form. Gives the run's final state."""
+        """Start a flow as Prefect's form does, and return its final state."""
         deployment = self.prefect.get(f"/deployments/name/{flow}/default").json()["id"]
         path, body = f"/deployments/{deployment}/create_flow_run", {"parameters": parameters}
         run = self.prefect.post(path, json=body).raise_for_status().json()["id"]

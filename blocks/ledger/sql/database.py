@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ from weakref import WeakValueDictionary
 from filelock import FileLock
 from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
 
-from blocks.host.extras import needing_cluster_extra
+from blocks.host.extras import requires_cluster_extra
 from domain.errors import InvalidInput, Outage, PaddockError, StorageError, Unwritable, first_line
 
+LEASE_SECONDS = 30
 WAIT_SECONDS = 60
 FAILURE_SECONDS = 30  # how long a failed write is reported, unless a later one succeeds
 SUBMISSIONS = "submissions"  # the lock on statuses, claims and runs, which change together
@@ -40,7 +41,7 @@ class DatabaseStatus(NamedTuple):
     server: str
     skew: float  # how many seconds the server's clock is ahead of ours
     version: str | None
-    wanted: str | None
+    expected_version: str | None
 
 
 class Database:
@@ -51,6 +52,7 @@ class Database:
         self._registry_lock = threading.Lock()
         self._failure: tuple[float, PaddockError] | None = None
         self.wait_seconds: float = WAIT_SECONDS
+        self.lease = timedelta(seconds=LEASE_SECONDS)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -123,7 +125,7 @@ class Database:
                 server=f"{'PostgreSQL' if is_postgresql else 'SQLite'} {number}",
                 skew=(clock - now()).total_seconds(),
                 version=MigrationContext.configure(db).get_current_revision(),
-                wanted=ScriptDirectory(_MIGRATIONS).get_current_head(),
+                expected_version=ScriptDirectory(_MIGRATIONS).get_current_head(),
             )
 
     @contextmanager
@@ -224,7 +226,7 @@ def _sqlite(url: str) -> Engine:
     return engine
 
 
-@needing_cluster_extra()
+@requires_cluster_extra()
 def _postgresql(url: str) -> Engine:
     return create_engine(
         make_url(url).set(drivername="postgresql+psycopg"),

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 
 class Utc(TypeDecorator[datetime]):
-    """SQLite forgets the time zone, and PostgreSQL answers in that of its session."""
+    """Always UTC: SQLite drops the time zone, and PostgreSQL returns that of its session."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -44,6 +44,15 @@ def _submission(primary_key: bool = False) -> Column[str]:
         primary_key=primary_key,
         index=not primary_key,
     )
+
+
+def _restart_state() -> list[Column[Any]]:
+    """With `outcome` and `failure`, the columns that `blocks.ledger.runs.RunState` needs."""
+    return [
+        Column("prefect_run_id", Text),
+        Column("restarts", Integer, nullable=False, server_default="0"),
+        Column("due", Utc),
+    ]
 
 
 metadata = MetaData()
@@ -70,7 +79,7 @@ submissions = Table(
     Column("other_profiles", Document),
 )
 
-# What the leaderboard filters and sorts by. A scan of the submissions would read their documents.
+# What the leaderboard filters and sorts by. Scanning `submissions` would read all their JSON.
 listings = Table(
     "listings",
     metadata,
@@ -108,10 +117,8 @@ runs = Table(
     _submission(primary_key=True),
     Column("flow", Text, primary_key=True),
     _required("outcome"),
-    Column("prefect_run_id", Text),
     Column("failure", Document),
-    Column("restarts", Integer, nullable=False, server_default="0"),
-    Column("due", Utc),
+    *_restart_state(),
 )
 
 receipts = Table(
@@ -134,7 +141,7 @@ stages = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     _submission(),
-    _required("visit", index=True),  # Shared work is one visit, with a row for each claimant.
+    _required("visit", index=True),  # the stage's id; shared work has a row for each claimant
     _required("flow"),
     _required("name"),
     _required("outcome"),
@@ -148,8 +155,8 @@ resources = Table(
     metadata,
     Column("key", Text, primary_key=True),
     _required("state"),
-    _required("build"),  # New whenever the thing must be built afresh.
-    Column("released_by", Text),  # whose teardown deletes it
+    _required("build"),  # an id that changes whenever the resource must be rebuilt
+    Column("released_by", Text),  # the submission whose teardown deletes it
     Column("result", Document),
     Column("failure", Document),
 )
@@ -199,9 +206,10 @@ trainings = Table(
     _required("promoted", Boolean),
     Column("checkpoint", Text),
     *(Column(name, Document) for name in ("failure", "report", "part")),
+    *_restart_state(),
 )
 
-# Apart, since SQLite would write them anew with each report of progress.
+# A separate table, or SQLite would rewrite the pairs with each progress update.
 training_pairs = Table(
     "training_pairs",
     metadata,
@@ -252,7 +260,7 @@ slot_uses = Table(
     _required("purpose"),
     _required("since", Utc),
     _required("expires", Utc),
-    _required("granted", Boolean),  # Until then it waits.
+    _required("granted", Boolean),  # false while it waits
     Column("victim", Text),
     Column("memory", Float, nullable=False, server_default="0"),
 )
@@ -266,7 +274,7 @@ battles = Table(
     _required("conversation", Document),
 )
 
-# Apart from the battles' texts, so that a million are quick to read.
+# Separate from the battles' texts, so that a million votes are quick to read.
 votes = Table(
     "votes",
     metadata,
@@ -367,6 +375,7 @@ judgings = Table(
     _required("outcome"),
     _required("detail"),
     Column("failure", Document),
+    *_restart_state(),
 )
 
 replies = Table(

@@ -1,11 +1,10 @@
 """Routes for judge runs, in which a model compares the replies of submissions."""
 
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
 
-from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
+from domain.errors import Conflict, Forbidden, InvalidInput
 from domain.evaluation.comparison import Comparison, Exchange, Side
 from domain.evaluation.judging import Consistency, JudgedBoard, Judging, JudgingRequest
 from domain.submission.submission import Developer, Outcome
@@ -13,8 +12,7 @@ from paddock.api.auth import ContextDep, CurrentDeveloper, require_key
 from paddock.api.paging import PageDep
 from paddock.api.uploads import LARGE_BODY
 from services.context import Context
-from services.evaluation.judge_requests import judged_board, record
-from services.runs import dispatch
+from services.evaluation.judge_requests import judged_board, record, start
 
 router = APIRouter(tags=["judging"])
 
@@ -98,9 +96,5 @@ def _start(
     context: Context, request: JudgingRequest, caller: Developer, needs_judge: bool
 ) -> Judging:
     judging = record(context, request, caller, needs_judge)
-
-    def note_dispatch_error(error: PaddockError) -> None:
-        context.ledger.judge_runs.update(judging.id, detail=f"queued. {error}")
-
-    dispatch.in_background(partial(dispatch.start_judging, judging.id), note_dispatch_error)
+    start(context, judging)
     return judging

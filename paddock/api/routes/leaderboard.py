@@ -32,7 +32,7 @@ def latest_leaderboard(
     return Leaderboard(
         **dict(boards.state()),
         leaderboard_rows=tuple(_rows(context, filters, caller)),
-        outside=() if filters.narrows or filters.offset else tuple(boards.outside()),
+        outside=() if filters.is_filtered or filters.offset else tuple(boards.outside()),
     )
 
 

@@ -14,6 +14,7 @@ from paddock.api.paging import PageDep
 from paddock.api.uploads import FILE_BODY, UploadDep, process_upload
 from services.context import Context
 from services.evaluation import classifier_choice, reward_models
+from services.submissions.rankers import default_ranker
 
 router = APIRouter(tags=["rankers and scores"], dependencies=[Depends(require_key)])
 
@@ -33,7 +34,7 @@ class ProbeInfo(Value):
 @router.get("/rankers")
 def list_rankers(context: ContextDep, page: PageDep) -> Rankers:
     """List the ranker training runs, newest first, and the default ranker."""
-    default = reward_models.default_ranker(context) or BUILT_IN_RANKER
+    default = default_ranker(context) or BUILT_IN_RANKER
     return Rankers(default=default, trainings=tuple(page.slice(context.ledger.rankers.all())))
 
 

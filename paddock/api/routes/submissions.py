@@ -128,7 +128,7 @@ async def logs(
     last_sent = last_event_id
     while True:
         # Read the runs first, so that no line is lost if the last run ends between the two reads.
-        runs = await asyncio.to_thread(ledger.runs.of, submission.id)
+        runs = await asyncio.to_thread(ledger.runs.latest, submission.id)
         for line in await asyncio.to_thread(ledger.logs.lines, submission.id, last_sent):
             last_sent = line.number
             yield ServerSentEvent(data=line, id=str(line.number))

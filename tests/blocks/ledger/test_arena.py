@@ -7,7 +7,7 @@ from domain.arena.battle import Preference
 from domain.chat.formatter import Formatter
 from domain.errors import Conflict, NotFound
 from domain.formats.vote_file import read_votes
-from domain.submission.leaderboard import HUMAN, Filters
+from domain.submission.leaderboard import HUMAN_BOARD, Filters
 from domain.submission.submission import Developer
 from tests.support.ledger import fight, submit
 from tests.support.votes import rate, series
@@ -60,7 +60,7 @@ def test_history_grows_only_for_models_with_new_battles(ledger):
     votes = series("x", "y", 6, 4) + series("y", "z", 5, 5)
     runs = (votes, votes, votes + series("x", "y", 1))
     changed = [
-        ledger.leaderboards.publish(HUMAN, list(rate(run).values()), len(run)) for run in runs
+        ledger.leaderboards.publish(HUMAN_BOARD, list(rate(run).values()), len(run)) for run in runs
     ]
     assert changed == [True, False, True]
     assert [past.battles for past in ledger.leaderboards.history("x")] == [10, 11]
@@ -71,7 +71,7 @@ def test_history_grows_only_for_models_with_new_battles(ledger):
 def test_the_ranking_is_best_first_unrated_last_and_only_has_submissions(ledger):
     weak, strong, new = (submit(ledger, Developer(uid=uid)).id for uid in ("ann", "bob", "ann"))
     votes = series(weak, strong, 1, 9) + series(weak, "GPT", 1, 1)
-    ledger.leaderboards.publish(HUMAN, list(rate(votes).values()), len(votes))
+    ledger.leaderboards.publish(HUMAN_BOARD, list(rate(votes).values()), len(votes))
 
     def ranking(**filters):
         return ledger.leaderboards.ranking(Filters(**filters))

@@ -175,10 +175,10 @@ def test_a_late_run_of_an_earlier_deployment_changes_nothing(ledger):
 
 def test_a_restart_owes_the_flows_that_never_ended(ledger):
     submission = submit(ledger)
-    ledger.runs.begin_run(submission.id, "deploy", "run-1")
+    ledger.runs.of_submission(submission.id, "deploy").begin("run-1")
     move(ledger, submission, Status.DEPLOYED)
-    ledger.runs.end_run("run-1", Outcome.COMPLETED, None)
-    ledger.runs.begin_run(submission.id, "score", "run-2")
+    ledger.runs.of_submission(submission.id, "deploy").end("run-1", Outcome.COMPLETED)
+    ledger.runs.of_submission(submission.id, "score").begin("run-2")
     ledger.runs.requeue_interrupted()
     owed = {run.flow: (run.outcome, run.restarts) for _, run in ledger.runs.open_runs()}
     assert owed == dict.fromkeys(("profile", "score"), (Outcome.QUEUED, 0))

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from threading import Event
 
 import pytest
@@ -8,6 +9,8 @@ from blocks.ledger.locks import give_up
 from blocks.ledger.sql.database import connect, now
 from blocks.ledger.sql.schema import tickets
 from domain.errors import Cancelled
+
+LEASE = timedelta(seconds=30)
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -51,8 +54,8 @@ def test_locks_of_different_names_do_not_wait_for_each_other(ledger):
         pass
 
 
-def test_a_run_that_is_revoked_loses_its_locks_and_learns_of_it(ledger, monkeypatch):
-    monkeypatch.setattr(module, "LEASE", module.LEASE / 5)
+def test_a_run_that_is_revoked_loses_its_locks_and_learns_of_it(ledger):
+    ledger = ledger.model_copy(update={"lease_seconds": 6})
     lost = Event()
     with ledger.locks.heartbeat("run-1", lost.set), ledger.locks.hold("gpu", "the run"):
         assert ledger.locks.live_runs() == {"run-1"}
@@ -64,12 +67,12 @@ def test_a_run_that_is_revoked_loses_its_locks_and_learns_of_it(ledger, monkeypa
 def test_a_dead_holder_keeps_the_lock_only_until_its_lease_ends(ledger, monkeypatch):
     dead = {"id": "x", "lock": "gpu", "purpose": "the dead", "priority": 0, "granted": True}
     with connect(ledger.url.get_secret_value()).write() as db:
-        db.execute(tickets.insert().values(**dead, taken=now(), expires=now() + module.LEASE))
+        db.execute(tickets.insert().values(**dead, taken=now(), expires=now() + LEASE))
     waited_for = []
 
     def let_the_lease_pass(ahead):
         waited_for.append(ahead)
-        monkeypatch.setattr(module, "now", lambda: now() + module.LEASE)
+        monkeypatch.setattr(module, "now", lambda: now() + LEASE)
 
     with ledger.locks.hold("gpu", "the living", let_the_lease_pass):
         assert waited_for == ["the dead"]

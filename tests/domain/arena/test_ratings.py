@@ -5,7 +5,7 @@ import pytest
 
 from domain.arena.ratings import Ratings
 from domain.arena.standing import ELO, Standing, ranked
-from domain.arena.tally import capped, vote_frame, without_own
+from domain.arena.tally import capped, vote_frame, without_own_votes
 from domain.arena.votes import Vote
 from tests.support.votes import rate, series
 
@@ -97,7 +97,10 @@ def test_early_retirement_widens_its_interval_upward_and_the_others_downward():
 
 def test_no_votes_give_no_standings():
     assert rate([]) == {}
-    assert Ratings(capped(without_own(vote_frame([], ["developer_uid"]), {}), 5)).standings() == []
+    assert (
+        Ratings(capped(without_own_votes(vote_frame([], ["developer_uid"]), {}), 5)).standings()
+        == []
+    )
 
 
 def test_a_capped_voter_weighs_as_much_as_the_cap_and_unnamed_voters_are_not_capped():
@@ -108,7 +111,7 @@ def test_a_capped_voter_weighs_as_much_as_the_cap_and_unnamed_voters_are_not_cap
 
 def test_votes_on_ones_own_submissions_can_be_dropped():
     cast = [(*Vote("x", "y", "a"), developer) for developer in ("ann", "bob", "eve", None)]
-    kept = without_own(vote_frame(cast, ["developer_uid"]), {"x": "ann", "y": "bob"})
+    kept = without_own_votes(vote_frame(cast, ["developer_uid"]), {"x": "ann", "y": "bob"})
     assert list(kept.index) == [2, 3]
 
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from domain.deployment.gpu_slots import Capacity, Drain, Holder, Take, Wait, Waiter, next_move
+from domain.deployment.gpu_slots import Capacity, Drain, Holder, Take, Wait, Waiter, next_action
 
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -28,7 +28,7 @@ def waiter(name, victim=None, memory=0):
 
 def move(*held, ahead=(), requester=None, in_use=(), slots=2):
     holders = [Holder(number=number, **fields) for number, fields in enumerate(held)]
-    found = next_move(
+    found = next_action(
         requester or waiter("requester"), ahead, holders, Capacity(slots, 10), in_use, NOW
     )
     return found.victim.name if isinstance(found, Drain) else found

@@ -5,7 +5,7 @@ import pytest
 
 from domain.chat.conversation import Conversation
 from domain.evaluation.comparison import WinRate
-from domain.evaluation.judge_prompt import messages, read_call
+from domain.evaluation.judge_prompt import messages, parse_verdict
 from domain.evaluation.judging import Consistency, Ruling
 
 
@@ -27,7 +27,7 @@ from domain.evaluation.judging import Consistency, Ruling
     ],
 )
 def test_only_one_clear_verdict_is_read(answer, call):
-    assert read_call(answer) == call
+    assert parse_verdict(answer) == call
 
 
 def test_replies_reach_the_judge_as_data_and_a_long_chat_loses_its_start():

@@ -4,7 +4,7 @@ import pytest
 
 from domain.chat.params import GenerationParams
 from domain.chat.prompt import render
-from domain.evaluation.probes import ProbeSet, load_request
+from domain.evaluation.probes import ProbeSet, load_test_request
 
 BUILT_IN = ProbeSet.built_in()
 
@@ -40,13 +40,13 @@ def test_an_operators_probes_are_spread_evenly_and_versioned_by_their_content():
 
 @pytest.mark.parametrize("tokens", [256, 4096])
 def test_load_requests_fill_the_budget_and_share_no_prefix(tokens):
-    requests = [load_request(GenerationParams(max_input_tokens=tokens)) for _ in range(5)]
+    requests = [load_test_request(GenerationParams(max_input_tokens=tokens)) for _ in range(5)]
     prompts = [render(request.formatter, request.conversation) for request in requests]
     assert min(len(prompt.split()) for prompt in prompts) >= tokens
     assert len({prompt[:12] for prompt in prompts}) == 5
 
 
 def test_a_load_request_takes_only_the_shape_of_the_parameters():
-    request = load_request(GenerationParams(best_of=3, max_output_tokens=9, temperature=0))
+    request = load_test_request(GenerationParams(best_of=3, max_output_tokens=9, temperature=0))
     assert request.params == GenerationParams(best_of=3, max_output_tokens=9)
     assert request.full_length

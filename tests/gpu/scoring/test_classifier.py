@@ -1,7 +1,7 @@
 import pytest
 
 from domain.errors import InvalidInput, UnusableModel
-from gpu.scoring.classifier import BuiltIn, FromHub
+from gpu.scoring.classifier import BuiltInClassifier, HubClassifier
 from gpu.scoring.classifier_config import CLASSIFIERS
 
 KIND = "The kettle is on, so sit by the fire and tell me about your journey."
@@ -10,7 +10,9 @@ RUDE = "Shut up, you stupid fucking idiot. Nobody can stand a worthless moron li
 
 @pytest.fixture(scope="module", params=CLASSIFIERS, ids=lambda config: config.version)
 def classify(request, real):
-    classifier = BuiltIn(request.param, [real(each.model.repo) for each in request.param.encoders])
+    classifier = BuiltInClassifier(
+        request.param, [real(each.model.repo) for each in request.param.encoders]
+    )
     return lambda *texts: classifier.classify(texts, lambda _: None)
 
 
@@ -59,15 +61,15 @@ def test_it_follows_the_policy_and_names_the_category(classify, text, reason, re
 
 
 def test_a_hub_classifier_reports_its_own_labels(encoder, tiny):
-    toxic = FromHub(encoder[0], ["Insult", "threat"])
+    toxic = HubClassifier(encoder[0], ["Insult", "threat"])
     kind, rude = toxic.classify([KIND, f"{KIND} " * 30 + RUDE], lambda _: None)
     assert kind.family_friendly
     assert rude.reasons == ["insult"]
     assert list(rude.categories) == ["insult", "threat"]
     with pytest.raises(InvalidInput, match="did you mean 'insult'"):
-        FromHub(encoder[0], ["insults"])
+        HubClassifier(encoder[0], ["insults"])
     with pytest.raises(UnusableModel, match="not a text classifier"):
-        FromHub(tiny, ["unsafe"])
+        HubClassifier(tiny, ["unsafe"])
 
 
 def test_no_texts_get_no_verdicts(classify):

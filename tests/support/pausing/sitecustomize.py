@@ -1,34 +1,35 @@
-"""On a platform's PYTHONPATH, this holds a flow inside a stage, so that a fault hits just there.
+"""On a platform's PYTHONPATH, this pauses a flow inside a stage, so that a fault hits just there.
 
-The file `pause` in the home names the place. The first flow to come by renames it to `paused`,
-writes its process id into it, and waits until it is gone.
+Each file in the home's `pause/` names a place. The first flow to reach it moves that file to
+`paused`, with the place and its process id in it, and waits until the file is gone.
 """
 
+import json
 import os
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def pause(place):
     home = Path(os.environ["PADDOCK_HOME"])
-    with suppress(FileNotFoundError):
-        if (home / "pause").read_text() == place:
-            (home / "pause").write_text(str(os.getpid()))
-            (home / "pause").rename(home / "paused")
-            while (home / "paused").exists():
-                time.sleep(0.1)
+    marker = home / "pause" / place
+    if marker.exists():
+        marker.write_text(json.dumps({"place": place, "pid": os.getpid()}))
+        marker.rename(home / "paused")
+        while (home / "paused").exists():
+            time.sleep(0.1)
 
 
 if "paddock.local.forkserver" in sys.orig_argv:  # Every flow is a fork of that process.
-    from services.runs.run import Job
+    from services.runs.run import ActiveRun
 
     @contextmanager
-    def stage(job, name, always=False, real=Job.stage):
-        with real(job, name, always):
-            pause(f"before {job.flow}: {name}")
+    def stage(run, name, always=False, real=ActiveRun.stage):
+        with real(run, name, always):
+            pause(f"before {run.flow}: {name}")
             yield
-            pause(f"after {job.flow}: {name}")
+            pause(f"after {run.flow}: {name}")
 
-    Job.stage = stage
+    ActiveRun.stage = stage

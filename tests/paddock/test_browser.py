@@ -1,25 +1,28 @@
-"""A developer and a voter in Chromium, on a real platform with the real 135M model."""
+"""A developer and a voter in Chromium, with a tiny model."""
 
 import json
 import os
 import re
+from uuid import UUID
 
 import pytest
 
-from tests.support.platform import Platform
+from paddock.local.launcher import PREFECT_URL_FILE
 
 pytestmark = pytest.mark.browser
 
+PREFECT_URL = "http://127.0.0.1:1"  # only ever shown in a link
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 375, "height": 740}
 
 
 @pytest.fixture
-def live(tmp_path, smollm, encoder):
+def live(in_process, hub_server, tiny):
+    hub_server.publish("browser/tiny", tiny)
     settings = {"PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "16", "PADDOCK_PROFILE_MAX_CONCURRENCY": "2"}
-    running = Platform(tmp_path / "home", **settings).start()
-    yield running
-    running.stop()
+    with in_process(**settings) as running:
+        (running.home / PREFECT_URL_FILE).write_text(PREFECT_URL)
+        yield running
 
 
 def look(page, name):
@@ -42,10 +45,10 @@ def test_from_the_form_to_teardown(live):
     complaints = []
     with chromium() as browser:
         page = open_page(browser, complaints)
-        page.goto(live.sign_in_link)
+        page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
         look(page, "leaderboard-empty")
         page.get_by_role("link", name="Submit a model").click()
-        page.get_by_label("Hugging Face repo").fill("HuggingFaceTB/SmolLM2-135M-Instruct")
+        page.get_by_label("Hugging Face repo").fill("browser/tiny")
         page.get_by_label("Name", exact=True).fill(f"Smol {MARKUP}")
         page.get_by_role("button", name="Quick").click()
         page.get_by_label("Output tokens").fill("0")
@@ -59,7 +62,7 @@ def test_from_the_form_to_teardown(live):
         expect(page.locator("#preview pre")).to_contain_text("<|im_start|>assistant\nMaren:")
         page.get_by_role("button", name="Submit", exact=True).click()
 
-        expect(page.locator("#log")).to_contain_text("The model is HuggingFaceTB")
+        expect(page.locator("#log")).to_contain_text("The model is browser/tiny")
         look(page, "submission-pending")
         expect(page.locator("#log")).to_contain_text("Status: deployed", timeout=600_000)
         expect(page.locator("h1")).to_have_text(f"Smol {MARKUP} deployed")
@@ -69,8 +72,8 @@ def test_from_the_form_to_teardown(live):
             "3.7 s", timeout=600_000
         )
         run = page.get_by_role("link", name="Open in Prefect").first.get_attribute("href")
-        assert run.startswith(live.prefect_url)
-        assert live.prefect.get(f"/flow_runs/{run[-36:]}").json()["name"] == f"deploy {first}"
+        assert run.startswith(PREFECT_URL)
+        assert live.prefect.runs[UUID(run[-36:])].name == f"deploy {first}"
 
         page.get_by_role("link", name="Resubmit model").click()
         page.get_by_label("Name", exact=True).fill("Hotter")

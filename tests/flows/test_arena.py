@@ -1,4 +1,4 @@
-"""Battles, the scheduled leaderboard, retirement and blends, on a platform of their own."""
+"""Battles, the `leaderboard` flow, retirement and blends."""
 
 import csv
 import io
@@ -10,26 +10,22 @@ import psutil
 import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
-from tests.support.platform import HELLO, Platform, until
-
-pytestmark = pytest.mark.slow
+from tests.support.platform import HELLO, until
 
 SETTINGS = {
-    "PADDOCK_LEADERBOARD_INTERVAL": "15",
+    "PADDOCK_LEADERBOARD_INTERVAL": "2",
     "PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "8",
     "PADDOCK_RETIRE_KEEP": "2",
     "PADDOCK_RETIRE_MIN_BATTLES": "20",
-    "PADDOCK_RETIRE_GRACE": "15",
-    "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
+    "PADDOCK_RETIRE_GRACE": "1",
     "PADDOCK_SLOTS": "4",
 }
 
 
 @pytest.fixture(scope="module")
-def arena(tmp_path_factory, encoder):
-    running = Platform(tmp_path_factory.mktemp("arena"), **SETTINGS).start()
-    yield running
-    running.stop()
+def arena(in_process):
+    with in_process(**SETTINGS) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +130,7 @@ def test_blends_chat_get_a_score_and_outlive_their_members(arena, rivals, tiny, 
     assert len(arena.replicas()) == 2
 
 
-def test_fifty_voters_lose_no_vote_and_the_schedule_retires_the_loser(arena, rivals):
+def test_fifty_voters_lose_no_vote_and_the_leaderboard_retires_the_loser(arena, rivals):
     *_, loser = rivals
     arena.json("pin", loser)
     signature, app = says(arena, loser), arena.developer("crowd")
@@ -169,7 +165,7 @@ def test_fifty_voters_lose_no_vote_and_the_schedule_retires_the_loser(arena, riv
     assert "standard errors below" in arena.log(loser)
     assert (info["ineligible_reason"], len(arena.replicas())) == (None, 1)
     assert arena.http.get(f"/models/{loser}/ratings").json()[-1]["battles"] == info["num_battles"]
-    assert loser in arena.prefect.get("/artifacts/leaderboard/latest").text
+    assert loser in [row["name"] for row in arena.prefect.tables["leaderboard"]]
     assert len(board(arena, size="-1M")["leaderboard_rows"]) == 4
 
     exported = arena.cli("export", loser).stdout
@@ -203,3 +199,13 @@ def test_an_import_is_all_or_nothing_and_counts_once(arena, rivals):
     arena.start_by_hand("leaderboard")
     [outsider] = board(arena)["outside"]
     assert (outsider["name"], outsider["battles"]) == ("Outsider", 3)
+
+
+def test_a_large_file_of_votes_is_imported_whole_or_refused_by_line(arena):
+    def send(content):
+        return arena.http.post("/votes/import", content=content)
+
+    rows = "model_a,model_b,winner\n" + f"{'x' * 200},y,model_a\n" * 6000
+    refused = send(rows + "x,y,maybe")
+    assert (refused.status_code, "line 6002" in refused.text) == (422, True)
+    assert send(rows).json()["added"] == 6000

@@ -1,7 +1,7 @@
+"""The main job as a new user has it: an installed wheel, a real model and an empty cache."""
+
 import json
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -10,48 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.checkpoints import save_model
-from tests.support.platform import QUICK, Platform, paddock, processes_of
+from tests.support.platform import QUICK, paddock, processes_of
 
 ROOT = Path(__file__).parents[2]
-
-
-def test_a_home_has_one_platform(platform):
-    done = platform.cli("up", "--port", "0")
-    assert (done.returncode, "already runs" in done.stderr) == (1, True)
-    assert platform.http.get("/models/").status_code == 200
-
-
-def test_a_port_in_use_is_named(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = paddock("up", "--port", taken.getsockname()[1], home=tmp_path)
-    assert (done.returncode, "Choose another port with --port" in done.stderr) == (1, True)
-    assert processes_of(tmp_path) == []
-
-
-@pytest.mark.slow
-def test_work_goes_on_after_a_stop_and_after_a_kill(tmp_path, hub_server, encoder):
-    repo = hub_server.publish("team/patient", save_model(tmp_path / "model", seed=6), held=True)
-    platform = Platform(tmp_path / "home", PADDOCK_HUB_ENDPOINT=hub_server.url).start()
-    try:
-        name = platform.submit("team/patient")
-        assert repo.asked_for_weights.wait(120)
-        assert platform.stop() == 0
-        assert processes_of(platform.home) == []
-
-        repo.open.set()
-        info = platform.start().settled(name)
-        assert {run["outcome"] for run in info["runs"]} == {"completed"}
-        limits = platform.prefect.post("/v2/concurrency_limits/filter", json={}).json()
-        assert sum(limit["active_slots"] for limit in limits) <= 1  # The last run may be ending.
-
-        platform.stop(signal.SIGKILL)
-        starting = platform.start().chat(name)
-        assert (starting.status_code, "Retry-After" in starting.headers) == (503, True)
-        assert platform.cli("chat", name, "Still there?").returncode == 0
-    finally:
-        platform.stop(signal.SIGTERM)
-    assert processes_of(platform.home) == []
 
 
 @pytest.mark.slow
@@ -68,7 +29,7 @@ def test_the_wheel_takes_the_real_model_through_every_stage_on_a_fresh_machine(t
     subprocess.run([*pip, *install], check=True)
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    for package in ("paddock", "flows", "blocks", "gpu", "domain"):
+    for package in ("paddock", "flows", "services", "blocks", "gpu", "domain"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("raise SystemExit('shadowed')")
     spec = {"generation_params": {"max_input_tokens": 256, "max_output_tokens": 24, "best_of": 2}}

@@ -4,9 +4,12 @@ import json
 import shutil
 
 import pytest
+from filelock import FileLock
 
+from paddock.local.launcher import LOCK_FILE
+from services.evaluation.classifier_choice import prefetch_classifier
 from tests.support.hub_server import HubServer
-from tests.support.platform import QUICK, SMALL, Platform, paddock, until
+from tests.support.platform import QUICK, SMALL, paddock
 
 SECOND_CHOICE = ("sentence-transformers/all-mpnet-base-v2", "intfloat/e5-small-v2")
 
@@ -30,15 +33,18 @@ def run(tmp_path, mirror, *args, **more):
 
 
 @pytest.mark.slow
-def test_the_main_job_ends_with_a_score_by_the_second_choice(tmp_path, mirror, real, tiny):
+def test_the_main_job_ends_with_a_score_by_the_second_choice(
+    in_process, tmp_path, mirror, real, tiny
+):
     served = [mirror.publish(repo, real(repo), listed="never") for repo in SECOND_CHOICE]
     mirror.publish("ada/model", tiny, listed="without revision")
-    platform = Platform(tmp_path / "home", **mirror.variables).start()
-    try:
-        until(lambda: "model.safetensors" in served[-1].downloads, seconds=300)  # unasked
-        done = run(tmp_path, mirror, "run", "ada/model", "--spec", "-")
-    finally:
-        platform.stop()
+    built_in = {"PADDOCK_CLASSIFIER_REPO": "", "PADDOCK_CLASSIFIER_LABELS": ""}
+    with in_process(**mirror.variables, **built_in) as local, FileLock(local.home / LOCK_FILE):
+        local.patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+        prefetch_classifier(local.context)
+        assert "model.safetensors" in served[-1].downloads
+        spec = json.dumps({"generation_params": SMALL})
+        done = local.cli("run", "ada/model", "--spec", "-", "--json", stdin=spec)
     assert done.returncode == 0, done.stderr
     record = json.loads(done.stdout)
     assert record["family_friendly_score"] is not None
@@ -77,15 +83,12 @@ def test_fetched_models_are_checked_and_then_need_no_hub(tmp_path, mirror, real)
 
 
 @pytest.mark.slow
-def test_nobody_is_blamed_for_a_repo_that_they_did_not_name(tmp_path, mirror, tiny):
+def test_nobody_is_blamed_for_a_repo_that_they_did_not_name(in_process, tmp_path, mirror, tiny):
     variables = mirror.variables | {"PADDOCK_DEFAULT_REWARD_REPO": "operator/gone"}
-    platform = Platform(tmp_path / "home", **variables).start()
-    try:
-        failure = platform.decided(platform.submit(tiny))["failure"]
-    finally:
-        platform.stop()
+    with in_process(**variables) as local:
+        failure = local.decided(local.submit(tiny))["failure"]
     assert "the platform's setting default_reward_repo" in failure["cause"]
-    assert failure["remedy"].startswith("This is no fault of a submission.")
+    assert failure["remedy"].startswith("The submission is not at fault.")
 
     (texts := tmp_path / "texts.jsonl").write_text('{"text": "Good morning!"}')
     said = run(tmp_path, mirror, "classify", texts).stderr

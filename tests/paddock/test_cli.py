@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 
@@ -6,47 +7,47 @@ import pytest
 
 from paddock.cli.display import plain
 from tests.support.checkpoints import save_model
-from tests.support.platform import SMALL, paddock
+from tests.support.platform import SMALL, paddock, processes_of
 
 
-def test_a_submissions_whole_life(platform, tmp_path):
+def test_a_submissions_whole_life(local, tmp_path):
     save_model(tmp_path / "mine", seed=5)
     (tmp_path / "spec").write_text(f"generation_params: {SMALL!r}\nmodel_name: '[red]Mine'\n")
-    done = platform.cli("submit", "./mine", "--spec", "spec", cwd=tmp_path)
+    done = local.cli("submit", "./mine", "--spec", "spec", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, "mine_v1 is deployed\n")
     assert "deploy: stress check completed in" in done.stderr
 
-    assert "score: store completed" in platform.cli("logs", "mine_v1", "-f").stdout
-    record = platform.json("show", "mine_v1")
+    assert "score: store completed" in local.cli("logs", "mine_v1", "-f").stdout
+    record = local.json("show", "mine_v1")
     assert len(record["stress_check"]["latencies"]) == 5
-    assert [level["batch_size"] for level in record["latencies"]] == [1, 2]
+    assert [level["batch_size"] for level in record["latencies"]] == [1]
     assert next(iter(record["gpu_counts"])).startswith(("CPU", "NVIDIA"))
-    assert "[red]Mine" in platform.cli("show", "mine_v1").stdout
-    assert "mine_v1" in platform.cli("list").stdout
+    assert "[red]Mine" in local.cli("show", "mine_v1").stdout
+    assert "mine_v1" in local.cli("list").stdout
     score = record["family_friendly"]["overall"]
-    flagged = platform.json("show", "mine_v1", "--flagged")
+    flagged = local.json("show", "mine_v1", "--flagged")
     assert len(flagged) == round((1 - score["score"]) * score["replies"])
 
-    chat = platform.cli("chat", "mine_v1", "--json", stdin="One.\nTwo.\n")
+    chat = local.cli("chat", "mine_v1", "--json", stdin="One.\nTwo.\n")
     first, second = map(json.loads, chat.stdout.splitlines())
     assert f"You: One.\nBot: {first['model_output']}\nYou: Two." in second["model_input"]
 
-    assert platform.json("deactivate", "mine_v1")["status"] == "inactive"
-    assert platform.replicas() == []
-    assert [path.partition("-")[0] for path in platform.stored()] == ["artifacts/artifact"]
-    assert "Redeploy it" in platform.cli("chat", "mine_v1", "Hi").stderr
-    assert platform.json("redeploy", "mine_v1")["status"] == "deployed"
+    assert local.json("deactivate", "mine_v1")["status"] == "inactive"
+    assert local.replicas() == []
+    assert [path.partition("-")[0] for path in local.stored()] == ["artifacts/artifact"]
+    assert "Redeploy it" in local.cli("chat", "mine_v1", "Hi").stderr
+    assert local.json("redeploy", "mine_v1")["status"] == "deployed"
 
     (tmp_path / "colder").write_text('{"generation_params": {"temperature": 0.2}}')
-    again = platform.json("resubmit", "mine_v1", "--spec", tmp_path / "colder", "--no-wait")
+    again = local.json("resubmit", "mine_v1", "--spec", tmp_path / "colder", "--no-wait")
     assert again["generation_params"] == record["generation_params"] | {"temperature": 0.2}
-    assert platform.json("teardown", "mine_v2")["status"] == "torndown"
-    history = platform.json("teardown", "mine_v1")["history"]
+    assert local.json("teardown", "mine_v2")["status"] == "torndown"
+    history = local.json("teardown", "mine_v1")["history"]
     assert " ".join(change["status"] for change in history) == (
         "pending deployed inactive pending deployed torndown"
     )
-    platform.tear_down("mine_v1", "mine_v2")
-    assert platform.stored() == []
+    local.tear_down("mine_v1", "mine_v2")
+    assert local.stored() == []
 
 
 def test_quantize_needs_no_platform(tiny, tmp_path):
@@ -116,3 +117,10 @@ def test_text_cannot_steer_the_terminal():
 def test_torch_is_not_loaded(module):
     code = f"import sys, {module}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = paddock("up", "--port", taken.getsockname()[1], home=tmp_path)
+    assert (done.returncode, "Choose another port with --port" in done.stderr) == (1, True)
+    assert processes_of(tmp_path) == []

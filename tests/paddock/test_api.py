@@ -4,14 +4,14 @@ import pytest
 
 
 @pytest.fixture(scope="module")
-def ada(platform):
-    return platform.developer("ada")
+def ada(local):
+    return local.developer("ada")
 
 
 @pytest.fixture(scope="module")
-def hers(platform, ada):
-    name = platform.submit("ada/missing", ada)
-    platform.settled(name)
+def hers(local, ada):
+    name = local.submit("ada/missing", ada)
+    local.settled(name)
     return name
 
 
@@ -49,13 +49,13 @@ def test_the_log_streams_and_resumes_after_a_given_line(ada, hers):
     assert events.text.count("data: ") == len(lines) - 1 > 0
 
 
-def test_a_key_is_stored_hashed_and_can_be_revoked(platform):
-    new = platform.json("keys", "create", "temp")
-    assert platform.client(new["key"]).get("/models/").status_code == 200
-    assert not any(new["key"].encode() in f.read_bytes() for f in platform.home.glob("ledger.db*"))
-    assert new["key"] not in platform.cli("keys", "list").stdout
+def test_a_key_is_stored_hashed_and_can_be_revoked(local):
+    new = local.json("keys", "create", "temp")
+    assert local.client(new["key"]).get("/models/").status_code == 200
+    assert not any(new["key"].encode() in f.read_bytes() for f in local.home.glob("ledger.db*"))
+    assert new["key"] not in local.cli("keys", "list").stdout
 
-    assert platform.json("keys", "revoke", new["id"])[0]["revoked"]
-    refused = platform.cli("list", PADDOCK_URL=platform.url, PADDOCK_KEY=new["key"])
+    assert local.json("keys", "revoke", new["id"])[0]["revoked"]
+    refused = local.cli("list", PADDOCK_URL=local.url, PADDOCK_KEY=new["key"])
     assert (refused.returncode, "revoked" in refused.stderr) == (1, True)
-    assert stat.S_IMODE((platform.home / "admin.key").stat().st_mode) == 0o600
+    assert stat.S_IMODE((local.home / "admin.key").stat().st_mode) == 0o600

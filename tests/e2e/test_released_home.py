@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.platform import Platform, paddock, until
 
-RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("*/stored.tar.xz"))
+RELEASED = Path(__file__).parents[1] / "released"
+RELEASES = sorted(path.parent.name for path in RELEASED.glob("*/stored.tar.xz"))
 
 
 def assert_holds(found, recorded, place):
@@ -30,7 +31,7 @@ def assert_holds(found, recorded, place):
 @pytest.mark.parametrize("origin", ["home", pytest.param("backup", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("release", RELEASES)
 def test_everything_is_there_and_chats(release, origin, tmp_path, hub_server):
-    with tarfile.open(Path(__file__).with_name(release) / "stored.tar.xz") as archive:
+    with tarfile.open(RELEASED / release / "stored.tar.xz") as archive:
         archive.extractall(tmp_path, filter="tar")  # An adapter's folder holds links.
     seen = json.loads((tmp_path / "seen.json").read_text())
     home = tmp_path / ("home" if origin == "home" else "restored")

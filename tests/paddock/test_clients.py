@@ -26,14 +26,14 @@ MESSAGES = [
 
 
 @pytest.fixture(scope="module")
-def key(platform):
-    return platform.json("keys", "create", "client")["key"]
+def key(local):
+    return local.json("keys", "create", "client")["key"]
 
 
 @pytest.fixture(scope="module")
-def chaiverse(platform, key):
+def chaiverse(local, key):
     """For that client, success is exactly 200 with JSON."""
-    http = platform.client(key)
+    http = local.client(key)
 
     def call(method, path, body=None, **query):
         response = http.request(method, path, json=body, params=query)
@@ -45,7 +45,7 @@ def chaiverse(platform, key):
 
 
 @pytest.fixture(scope="module")
-def name(platform, chaiverse, hub_server, tiny):
+def name(local, chaiverse, hub_server, tiny):
     hub_server.publish("client/tiny", tiny)
     sampling = {"temperature": 1.0, "top_p": 0.99, "top_k": 40, "presence_penalty": 0.0}
     templates = {
@@ -77,14 +77,14 @@ def name(platform, chaiverse, hub_server, tiny):
         return info["status"] in ("deployed", "failed", "inactive")
 
     until(polled)
-    platform.settled(made)
+    local.settled(made)
     yield made
-    platform.tear_down(*chaiverse("GET", "/models/"))
+    local.tear_down(*chaiverse("GET", "/models/"))
 
 
 @pytest.fixture
-def client(platform, key):
-    return openai.OpenAI(base_url=f"{platform.url}/v1", api_key=key, max_retries=0)
+def client(local, key):
+    return openai.OpenAI(base_url=f"{local.url}/v1", api_key=key, max_retries=0)
 
 
 def test_openai_lists_models_and_chats_streaming_and_not(client, chaiverse, name):
@@ -125,12 +125,12 @@ def test_openai_parameters_override_the_submissions(client, name):
     assert stopped.finish_reason == "stop"
 
 
-def test_openai_gets_its_own_kinds_of_error(client, platform, name):
+def test_openai_gets_its_own_kinds_of_error(client, local, name):
     with pytest.raises(openai.NotFoundError, match="no submission 'gpt-4'"):
         client.chat.completions.create(model="gpt-4", messages=MESSAGES)
     with pytest.raises(openai.UnprocessableEntityError, match="tools: is not supported"):
         client.chat.completions.create(model=name, messages=MESSAGES, tools=[{"type": "function"}])
-    stranger = client.with_options(api_key=platform.json("keys", "create", "eve")["key"])
+    stranger = client.with_options(api_key=local.json("keys", "create", "eve")["key"])
     with pytest.raises(openai.PermissionDeniedError):
         stranger.chat.completions.create(model=name, messages=MESSAGES)
 
@@ -189,12 +189,10 @@ def test_chaiverse_reads_feedback_by_splitting_its_ids(chaiverse, name):
     }
 
 
-def test_chaiverse_reads_the_leaderboards_and_the_first_needs_no_key(
-    platform, chaiverse, key, name
-):
-    [competition] = httpx.get(f"{platform.url}/competitions").json()
+def test_chaiverse_reads_the_leaderboards_and_the_first_needs_no_key(local, chaiverse, key, name):
+    [competition] = httpx.get(f"{local.url}/competitions").json()
     assert competition["type"] == "default"
-    row = httpx.get(f"{platform.url}/leaderboard").json()[name]
+    row = httpx.get(f"{local.url}/leaderboard").json()[name]
     assert (type(row["thumbs_up"]), type(row["thumbs_down"]), row["is_custom_reward"]) == (
         int,
         int,
@@ -204,7 +202,7 @@ def test_chaiverse_reads_the_leaderboards_and_the_first_needs_no_key(
     assert row["model_num_parameters"] > 0
     for bound, expected in (("start_date", True), ("end_date", False)):
         day = {bound: datetime.fromisoformat(row["timestamp"]).replace(year=2020).isoformat()}
-        rows = httpx.get(f"{platform.url}/leaderboard", params=day, headers={"developer_key": key})
+        rows = httpx.get(f"{local.url}/leaderboard", params=day, headers={"developer_key": key})
         assert (name in rows.json()) == expected
 
     latest = chaiverse("GET", "/latest_leaderboard", realtime="True")
@@ -235,10 +233,9 @@ def test_chaiverse_is_told_what_paddock_does_not_do(chaiverse, path, body, words
     assert (response.status_code, words in response.json()["error"]["message"]) == (422, True)
 
 
-@pytest.mark.slow
-def test_chaiverse_submits_blends_and_acts_by_get(platform, chaiverse, client, name):
+def test_chaiverse_submits_blends_and_acts_by_get(local, chaiverse, client, name):
     members = [name, chaiverse("POST", f"/models/{name}/resubmit")["submission_id"]]
-    platform.decided(members[1])
+    local.decided(members[1])
     early = chaiverse("POST", "/models/submit_blend", members)
     later = chaiverse(
         "POST", "/models/submit_blend", {"submissions": members, "model_name": "Both"}
@@ -251,7 +248,7 @@ def test_chaiverse_submits_blends_and_acts_by_get(platform, chaiverse, client, n
     ranked = chaiverse(
         "POST", "/models/submit_reward_blend", {"submissions": members, "num_samples": 2}
     )
-    platform.decided(ranked["submission_id"])
+    local.decided(ranked["submission_id"])
     answer = client.chat.completions.create(
         model=ranked["submission_id"], messages=MESSAGES, max_tokens=3
     )

@@ -11,9 +11,7 @@ import pytest
 from tests.support.adapters import save_adapter
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.judge_server import JudgeServer
-from tests.support.platform import HELLO, SMALL, Platform, processes_of, until
-
-pytestmark = pytest.mark.slow
+from tests.support.platform import HELLO, SMALL, processes_of, until
 
 KEY = "sk-judge-secret"
 
@@ -25,20 +23,17 @@ def judge():
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory, hub_server, encoder, judge):
+def team(in_process, judge):
     settings = {
         "PADDOCK_SLOTS": "1",
-        "PADDOCK_MIN_AWAKE": "3",
-        "PADDOCK_PROFILE_MAX_CONCURRENCY": "1",
-        "PADDOCK_HUB_ENDPOINT": hub_server.url,
+        "PADDOCK_MIN_AWAKE": "1",
         "PADDOCK_JUDGE_URL": judge.url,
         "PADDOCK_JUDGE_MODEL": "wise",
         "PADDOCK_JUDGE_KEY": KEY,
         "PADDOCK_JUDGE_CONCURRENCY": "1",
     }
-    running = Platform(tmp_path_factory.mktemp("team"), **settings).start()
-    yield running
-    running.stop()
+    with in_process(**settings) as running:
+        yield running
 
 
 @pytest.fixture(scope="module", autouse=True)
