@@ -111,7 +111,8 @@ def _ledger(context: Context) -> str:
         )
     if context.on_cluster and status.version != status.expected_version:
         raise PaddockError(
-            f"The schema version is {status.version or 'none'}, but should be {status.expected_version}.",
+            f"The schema version is {status.version or 'none'}, "
+            f"but should be {status.expected_version}.",
             "Run `paddock cluster install`.",
         )
     if status.version == status.expected_version:

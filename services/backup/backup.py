@@ -96,7 +96,8 @@ def _existing(settings: Settings) -> Context:
         raise no_ledger
     if found.version != found.expected_version:
         raise Conflict(
-            f"The ledger has version {found.version}, and this Paddock's is {found.expected_version}.",
+            f"The ledger has version {found.version}, "
+            f"but this Paddock needs {found.expected_version}.",
             "Back it up with the Paddock that last ran on it.",
         )
     return context
