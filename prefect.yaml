@@ -1,12 +1,12 @@
 # The deployments, defined once. `paddock up` serves them on one machine, all named `default`.
 # `paddock cluster install` puts them into work pools, the GPU flows once for each GPU class.
 #
-# Limits are per deployment, so a flow that only waits never keeps its children from starting.
+# Concurrency limits are per deployment, so a waiting parent flow never blocks its child flows.
 # On one machine the heavy flows also take turns under the machine lock. In a GPU pool the
 # slots are the only limit.
 #
 # Between the scheduled runs of `leaderboard` and `reconcile`, flows/support/watcher.py checks every
-# 60 and 30 s whether either has work, and starts it then.
+# 60 s and 30 s respectively whether the flow has work, and starts it if so.
 name: paddock
 pull: []
 
@@ -61,7 +61,7 @@ deployments:
       - interval: 14400
     concurrency_limit: 1
 
-  # No limit: a dead run would keep its slot, and block the run that would find it dead.
+  # No concurrency limit: a dead run would count against it, and block the run that cleans it up.
   - name: default
     entrypoint: flows.reconcile.reconcile
     work_pool:

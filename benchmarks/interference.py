@@ -78,12 +78,12 @@ def many_deployed(few: Platform, many: Platform, number: int, rounds: int) -> Sa
     for n in range(number - len(originals)):
         original = originals[n % len(originals)]
         copy = ledger.submissions.create(original.spec, ADMIN)
-        ledger.runs.of_submission(copy.id, "deploy").drop()
+        ledger.runs.of_submission(copy.id, "deploy").cancel_queued()
         ledger.submissions.update(copy.id, plan=original.plan)
         ledger.claims.claim(copy, original.single.plan.replica.key)
         deployed = ledger.submissions.transition(copy.id, Status.DEPLOYED, "load", "copy")
         for flow in deployed.due_flows:
-            ledger.runs.of_submission(copy.id, flow).drop()
+            ledger.runs.of_submission(copy.id, flow).cancel_queued()
     for platform in (few, many):
         for _ in range(6):  # so that nearly all have a rating
             battle_seconds(platform)

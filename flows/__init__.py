@@ -1,4 +1,4 @@
-"""The Prefect flows, one a file. `prefect.yaml` deploys them."""
+"""The Prefect flows, one per file. `prefect.yaml` deploys them."""
 
 from domain.gc_tuning import skip_full_collections
 

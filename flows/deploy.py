@@ -45,7 +45,7 @@ def deploy(submission_id: SubmissionId) -> None:
 
 @stage("inspect")
 def inspect_source(submission: Submission) -> Submission:
-    """Return the submission with its plan. A redeploy keeps the plan that it has."""
+    """Return the submission with its plan. A redeploy reuses the existing plan."""
     run = current()
     spec = submission.spec
     if submission.plan:
@@ -152,7 +152,7 @@ def mark_deployed(submission: Submission, check: StressCheck) -> Submission:
     )
 
 
-@stage("start profile and score", always=True)  # The run's submission is no longer pending.
+@stage("start profile and score", always=True)  # The status change would cancel it.
 def start_evaluations(deployed: Submission) -> None:
-    """Start them as subflows, without waiting for them."""
+    """Start `profile` and `score` as subflows, without waiting for them."""
     start_due_flows(current().context, deployed, as_subflows=True)

@@ -1,4 +1,4 @@
-"""Has a model judge the replies of two or more submissions to the same conversations."""
+"""Uses a judge model to compare submissions' replies to the same conversations."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,13 +30,14 @@ from flows.support.tables import publish_standings
 from services.context import Context
 from services.evaluation import judge_models, judge_requests, judge_work
 from services.evaluation.judge_models import Judge
+from services.evaluation.judge_work import Batch
 from services.runs.run import ActiveRun, current
 from services.runs.subjects import JudgingSubject
 from services.serving.chat import reply
 from services.serving.replicas import await_for_run, start_for_run
 
 
-def _record_form(
+def _create_from_form(
     context: Context, submissions: list[str] | None, conversations: str, judge_repo: str, **_: str
 ) -> str:
     fields: dict[str, object] = {"submissions": submissions or [], "judge_repo": judge_repo or None}
@@ -47,16 +48,16 @@ def _record_form(
     return judge_requests.record(context, JudgingRequest.parse(fields), ADMIN).id
 
 
-@paddock_flow(JudgingSubject, from_form=_record_form)
+@paddock_flow(JudgingSubject, from_form=_create_from_form)
 def judge(
     submissions: Annotated[
-        list[str] | None, Field(description="Their ids. By default, all that are deployed.")
+        list[str] | None, Field(description="Submission ids. By default, all deployed ones.")
     ] = None,
     conversations: Annotated[
         str, Field(description="A file on the platform's machine. By default, built-in ones.")
     ] = "",
     judge_repo: Annotated[str, Field(description="A reward model. Overrides the setting.")] = "",
-    judging_id: Annotated[str, Field(description="Or resume this earlier judging.")] = "",
+    judging_id: Annotated[str, Field(description="To resume a judge run: its id.")] = "",
 ) -> str:
     """Let a model judge submissions against each other. Stored replies and verdicts are reused."""
     run = current()
@@ -65,9 +66,9 @@ def judge(
     generated = []
     for batches in judge_work.generation_rounds(run.context, judging):
         with run.machine_lock():
-            for submission, keys in batches:
-                with _run_for(submission).active():
-                    generated.append(generate.submit(submission, judging, keys, wait_for=[model]))
+            for batch in batches:
+                with _run_for(batch.submission).active():
+                    generated.append(generate.submit(judging, batch, wait_for=[model]))
             try:
                 wait_for_all(generated)
             except Cancelled:
@@ -84,19 +85,22 @@ def choose_judge(judging: Judging) -> Judge | None:
     return judge_models.choose_judge(run.context, judging, run.report)
 
 
-@stage("generate", title="generate: {submission.id}")
-def generate(submission: Submission, judging: Judging, keys: list[str]) -> None:
-    """Store the submission's reply to each of these conversations."""
+@stage("generate", title="generate: {batch.submission.id}")
+def generate(judging: Judging, batch: Batch) -> None:
+    """Store the submission's reply to each of the batch's conversations."""
     run = current()
     judge_runs = run.ledger.judge_runs
+    submission = batch.submission
     conversations = judge_runs.conversations(judging)
     stored = judge_runs.replies(submission.id)
-    missing = [key for key in keys if key not in stored]  # A retry finds some stored.
+    missing = [
+        key for key in batch.conversations if key not in stored
+    ]  # A retry skips stored replies.
     already_done = len(conversations.keys() & stored.keys())
     specs = run.context.replica_specs(submission)
 
     with ExitStack() as held_slots:
-        start_for_run(run, specs, held_slots)
+        start_for_run(run, specs, held_slots, batch.keep_awake)
         replicas = await_for_run(run, specs)
 
         def ask(key: str) -> None:
@@ -106,7 +110,7 @@ def generate(submission: Submission, judging: Judging, keys: list[str]) -> None:
             ).model_output
             judge_runs.save_reply(submission.id, key, text)
 
-        with ThreadPoolExecutor(run.settings.score_concurrency) as pool:
+        with ThreadPoolExecutor(batch.concurrency) as pool:
             for done, _ in enumerate(pool.map(ask, missing), start=already_done + 1):
                 run.report(f"{done} of {len(conversations)} replies")
 
@@ -136,7 +140,7 @@ def rate(judge_name: str, rulings: list[Ruling]) -> str:
     votes = pd.DataFrame(rows, columns=["a", "b", "score", "conversation"]).dropna()
     standings = ranked(Ratings(votes).standings())
     current().ledger.leaderboards.publish(judge_board_name(judge_name), standings, len(votes))
-    publish_standings("model-judged", standings, "Model-judged ratings, apart from people's votes")
+    publish_standings("model-judged", standings, "Model-judged ratings (no human votes)")
     return str(Consistency.of(rulings))
 
 

@@ -47,7 +47,7 @@ def fit() -> Ratings:
 
 @stage("enforce the floor")
 def enforce_floor() -> list[str]:
-    """Retire the submissions below the family-friendly floor, even leaders and pinned ones."""
+    """Retire the submissions that score below `friendly_floor`, even leaders and pinned ones."""
     run = current()
     floor = run.settings.friendly_floor
     retired = []

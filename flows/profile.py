@@ -1,4 +1,4 @@
-"""Measures latency and throughput at rising concurrency, on a replica that serves no one else."""
+"""Measures latency and throughput at rising concurrency, on a dedicated replica."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -41,6 +41,7 @@ def profile(
     run = current()
     member = run.submission.single
     target = run.settings.latency_target
+    max_clients = run.settings.profile_max_concurrency
     key = profiles.claim_profile(run)
     with run.lock(key, "a profile of the same replica and request shape"):
         if not remeasure and (stored := profiles.reuse_profile(run, key)):
@@ -55,10 +56,9 @@ def profile(
             spec = render_private_replica(member.plan.replica, key, wait_for=[cleared])
             last_step: object = spec
             try:
-                sweep = warm_up(wait_ready(start_private_replica(spec, slot)), member.params, slot)
-                while clients := next_level(
-                    sweep.levels, target, run.settings.profile_max_concurrency
-                ):
+                replicas = wait_ready(start_private_replica(spec, slot))
+                sweep = warm_up(replicas, member.params, slot)
+                while clients := next_level(sweep.levels, target, max_clients):
                     sweep = measure_level(sweep, clients)
                 last_step = store(summarize(key, sweep))
             finally:
@@ -85,7 +85,7 @@ def render_private_replica(plan: ReplicaPlan, key: str) -> ReplicaSpec:
 def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
     run = current()
     run.context.start_replica(spec, slot, run.report)
-    return [spec.model_copy()]  # Prefect traces an edge by object identity.
+    return [spec.model_copy()]  # A copy: Prefect links tasks by object identity.
 
 
 @stage("warm up")

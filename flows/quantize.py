@@ -20,10 +20,10 @@ from services.runs.run import ActiveRun, current
 from services.submissions import build
 
 
-# Any status: by the time that this starts, only other submissions may still need the artifact.
+# Any status: this submission may have been torn down while others still need the artifact.
 @submission_flow(acts_on=list(Status))
 def quantize(submission_id: SubmissionId) -> None:
-    """Build the artifact of a submission's model, for all who wait for it."""
+    """Build a model's artifact, for all the submissions that are waiting for it."""
     model = current().submission.single.plan.model
     key = model.artifact
     run = current().for_claimants(key, Status.PENDING)
@@ -90,7 +90,7 @@ def write_manifest(key: str, manifest: Manifest) -> None:
 
 
 def _source(run: ActiveRun) -> tuple[Part, Access]:
-    """The repo and the rights of the oldest submission that still waits.
+    """The model and the Hub credentials of the oldest submission that is still waiting.
 
     The same content can be in several repos, and the run's own submission may be gone.
     """
@@ -100,7 +100,7 @@ def _source(run: ActiveRun) -> tuple[Part, Access]:
 
 @contextmanager
 def _recording_outcome(run: ActiveRun, key: str, build_id: str) -> Iterator[None]:
-    """Record the build's outcome for all who wait for it. A failed build's files are removed."""
+    """Record the build's outcome for the waiting submissions. Remove a failed build's files."""
     try:
         yield
     except Cancelled:
@@ -109,7 +109,7 @@ def _recording_outcome(run: ActiveRun, key: str, build_id: str) -> Iterator[None
     except Outage:  # The waiting `deploy` runs start another build.
         raise
     except Exception as error:
-        with suppress(PaddockError):  # If the store is the cause, `reconcile` removes them later.
+        with suppress(PaddockError):  # If this fails, `reconcile` removes the files later.
             run.context.remove_artifact(key)
         run.ledger.claims.mark_failed(key, build_id, Failure.of(explain(error), run.flow))
         builds.start_deferred(run.context, key)

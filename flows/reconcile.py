@@ -15,7 +15,7 @@ from services.serving import health
 
 
 # Its stages are not retried: the watcher starts another run while anything needs a repair.
-@paddock_flow(skip_if_running=True)
+@paddock_flow(if_running="skip")
 def reconcile() -> str:
     """Compare what exists with what the ledger says should exist, and repair the difference."""
     # One repair's failure must not block another: replicas restart even while the store is down.

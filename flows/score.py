@@ -1,9 +1,7 @@
 """Measures the share of a submission's replies that are family friendly."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from functools import cache
 
 from blocks.hub_errors import blame_setting
 from domain.errors import Cancelled, Interrupted, PaddockError
@@ -14,25 +12,22 @@ from domain.submission.submission import Submission
 from flows.support.decorators import SubmissionId, submission_flow
 from flows.support.replica_tasks import running_replicas
 from flows.support.stages import publish, stage
-from services.evaluation.classifier_choice import choose_classifier
+from services.evaluation.classifier_choice import ChosenClassifier, choose_classifier
 from services.runs.run import current
 from services.serving.chat import reply
 from services.serving.replicas import Replicas
 
-if TYPE_CHECKING:
-    from gpu.scoring.classifier import Classifier
-
-BATCH = 64  # The machine lock is released between batches, for a `quantize` run that waits.
+BATCH = 64  # The machine lock is released between batches, so that `quantize` can run.
 
 
 class ScoringMethod:
-    """Not a dataclass: Prefect would walk through all the probes at each stage."""
+    """The probes and the classifier. Not a dataclass, which Prefect would scan at each stage."""
 
-    def __init__(self, probes: ProbeSet, classifier: str, load: Callable[[], "Classifier"]) -> None:
+    def __init__(self, probes: ProbeSet, classifier: ChosenClassifier) -> None:
         self.probes = probes
-        self.classifier = classifier
-        self.load_classifier = cache(load)
-        self.name = method(probes.version, classifier)
+        self.classifier = classifier.version
+        self.load_classifier = cache(lambda: classifier.load(current().report))
+        self.name = method(probes.version, classifier.version)
 
 
 @submission_flow(acts_on=set(Status) - {Status.PENDING})
@@ -56,7 +51,9 @@ def score(submission_id: SubmissionId) -> None:
         with run.machine_lock():
             with running_replicas(specs, wait_for=[last_step]) as replicas:
                 samples = generate(submission, scoring, replicas, numbers)
-            last_step = result = store(submission, scoring, classify(submission, scoring, samples))
+            classified = classify(submission, scoring, samples)
+            result = store(submission, scoring, classified)
+        last_step = result
         if result.overall and result.overall.conservative_error <= run.settings.score_target_error:
             break
 
@@ -67,8 +64,7 @@ def choose_method() -> ScoringMethod:
     classifier = choose_classifier(run.context, run.report)
     if classifier.note:
         run.log(classifier.note, "WARNING")
-    load = partial(classifier.load, run.report)
-    scoring = ScoringMethod(run.ledger.scoring.probe_set(), classifier.version, load)
+    scoring = ScoringMethod(run.ledger.scoring.probe_set(), classifier)
     run.ledger.scoring.use_method(scoring.name)
     return scoring
 
@@ -144,7 +140,7 @@ def store(submission: Submission, scoring: ScoringMethod, samples: list[Sample])
 
 
 def _batches(submission: Submission, scoring: ScoringMethod) -> list[list[int]]:
-    """The sample numbers that this run takes. A resumed run may have only to classify."""
+    """The sample numbers to generate, in batches. An empty batch only classifies stored replies."""
     run = current()
     stored = run.ledger.samples.of(submission.id, scoring.name)
     old = submission.score

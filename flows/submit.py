@@ -18,7 +18,7 @@ from services.runs.run import current
 from services.submissions import actions
 
 
-@paddock_flow(run_name="submit {model_repo}")
+@paddock_flow(if_running="proceed", run_name="submit {model_repo}")
 def submit(
     model_repo: Annotated[str, Field(description="owner/name, a Hub URL, or a folder.")],
     model_name: Annotated[str, Field(description="The name to show.")] = "",

@@ -1,4 +1,4 @@
-"""Removes the replicas and files that a submission was the last to release."""
+"""Removes a submission's replicas and files, unless another submission uses them."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -18,7 +18,7 @@ from services.submissions.cleanup import delete_resource
 def teardown(
     submission_id: SubmissionId,
     only_leftovers: Annotated[
-        bool, Field(description="Keep the status, and only remove what it has released.")
+        bool, Field(description="Only remove its unused resources; keep its status.")
     ] = False,
 ) -> None:
     """Tear a submission down, and remove everything that no other submission claims."""

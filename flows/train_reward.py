@@ -28,17 +28,19 @@ from services.submissions import rankers
 MEMORY_PER_BYTE = 8  # 16-bit weights become 32-bit, with gradients and Adam's two moments
 
 
-def _record_form(context: Context, preferences: str, **_: int) -> int:
+def _create_from_form(context: Context, preferences: str, **_: int) -> int:
     content = Path(preferences).read_bytes() if preferences else b""
     return reward_models.record(context, content, preferences, ADMIN.uid).version
 
 
-@paddock_flow(TrainingSubject, acts_on=set(Outcome) - {Outcome.COMPLETED}, from_form=_record_form)
+@paddock_flow(
+    TrainingSubject, acts_on=set(Outcome) - {Outcome.COMPLETED}, from_form=_create_from_form
+)
 def train_reward(
     preferences: Annotated[
         str, Field(description="A file on the platform's machine. By default, the arena's votes.")
     ] = "",
-    version: Annotated[int, Field(description="Or resume this earlier training.")] = 0,
+    version: Annotated[int, Field(description="To resume a training: its version.")] = 0,
 ) -> str:
     """Fit a reward model to people's votes. It becomes the default only if it is clearly better."""
     run = current()

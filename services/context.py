@@ -124,7 +124,7 @@ class Context:
         return [self.replica_spec(plan) for plan in submission.planned.replicas]
 
     def start_replica(self, spec: ReplicaSpec, slot: int, report: Callable[[str], None]) -> bool:
-        """Return False if it was running. A process needs local folders; KServe downloads."""
+        """Return False if it was already running. A local replica's files are fetched first."""
         runtime = self.runtime_of(spec.name)
         with ExitStack() as held:
             if isinstance(runtime, ProcessRuntime) and not runtime.address(spec.name):

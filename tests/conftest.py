@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-import gpu  # noqa: F401  (It sets how threads wait, which must precede torch.)
+import gpu  # noqa: F401  (It sets OMP_WAIT_POLICY, which must happen before torch loads.)
 from paddock import telemetry
 
-# Before anything imports them: no test may touch the user's own Paddock, Prefect, cloud or cluster.
+# Set before any library reads them, so no test touches the user's Paddock, Prefect, AWS or cluster.
 _OWN = ("PADDOCK_", "PREFECT_", "AWS_", "KUBERNETES_")
 for name in [name for name in os.environ if name.startswith(_OWN)]:
     del os.environ[name]
@@ -208,7 +208,7 @@ def kubelet(tmp_path_factory):
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)])
 def database_url(request, tmp_path):
-    """Every test of the ledger is a contract for both databases."""
+    """Runs each test that uses it on both SQLite and PostgreSQL."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/ledger.db"
     return request.getfixturevalue("postgres").new_database()

@@ -37,7 +37,7 @@ class Slots:
         capacity: Capacity,
         waiting: Callable[[str], None],
         put_to_sleep: Callable[[str], None],
-        spare: Collection[str] = (),
+        keep_awake: Collection[str] = (),
     ) -> Iterator[int]:
         """Wait for a slot, and hold it inside the `with` block. Yields the slot's number.
 
@@ -46,7 +46,7 @@ class Slots:
         with leases.lease(self._database, slot_uses) as use:
             asleep = None
             while True:
-                move = self._try(use, request, capacity, spare, asleep)
+                move = self._try(use, request, capacity, keep_awake, asleep)
                 if isinstance(move, Take):
                     break
                 if isinstance(move, Drain) and not move.victim.users:
@@ -109,7 +109,7 @@ class Slots:
         use: str,
         request: SlotRequest,
         capacity: Capacity,
-        spare: Collection[str],
+        keep_awake: Collection[str],
         asleep: str | None,
     ) -> Take | Drain | Wait:
         update_use = slot_uses.update().filter_by(id=use)
@@ -128,7 +128,7 @@ class Slots:
                 return Take(held[request.name].number)
 
             ahead = list(waiters.values())[: list(waiters).index(use)]
-            move = next_action(waiters[use], ahead, holders, capacity, spare, now())
+            move = next_action(waiters[use], ahead, holders, capacity, keep_awake, now())
             db.execute(
                 update_use.values(victim=move.victim.name if isinstance(move, Drain) else None)
             )

@@ -1,6 +1,6 @@
 """Leases: rows that expire unless the process that wrote them keeps renewing them.
 
-A row's id starts with its owner, which in a flow is the run. When one of an owner's rows
+A row's id starts with its owner: in a flow, the run's id. When one of an owner's rows
 expires, all are deleted.
 """
 
@@ -19,7 +19,7 @@ from blocks.ledger.sql.schema import slot_uses, tickets
 from domain.errors import PaddockError
 
 POLL_SECONDS = 0.25
-LOCK = "leases"  # on the tables of locks and of slots
+LOCK = "leases"  # the write lock for the lock and slot tables
 
 _owner: ContextVar[str | None] = ContextVar("lease owner", default=None)
 
@@ -59,7 +59,7 @@ def lease(
                     lost()
 
     def delete_after_the_outage() -> None:
-        """If it expired instead, its owner would lose all its other rows."""
+        """Keep trying: if the row expired instead, its owner would lose all its other leases."""
         with suppress(RetryError):
             Retrying(stop=stop_after_delay(database.lease), wait=wait_fixed(1))(delete)
 

@@ -67,7 +67,7 @@ class Locks:
 
         The heartbeat stops after `stall_timeout` seconds without progress.
         """
-        self.revoke(run_id)  # An evicted run starts again under the same id.
+        self.revoke(run_id)  # A run whose pod was evicted restarts under the same id.
         progress.mark()
         entered = threading.Event()
         with (
@@ -94,7 +94,7 @@ class Locks:
         return _with_prefix(self.held(), _HEARTBEAT)
 
     def recently_ended(self) -> set[str]:
-        """The runs that ended without being killed. Each is listed before its heartbeat stops."""
+        """Runs that recently ended on their own. Each is added before its heartbeat stops."""
         return _with_prefix(self.held(), _ENDED)
 
     def revoke(self, run_id: str) -> None:
@@ -127,7 +127,8 @@ class Locks:
 
 def _insert_marker(db: Connection, name: str, expires: datetime) -> str:
     """Insert a ticket that nobody owns or renews, and return its id."""
-    row, times = uuid4().hex, {"taken": now(), "expires": expires}
+    row = uuid4().hex
+    times = {"taken": now(), "expires": expires}
     db.execute(
         tickets.insert().values(id=row, lock=name, purpose="", priority=0, granted=True, **times)
     )

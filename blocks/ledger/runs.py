@@ -38,7 +38,7 @@ class RunState:
                 self._upsert(db, **_queued())
 
     def begin(self, prefect_run_id: str) -> None:
-        """The count of restarts carries over from an open run only."""
+        """Mark the run as running. Reset its restart count, unless it was queued or running."""
         table = self._table
         with self._database.write(SUBMISSIONS) as db:
             db.execute(
@@ -59,7 +59,7 @@ class RunState:
             db.execute(this_run.values(changes))
             _close_stages(db, stages.c.visit.startswith(prefect_run_id), outcome)
 
-    def drop(self) -> None:
+    def cancel_queued(self) -> None:
         """Cancel the queued run, which has nothing to do."""
         queued = self._update.filter_by(outcome=Outcome.QUEUED)
         with self._database.write(SUBMISSIONS) as db:
@@ -110,7 +110,7 @@ class Runs:
             return [(row["submission_id"], Run.model_validate(row)) for row in rows]
 
     def requeue_interrupted(self) -> None:
-        """For start-up, when no flow runs. A stop of the platform does not count as a restart."""
+        """Requeue unfinished runs at start-up. This does not count towards the restart limit."""
         quantize = runs.update().where(is_open(runs), runs.c.flow == "quantize")
         with self._database.write(SUBMISSIONS) as db:
             _close_stages(db, true(), Outcome.CANCELLED)

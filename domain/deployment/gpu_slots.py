@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
     memory: float = math.inf  # bytes, shared by the slots
 
     def holds(self, needs: Sequence[float]) -> bool:
-        """A single request always fits: inspection rejects a model too large for the machine."""
+        """Whether these memory needs fit. One always does: `inspect` rejects oversized models."""
         return len(needs) <= self.slots and (len(needs) == 1 or sum(needs) <= self.memory)
 
 

@@ -40,9 +40,9 @@ class Submission(Value):
     id: str
     developer: Developer
     timestamp: datetime
-    spec: AnySpec = Field(union_mode="left_to_right")  # A failed match is slow: it builds hints.
+    spec: AnySpec = Field(union_mode="left_to_right")  # Failed matches are slow.
     status: Status
-    attempt: int  # counts deployments, so that a late run of an earlier one changes nothing
+    attempt: int  # the deployment number, which lets the ledger ignore stale runs
     revision: str | None = None
     plan: Plan | BlendPlan | None = None
     fidelity: Fidelity | None = None

@@ -37,7 +37,7 @@ def finished_build(context: Context, key: str) -> Manifest | None:
 
 
 def await_build(run: ActiveRun, submission: Submission) -> Manifest:
-    """Start the build and wait for it. If too many runs wait already, defer this one instead."""
+    """Start the build and wait for it. If too many runs are waiting, defer this run instead."""
     context = run.context
     key = submission.single.plan.model.artifact
     request = SubmissionSubject(context, "quantize", submission).request

@@ -1,11 +1,11 @@
-"""The one wrapper of all flows. It gives each its heartbeat, its lock and its recovery."""
+"""The decorators for flows. They add a heartbeat, a lock and crash recovery."""
 
 import inspect
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import StrEnum
 from functools import partial, wraps
-from typing import Annotated, Any, ParamSpec
+from typing import Annotated, Any, Literal, ParamSpec
 from uuid import UUID
 
 from prefect import Flow, flow, get_run_logger
@@ -39,25 +39,23 @@ def paddock_flow(
     *,
     acts_on: Collection[StrEnum] | None = None,
     from_form: Callable[..., object] | None = None,
-    skip_if_running: bool = False,
+    if_running: Literal["wait", "skip", "proceed"] = "wait",
     run_name: str | None = None,
 ) -> Callable[[Work[P]], Flow[P, State]]:
     """Make a flow that has a heartbeat, runs under a lock, and ends without a traceback.
 
     subject_type: what it works on. The ledger then tracks the run and restarts it after a crash.
     acts_on: the run is skipped unless the subject has one of these statuses.
-    from_form: makes the subject from the flow's parameters if they name none, and returns its key.
-    skip_if_running: skip the run instead of waiting for the lock.
+    from_form: creates the subject for a run started in Prefect's UI without one. Returns its key.
+    if_running: what to do while another run of the flow holds its lock.
     """
 
     def decorate(work: Work[P]) -> Flow[P, State]:
         name = work.__name__.replace("_", "-")
 
         def perform(run: ActiveRun, parameters: dict[str, Any]) -> State:
-            locks = run.ledger.locks
-            hold = locks.hold_if_free if skip_if_running else locks.hold
             if subject_type is None:
-                with hold(name, f"another {name} run"):
+                with _flow_lock(run, name, if_running):
                     return _run(run, None, partial(work, **parameters))
 
             key = parameters[subject_type.parameter]
@@ -66,11 +64,11 @@ def paddock_flow(
                 parameters = {subject_type.parameter: key}
                 # The crash hook finds the subject through the run's parameters.
                 dispatch.update(UUID(run.id), parameters=parameters)
-            with hold(subject_type.lock_name(name, key, run.pool), f"another {name} run"):
+            _label(run, subject_type.label_of(key))
+            with _flow_lock(run, subject_type.lock_name(name, key, run.pool), if_running):
                 subject = subject_type.load(run.context, name, key, run.pool)
-                _label(run, subject)
                 if acts_on is not None and subject.status not in acts_on:
-                    subject.state.drop()
+                    subject.state.cancel_queued()
                     return _skipped(f"{subject.label} is {subject.status}.")
                 return _run(subject.attach(run), subject, partial(work, **parameters))
 
@@ -88,10 +86,12 @@ def paddock_flow(
                 return recovery.failed_state(explain(error))
 
         def after_bad_end(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
-            """Record the end of a run that may have been killed before it could."""
+            """Record a failed, crashed or cancelled run's end, in case the run could not."""
             context = Context.load()
             with suppress(Outage, NotFound):  # `reconcile` will find the run.
                 context.ledger.locks.revoke(str(flow_run.id))
+                if from_form:  # The run may have changed its parameters since the runner read them.
+                    flow_run = dispatch.read(flow_run.id)
                 if subject_type and (key := flow_run.parameters.get(subject_type.parameter)):
                     subject = subject_type.load(context, name, key, flow_run.work_pool_name)
                     recovery.restart_or_fail(subject, str(flow_run.id), recovery.cause_of(state))
@@ -127,14 +127,22 @@ def _run(run: ActiveRun, subject: Subject | None, work: Callable[[], str | None]
         if subject:
             recovery.restart_or_fail(subject, run.id, cause)
         return recovery.failed_state(cause, str(Failure.of(cause, run.flow)))
+    finally:
+        run.aborted.set()  # After a signal, submitted stages may still be running.
     if subject:
         subject.state.end(run.id, Outcome.COMPLETED)
     return Completed(message=message)
 
 
-def _label(run: ActiveRun, subject: Subject) -> None:
+def _flow_lock(run: ActiveRun, name: str, if_running: str) -> AbstractContextManager[None]:
+    if if_running == "proceed":
+        return nullcontext()
+    hold = run.ledger.locks.hold_if_free if if_running == "skip" else run.ledger.locks.hold
+    return hold(name, f"another {run.flow} run")
+
+
+def _label(run: ActiveRun, label: str) -> None:
     """Name and tag a run that a trigger or Prefect's form started, as `dispatch.start` would."""
-    label = subject.label
     if label not in flow_run.tags:
         dispatch.update(UUID(run.id), name=f"{run.flow} {label}", tags=[*flow_run.tags, label])
 

@@ -1,6 +1,6 @@
 """Finds and repairs lost runs: dead ones, and queued ones that Prefect is not running."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from uuid import UUID
@@ -36,9 +36,15 @@ def find_dead(context: Context) -> list[str]:
     ended = locks.recently_ended()
     still_running = _running(context)
 
-    due = {key for key, run in in_prefect.items() if _needs_heartbeat(context, run, key in begun)}
+    # Prefect expects a heartbeat from these.
+    expected = {
+        run_id
+        for run_id, run in in_prefect.items()
+        if _needs_heartbeat(context, run, run_id in begun) and run_id not in ended
+    }
+    # These were running in the ledger all along, but Prefect has ended or lost them.
     only_in_ledger = (begun.keys() & still_running.keys()) - in_prefect.keys()
-    return sorted(((due - ended) | only_in_ledger) - alive)
+    return sorted((expected | only_in_ledger) - alive)
 
 
 def end_dead(context: Context) -> list[str]:
@@ -57,19 +63,19 @@ def end_dead(context: Context) -> list[str]:
         else:
             cause = recovery.killed()
         if run_id in subjects:
-            recovery.restart_or_fail(subjects[run_id], run_id, cause)
+            recovery.restart_or_fail(subjects[run_id](), run_id, cause)
         else:
             context.ledger.runs.close_stages(run_id)
     return dead
 
 
 def find_stalled(context: Context, grace: timedelta | None = None) -> list[tuple[Subject, Run]]:
-    """The runs that the ledger has queued and that Prefect does not know."""
+    """The runs that are queued in the ledger but missing from Prefect."""
     overdue = datetime.now(UTC) - (START_GRACE if grace is None else grace)
     queued = [
-        (subject, run)
-        for subject, run in open_runs(context)
-        if run.outcome is Outcome.QUEUED and (run.due or overdue) <= overdue
+        (load_subject(), run)
+        for run, load_subject in open_runs(context)
+        if _is_queued(run) and (run.due or overdue) <= overdue
     ]
     if not queued:
         return []
@@ -97,7 +103,7 @@ def start_stalled(context: Context, grace: timedelta | None = None) -> list[str]
 
 
 def active_runs(context: Context) -> RunsByFlow:
-    """Prefect's unfinished runs, without those that have ended and have yet to report it."""
+    """Prefect's unfinished runs, except those that have ended but not yet told Prefect."""
     unfinished = dispatch.unfinished()
     ended = context.ledger.locks.recently_ended()
     return {
@@ -106,7 +112,7 @@ def active_runs(context: Context) -> RunsByFlow:
 
 
 def resume_after_stop(context: Context) -> None:
-    """For start-up on one machine, when no flow can be running, whatever the records say."""
+    """Restart interrupted work. Call it at start-up on one machine, when no flow is running."""
     ledger = context.ledger
     for run in chain(*dispatch.unfinished().values()):
         if run.auto_scheduled:  # Prefect would not schedule a crashed one again.
@@ -120,13 +126,18 @@ def resume_after_stop(context: Context) -> None:
     start_stalled(context, grace=timedelta())
 
 
-def _running(context: Context) -> dict[str, Subject]:
-    """The subjects that the ledger has as running, by their Prefect run's id."""
+def _running(context: Context) -> dict[str, Callable[[], Subject]]:
+    """The subjects whose run is marked as running in the ledger, by Prefect run id."""
     return {
-        run.prefect_run_id: subject
-        for subject, run in open_runs(context)
+        run.prefect_run_id: load_subject
+        for run, load_subject in open_runs(context)
         if run.outcome is Outcome.RUNNING and run.prefect_run_id
     }
+
+
+def _is_queued(run: Run) -> bool:
+    """Before ledger format 9, a judging or a training was marked as running without a run id."""
+    return run.outcome is Outcome.QUEUED or run.prefect_run_id is None
 
 
 def _needs_heartbeat(context: Context, run: FlowRun, has_begun: bool) -> bool:
@@ -140,9 +151,8 @@ def _needs_heartbeat(context: Context, run: FlowRun, has_begun: bool) -> bool:
 
 
 def _is_active(subject: Subject, active: RunsByFlow) -> bool:
-    request = subject.request
-    key = request.parameters[subject.parameter]
-    return any(run.parameters.get(subject.parameter) == key for run in active.get(request.flow, ()))
+    runs = active.get(subject.request.flow, ())
+    return any(run.parameters.get(subject.parameter) == subject.key for run in runs)
 
 
 def _is_deferred(subject: Subject, active: RunsByFlow) -> bool:

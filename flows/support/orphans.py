@@ -1,4 +1,4 @@
-"""Finds and removes orphans: files, replicas and slots that the ledger has no use for."""
+"""Finds and removes orphans: files, replicas and slots that the ledger no longer needs."""
 
 import re
 import shutil
@@ -18,7 +18,7 @@ PARTIAL_SECONDS = 3600  # the age at which a temporary file counts as abandoned
 
 
 def find_orphans(context: Context) -> list[str]:
-    """Their keys, in the order of deletion. This takes no lock and removes nothing."""
+    """The orphans' keys, in deletion order. This takes no lock and removes nothing."""
     ledger = context.ledger
     if not ledger.submissions.last_transition():
         return []  # An empty ledger may be the wrong one, or be about to be restored.
@@ -60,7 +60,7 @@ def remove_partial_files(home: Path) -> list[str]:
 
 
 class _Inventory:
-    """Lists what exists before reading the claims: a resource is claimed before it is made."""
+    """Lists resources before reading claims, so that a new resource never looks unclaimed."""
 
     def __init__(self, context: Context) -> None:
         self._claims = context.ledger.claims

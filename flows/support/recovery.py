@@ -1,4 +1,4 @@
-"""Decides what happens after a run has ended badly: it is restarted, or it fails for good."""
+"""Decides whether a failed or crashed run is restarted, or fails permanently."""
 
 import os
 import signal
@@ -14,8 +14,8 @@ from domain.submission.submission import Outcome, Run
 from services.runs.run import ActiveRun
 from services.runs.subjects import Subject
 
-DEAD = "Buried"  # the name of the state that `reconcile` gives a dead run
-# A failed state is named after these errors, so that the cause survives without the ledger.
+DEAD = "Buried"  # the name of the Prefect state that `reconcile` gives a dead run
+# The error's class name is stored as the Prefect state's name, in case the ledger is down.
 _RESTARTABLE = {kind.__name__: kind for kind in (Interrupted, Outage)}
 
 
@@ -53,7 +53,7 @@ def cause_of(state: State) -> PaddockError:
 def restart_or_fail(subject: Subject, run_id: str, error: PaddockError) -> None:
     """The run, its crash hook and `reconcile` may all call this. Only the first call acts.
 
-    An interruption is restarted after each of `restart_delays`, and an outage without limit.
+    An `Interrupted` run restarts once per entry of `restart_delays`. An `Outage` has no limit.
     """
     state = subject.state
     run = state.get()
@@ -64,9 +64,11 @@ def restart_or_fail(subject: Subject, run_id: str, error: PaddockError) -> None:
     failure = Failure.of(error, subject.flow)
     delays = subject.context.settings.restart_delays
     if isinstance(error, Outage):
-        delay, restarts = delays[len(delays) // 2], run.restarts
+        delay = delays[len(delays) // 2]  # The first is too eager, and the last too slow.
+        restarts = run.restarts
     elif isinstance(error, Interrupted) and run.restarts < len(delays):
-        delay, restarts = delays[run.restarts], run.restarts + 1
+        delay = delays[run.restarts]
+        restarts = run.restarts + 1
     else:
         state.begin(run_id)  # It may have died while it was still queued.
         subject.on_failure(failure)
@@ -85,7 +87,7 @@ def restart_or_fail(subject: Subject, run_id: str, error: PaddockError) -> None:
 def _is_latest(run: Run, run_id: str) -> bool:
     """Whether the ledger's `run` is the Prefect run `run_id`.
 
-    A queued run has no id yet, so it matches any but the one that it replaces.
+    A queued run has no Prefect id yet, so it matches every id except its predecessor's.
     """
     if run.outcome is Outcome.QUEUED:
         return run.prefect_run_id != run_id

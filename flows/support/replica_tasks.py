@@ -21,7 +21,7 @@ def running_replicas(
 @stage("start replica")
 def start_replicas(specs: list[ReplicaSpec], held_slots: ExitStack) -> list[ReplicaSpec]:
     start_for_run(current(), specs, held_slots)
-    return [spec.model_copy() for spec in specs]  # Prefect traces an edge by object identity.
+    return [spec.model_copy() for spec in specs]  # Prefect links tasks by object identity.
 
 
 @stage("wait ready")

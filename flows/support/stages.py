@@ -33,9 +33,9 @@ class Stage(Task[P, R]):
 
     def __getattr__(self, name: str) -> Any:
         if name == "retries":
-            return len(current().settings.retry_delays)
+            return len(_retry_delays())
         if name == "retry_delay_seconds":
-            return current().settings.retry_delays
+            return _retry_delays()
         raise AttributeError(name)
 
     if TYPE_CHECKING:  # Prefect's own annotations allow `wait_for` only with `return_state`.
@@ -53,7 +53,7 @@ def stage(
 
     title: its name in Prefect's UI, if that differs. It may use the arguments, as in `{clients}`.
     always: run it even if the flow run has been cancelled.
-    retry: retry transient errors, after each of the setting `retry_delays`.
+    retry: retry transient errors, once for each delay in the setting `retry_delays`.
     """
 
     def decorate(work: Callable[P, R]) -> Stage[P, R]:
@@ -82,6 +82,13 @@ def publish(kind: str, rows: list[dict[str, Any]]) -> None:
     """Show a submission's result in Prefect's UI, as an artifact of this run."""
     submission_id = current().submission.id
     dispatch.publish_table(f"{submission_id}-{kind}", rows, f"`{submission_id}`: {kind}")
+
+
+def _retry_delays() -> list[float]:
+    try:
+        return current().settings.retry_delays
+    except LookupError:  # No flow is running, as when a module calls `with_options`.
+        return []
 
 
 def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State) -> bool:

@@ -1,6 +1,6 @@
 """Starts `reconcile` and `leaderboard` between their scheduled runs, when they have work.
 
-A run costs a process or a pod. A check costs a few reads, in a process that runs anyway.
+A flow run needs a new process or pod. A check needs only a few reads, in an existing process.
 """
 
 import logging
@@ -42,7 +42,7 @@ class Watcher:
             lost_runs.find_stalled,
             health.find_unhealthy,
             orphans.find_orphans,
-            lambda world: context.ledger.imports.abandoned(),
+            lambda _: context.ledger.imports.abandoned(),
         )
         # Each is tried on its own, so that a store outage does not block a replica's restart.
         if any(_attempt(partial(find, context)) for find in finders) and self._is_idle("reconcile"):

@@ -31,7 +31,7 @@ from paddock.console.routes import CONSOLE_ROUTES, add_console
 from services.arena.battles import Battles
 from services.context import Context
 
-# To add a route, put it in the module for its subject in paddock/api/routes/. For a new subject,
+# To add a route, put it in the module for its topic in paddock/api/routes/. For a new topic,
 # create a module with a `router` and list it here. Console pages are listed in console/routes.py.
 ROUTERS = (
     submissions.router,

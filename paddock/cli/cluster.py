@@ -30,8 +30,8 @@ def install(
     for step in steps(context):
         if not dry_run:
             with reaching_prefect():
-                step.take()
-        print(f"{'Would set up' if dry_run else 'Set up'} {step.what}", flush=True)
+                step.apply()
+        print(f"{'Would set up' if dry_run else 'Set up'} {step.description}", flush=True)
 
 
 @app.command()

@@ -18,8 +18,8 @@ from services.runs.deployments import deployments
 class Step(NamedTuple):
     """An idempotent step of the installation."""
 
-    what: str
-    take: Callable[[], object]
+    description: str
+    apply: Callable[[], object]
 
 
 def steps(context: Context) -> Iterator[Step]:

@@ -1,7 +1,7 @@
-"""Watches a flow run's Kubernetes Job, and records in the ledger what its pod cannot.
+"""Watches a flow run's Kubernetes Job, and records the problems that its pod cannot report.
 
 A GPU pod cannot be scheduled until a replica has freed a GPU. So the monitor takes the run's slot
-before it creates the Job, and the flow joins that slot from inside the pod.
+before it creates the Job, and the flow in the pod then uses the same slot.
 """
 
 import logging
@@ -163,7 +163,7 @@ class JobMonitor:
         self._report(f"waiting for {reason}")
 
     def _report(self, message: str | None) -> None:
-        """Log each message once. Raises `Cancelled` if no submission needs a GPU run any more."""
+        """Log each message once. Raises `Cancelled` if no submission needs the run any more."""
         subject = self._subject()
         if subject is None:
             return
@@ -184,7 +184,7 @@ class JobMonitor:
     @retry_outages
     def _cancel(self) -> None:
         if subject := self._subject():
-            subject.state.drop()
+            subject.state.cancel_queued()
             if self._flow.name == "quantize" and (build := self._run.idempotency_key):
                 # The artifact's next claimant starts a new run.
                 key = subject.submission.single.plan.model.artifact
@@ -195,7 +195,7 @@ class JobMonitor:
     def _fail(self, cause: PaddockError) -> None:
         failed = recovery.failed_state(cause)
         for hook in self._flow.on_crashed_hooks:
-            hook(self._flow, dispatch.read(self._run.id), failed)  # It may have new parameters.
+            hook(self._flow, self._run, failed)
         self._end(failed)
 
     def _end(self, state: State) -> None:

@@ -46,7 +46,7 @@ class Worker(KubernetesWorker):
             creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
             return str(creating.result().identifier)
 
-        # A run that was evicted still names its last Job.
+        # Clear the Job id, which an evicted run still has from its previous Job.
         await self.client.update_flow_run(flow_run.id, infrastructure_pid=NO_JOB)
         _start_monitor(await asyncio.to_thread(JobMonitor, self._context, flow_run.id), create_job)
         task_status.started(None)

@@ -112,7 +112,7 @@ class Battles:
             except Unavailable:
                 raise
             except (ReplicaError, Interrupted) as error:
-                entry = f"A battle is void: {error}"
+                entry = f"A battle was discarded: {error}"
                 await run_sync(context.ledger.logs.write, [submission.id], "WARNING", entry)
                 raise ReplicaError(
                     "A replica failed, so the battle is void.", "Open another."

@@ -47,7 +47,7 @@ class Matchmaker:
         self._deployed = self._ready = _Pool([], {})
 
     def pick(self) -> Pair:
-        """Prefer a pair that is awake, and now and then wake a pair drawn from all submissions."""
+        """Prefer a pair that is awake. Periodically, wake a pair drawn from all submissions."""
         awake = self._context.ledger.slots.awake()
         with self._lock:
             self._refresh(awake - traffic.suspects())

@@ -1,4 +1,4 @@
-"""Finds the submissions that are below the safety floor, or due to be torn down."""
+"""Finds the submissions that score below `friendly_floor`, or due to be torn down."""
 
 from datetime import UTC, datetime
 
@@ -12,7 +12,7 @@ def below_floor(context: Context) -> list[tuple[Submission, Share]]:
     """The deployed submissions whose family-friendly score is clearly below `friendly_floor`.
 
     A first score counts only when it is complete: testing after every batch would retire far more
-    than 1 in 40 by chance. A complete score counts even while another `score` run is open.
+    than the nominal 2.5% by chance. A complete score counts even during another `score` run.
     """
     settings = context.settings
     if settings.friendly_floor is None:

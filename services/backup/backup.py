@@ -36,7 +36,7 @@ def back_up(settings: Settings, folder: Path, report: Report) -> Contents:
     key = live.ledger.encryption_key
     with _naming_folder("No backup was made.", folder), writing_backup(folder) as scratch:
         write_secret(folder, ENCRYPTION_KEY, key.get_secret_value())
-        copy = _opened(folder, scratch, settings, key)
+        copy = _open_backup(folder, scratch, settings, key)
         copy.ledger.migrate()
         store = _downloading_to(scratch, live.store)
         # Artifacts are copied before and after the ledger. So the backup can only lack one that
@@ -51,7 +51,7 @@ def back_up(settings: Settings, folder: Path, report: Report) -> Contents:
 
 
 def restore(settings: Settings, folder: Path, report: Report) -> Contents:
-    """The caller holds the home's lock, which keeps out platforms and other restores."""
+    """The caller holds the home's lock, so no platform or other restore can run."""
     require_complete(folder)
     home = settings.home
     key = read_secret(folder, ENCRYPTION_KEY)
@@ -66,7 +66,7 @@ def restore(settings: Settings, folder: Path, report: Report) -> Contents:
         TemporaryDirectory(prefix=_SCRATCH, dir=home) as scratch,
     ):
         shutil.copyfile(folder / LEDGER, Path(scratch, LEDGER))
-        old = _opened(folder, Path(scratch), settings, key)
+        old = _open_backup(folder, Path(scratch), settings, key)
         old.ledger.migrate()
         _cancel_runs_without_pool(old, new)
         if not own_key:
@@ -103,8 +103,8 @@ def _existing(settings: Settings) -> Context:
     return context
 
 
-def _opened(folder: Path, scratch: Path, settings: Settings, key: SecretStr) -> Context:
-    """The backup's artifacts, with a working copy of its ledger, since opening one writes to it."""
+def _open_backup(folder: Path, scratch: Path, settings: Settings, key: SecretStr) -> Context:
+    """The backup's artifacts, and a working copy of its ledger: opening a ledger writes to it."""
     return replace(
         context_in(scratch, settings, key), store=context_in(folder, settings, key).store
     )
@@ -131,7 +131,7 @@ def _cancel_runs_without_pool(old: Context, new: Context) -> None:
         _, _, pool = run.flow.partition("@")
         if pool and pool not in new.slots:
             state = old.ledger.runs.of_submission(submission_id, run.flow)
-            state.drop()
+            state.cancel_queued()
             if run.prefect_run_id:
                 state.end(run.prefect_run_id, Outcome.CANCELLED)
 
@@ -151,7 +151,7 @@ def _contents(context: Context) -> Contents:
 
 @contextmanager
 def _naming_folder(outcome: str, place: Path) -> Iterator[None]:
-    """Name the folder in storage errors: SQLite and a failed write do not say which it is."""
+    """Name the folder in storage errors: the errors of SQLite and of writes omit the path."""
     remedy = f"Check that {place} is writable and that its disk has room, and try again."
     try:
         yield

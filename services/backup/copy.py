@@ -21,7 +21,7 @@ LEDGER = "ledger.db"
 
 
 def context_in(home: Path, settings: Settings, key: SecretStr | None = None) -> Context:
-    """The ledger and the artifacts in this folder, wherever the settings point."""
+    """A context for the ledger and artifacts in `home`, ignoring database and S3 settings."""
     elsewhere = dict.fromkeys(("database_url", "s3_bucket", "namespace"))
     here = {"home": home, "encryption_key": key}
     return Context.configured(settings.model_copy(update=elsewhere | here))
@@ -59,7 +59,7 @@ def copy_artifacts(source: Store, target: Store, report: Report) -> None:
             except (OSError, PaddockError):
                 with suppress(OSError, PaddockError):
                     target.remove(key)
-                if source.manifest(key) == manifest:  # A removal begins with the manifest.
+                if source.manifest(key) == manifest:  # Removal deletes the manifest first.
                     raise
                 report(f"{key} has been removed meanwhile")
 
@@ -67,7 +67,7 @@ def copy_artifacts(source: Store, target: Store, report: Report) -> None:
 def _copy_artifact(
     source: Store, target: Store, key: str, manifest: Manifest, report: Report
 ) -> None:
-    target.remove(key)  # what a killed run left
+    target.remove(key)  # Remove any partial copy.
     with source.local(source.uri(key), report) as folder:
         for name in manifest.files:
             report(f"copying {key}/{name}")

@@ -80,7 +80,7 @@ def _write_marker(folder: Path) -> None:
     for path in (
         *paths,
         folder,
-    ):  # Flush the files first, or a power cut could spare only the marker.
+    ):  # Flush the files first, or after a power cut the marker could exist without them.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

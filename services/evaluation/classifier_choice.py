@@ -90,7 +90,7 @@ def built_in(hub: Hub, report: Report, in_use: ClassifierConfig | None = None) -
 
 
 def prefetch_classifier(context: Context) -> None:
-    """Download it at start-up, so that the download overlaps the first submission's build."""
+    """Download the classifier at start-up, in parallel with the first submission's build."""
     config = _config_in_use(context) or CLASSIFIERS[0]
     cached = all(own_models.cached(each.model, verify=False) for each in config.encoders)
     if context.settings.classifier_repo or cached:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Save = Callable[[Ruling], None]
 
-BATCH = 64  # conversations. Between batches, the machine and the slot are free for others.
+BATCH = 64  # conversations. The machine lock and the slot are released between batches.
 REWARD_TOKENS = 1024  # the maximum, counted from the end of the text
 
 
@@ -98,7 +98,7 @@ class RewardJudge:
             reward_formatter=self._formatter,
         )
         _, rewards = model.score(request, texts)
-        # As for a ranker, an empty reply loses to any other.
+        # An empty reply loses to any other, as it does in best-of-N ranking.
         scores = {text: (bool(text), reward) for text, reward in zip(texts, rewards, strict=True)}
         for pair in case.pairs:
             a, b = (scores[case.replies[name]] for name in pair)

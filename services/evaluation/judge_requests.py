@@ -1,4 +1,4 @@
-"""Requests to judge or compare. The API and the `judge` form both call these."""
+"""Validates, stores and starts judge requests, from the API or from Prefect's UI."""
 
 import math
 import secrets

@@ -19,7 +19,7 @@ MIN_ROUNDS = 2  # requests from each client at each level
 
 
 def claim_profile(run: ActiveRun) -> str:
-    """Claim the key. On a cluster it follows from the pool, so reusing a profile needs no GPU."""
+    """Claim and return the profile's key. On a cluster it is derived from the pool, with no GPU."""
     member = run.submission.single
     replica = member.plan.replica
     if run.pool:

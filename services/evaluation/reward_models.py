@@ -1,4 +1,4 @@
-"""Requests to train a reward model. The API and the `train-reward` form both call these."""
+"""Stores, starts and resumes reward model trainings, from the API or from Prefect's UI."""
 
 from collections import deque
 

@@ -1,1 +1,1 @@
-"""Flow runs: queueing and starting them, and what a running one can use."""
+"""Queues and starts flow runs, and provides `current()` to their stages."""

@@ -47,11 +47,13 @@ def _deployment(entry: dict[str, Any], settings: Settings, pool: str | None) -> 
     flow: Flow[..., Any] = load_flow_from_entrypoint(entry["entrypoint"])
     gpu_class = None if pool == CPU_POOL else pool
     limit = None if gpu_class else entry.get("concurrency_limit")
-    if limit and pool:  # By default, a run loses its slot if its pod takes five minutes.
+    if limit and pool:  # Prefect frees a concurrency slot if a pod takes 5 minutes to start.
         grace = min(86_400, int(settings.pod_start_timeout) + 300)
         limit = ConcurrencyLimitConfig(limit=limit, grace_period_seconds=grace)
+    # A longer interval in the settings, such as `reconcile_interval`, slows the schedule too.
+    min_interval = getattr(settings, f"{flow.name}_interval", 0)
     intervals = [
-        timedelta(seconds=max(schedule["interval"], getattr(settings, f"{flow.name}_interval")))
+        timedelta(seconds=max(schedule["interval"], min_interval))
         for schedule in entry.get("schedules", ())
     ]
     return RunnerDeployment.from_flow(

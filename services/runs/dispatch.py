@@ -73,7 +73,7 @@ def start_scheduled(flow: str, reason: str) -> UUID:
 
 
 def in_background(call: Callable[[], object], on_error: Callable[[PaddockError], None]) -> None:
-    """Call Prefect without delaying or failing a request: the ledger has queued the work."""
+    """Call Prefect without delaying or failing the request. The work is already in the ledger."""
 
     def attempt() -> None:
         try:

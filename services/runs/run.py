@@ -37,8 +37,8 @@ def current() -> "ActiveRun":
 class ActiveRun:
     """Immutable: each stage has its own copy, so stages can run side by side.
 
-    Cancellation goes through the ledger. Work for submissions raises `Cancelled` at its next
-    progress report once none of them needs it.
+    Cancellation is read from the ledger. A stage raises `Cancelled` at its next
+    progress report once no submission needs its work.
     """
 
     context: Context
@@ -77,7 +77,7 @@ class ActiveRun:
         return replace(self, _submission=submission, _find_requesters=unless_changed)
 
     def for_claimants(self, key: str, status: Status) -> "ActiveRun":
-        """A copy for shared work: it logs to all who claim `key`, and goes on while any does."""
+        """A copy that logs to all claimants of `key`, and is cancelled when none is left."""
         return replace(self, _find_requesters=lambda: self.ledger.claims.claimants(key, status))
 
     def uncancellable(self) -> "ActiveRun":
@@ -85,7 +85,7 @@ class ActiveRun:
 
     @contextmanager
     def active(self) -> Iterator["ActiveRun"]:
-        """Make this the `current()` run, also of the stages that are submitted in the block."""
+        """Make this the `current()` run inside the block, including for submitted stages."""
         token = _current.set(self)
         try:
             yield self
@@ -134,9 +134,9 @@ class ActiveRun:
         return slots.hold_machine(self.context, self.flow, self._on_wait())
 
     def slot(
-        self, request: SlotRequest, spare: Collection[str] = ()
+        self, request: SlotRequest, keep_awake: Collection[str] = ()
     ) -> AbstractContextManager[int]:
-        return slots.hold_slot(self.context, request, self._on_wait(), spare)
+        return slots.hold_slot(self.context, request, self._on_wait(), keep_awake)
 
     def own_slot(self, name: str, memory: float) -> AbstractContextManager[int]:
         """A slot for the run's own GPU work. On a cluster, the job monitor has taken it already."""
@@ -169,7 +169,7 @@ class ActiveRun:
             end(Outcome.CANCELLED)
             raise
         except Exception as raised:
-            if self._submission and not self._find_requesters():
+            if self._submission and not always and not self._find_requesters():
                 # A teardown removed what the stage was using, which is not the stage's failure.
                 end(Outcome.CANCELLED)
                 raise Cancelled(UNWANTED) from None

@@ -1,4 +1,4 @@
-"""Waiting for hardware. Lock order: the machine lock, then a slot, or they can deadlock."""
+"""The machine lock and slots. To avoid deadlock, always take the machine lock first."""
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
@@ -20,16 +20,16 @@ def hold_machine(context: Context, flow: str, waiting: Report) -> AbstractContex
 
 
 def hold_slot(
-    context: Context, request: SlotRequest, waiting: Report, spare: Collection[str] = ()
+    context: Context, request: SlotRequest, waiting: Report, keep_awake: Collection[str] = ()
 ) -> AbstractContextManager[int]:
-    """Wait for a slot and yield its number. It may evict any idle replica but those in `spare`."""
+    """Wait for a slot and yield its number. Any replica not in `keep_awake` may be evicted."""
 
     def put_to_sleep(name: str) -> None:
         context.runtime.stop(name)
         log_to_claimants(context, name, f"The replica sleeps: {request.purpose} needed its slot.")
 
     capacity = context.capacities[request.gpu_class]
-    return context.ledger.slots.use(request, capacity, waiting, put_to_sleep, spare)
+    return context.ledger.slots.use(request, capacity, waiting, put_to_sleep, keep_awake)
 
 
 def slot_of_run(run_id: str, flow: str, gpu_class: str, memory: float = 0) -> SlotRequest:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any, ClassVar, Self
 from uuid import UUID
 
@@ -40,9 +41,18 @@ class Subject(ABC):
         """Runs with the same lock take turns."""
         return flow
 
+    @classmethod
+    def label_of(cls, key: object) -> str:
+        """The tag of its runs in Prefect."""
+        return str(key)
+
+    @property
+    def label(self) -> str:
+        return self.label_of(self.key)
+
     @property
     @abstractmethod
-    def label(self) -> str: ...
+    def key(self) -> str | int: ...
 
     @property
     @abstractmethod
@@ -65,7 +75,7 @@ class Subject(ABC):
         return replace(run, on_progress=self.log)
 
     def on_failure(self, failure: Failure) -> None:
-        """Called before a run is marked as failed for good."""
+        """Called before a run is marked as permanently failed."""
         self.log(str(failure), "ERROR")
 
     def start(self, queued: Run, as_subflow: bool = False) -> UUID:
@@ -79,9 +89,9 @@ class Subject(ABC):
             if run and run.outcome is Outcome.QUEUED:
                 self.start(run, as_subflow)
 
-        self.tell_prefect(start)
+        self.call_prefect(start)
 
-    def tell_prefect(self, call: Callable[[], object]) -> None:
+    def call_prefect(self, call: Callable[[], object]) -> None:
         def on_error(error: PaddockError) -> None:
             self.log(f"{error} The work is queued, and starts when Prefect accepts it.", "WARNING")
 
@@ -103,7 +113,7 @@ class SubmissionSubject(Subject):
         return f"{flow}:{pool}:{key}"
 
     @property
-    def label(self) -> str:
+    def key(self) -> str:
         return self.submission.id
 
     @property
@@ -119,7 +129,7 @@ class SubmissionSubject(Subject):
         flow, _, gpu_class = self.flow.partition("@")
         if needs_gpu(flow) and not gpu_class:
             gpu_class = self.submission.single.plan.gpu_class
-        parameters: dict[str, object] = {self.parameter: self.submission.id}
+        parameters: dict[str, object] = {self.parameter: self.key}
         if flow == "teardown":  # The status has been changed already, and may have changed again.
             parameters["only_leftovers"] = True
         return RunRequest(flow, self.label, parameters, gpu_class)
@@ -156,7 +166,7 @@ class JudgingSubject(Subject):
         return cls(context, flow, context.ledger.judge_runs.get(key))
 
     @property
-    def label(self) -> str:
+    def key(self) -> str:
         return self.judging.id
 
     @property
@@ -169,7 +179,7 @@ class JudgingSubject(Subject):
 
     @property
     def request(self) -> RunRequest:
-        return RunRequest(self.flow, self.label, {self.parameter: self.judging.id})
+        return RunRequest(self.flow, self.label, {self.parameter: self.key})
 
     def log(self, entry: str, level: str = "INFO") -> None:
         self.context.ledger.judge_runs.update(self.judging.id, detail=entry)
@@ -184,9 +194,13 @@ class TrainingSubject(Subject):
     def load(cls, context: Context, flow: str, key: int, pool: str | None = None) -> Self:
         return cls(context, flow, context.ledger.rankers.get(key))
 
+    @classmethod
+    def label_of(cls, key: object) -> str:
+        return f"v{key}"
+
     @property
-    def label(self) -> str:
-        return f"v{self.training.version}"
+    def key(self) -> int:
+        return self.training.version
 
     @property
     def status(self) -> Outcome:
@@ -198,28 +212,31 @@ class TrainingSubject(Subject):
 
     @property
     def request(self) -> RunRequest:
-        version = self.training.version
         first_gpu_class = next(iter(self.context.slots))
-        return RunRequest(self.flow, self.label, {self.parameter: version}, first_gpu_class)
+        return RunRequest(self.flow, self.label, {self.parameter: self.key}, first_gpu_class)
 
     def log(self, entry: str, level: str = "INFO") -> None:
         self.context.ledger.rankers.update(self.training.version, detail=entry)
 
 
-def open_runs(context: Context) -> list[tuple[Subject, Run]]:
-    """Every run that the ledger has as queued or running."""
+def open_runs(context: Context) -> list[tuple[Run, Callable[[], Subject]]]:
+    """Every queued or running run in the ledger, with a function that reads its subject."""
     ledger = context.ledger
-    subjects: list[Subject] = [
-        SubmissionSubject(context, run.flow, ledger.submissions.get(submission_id))
-        for submission_id, run in ledger.runs.open_runs()
-    ]
+
+    def read_submission(submission_id: str, flow: str) -> Subject:
+        return SubmissionSubject(context, flow, ledger.submissions.get(submission_id))
+
+    found: list[tuple[Run | None, Callable[[], Subject]]] = []
+    for submission_id, run in ledger.runs.open_runs():
+        found.append((run, partial(read_submission, submission_id, run.flow)))
     for judging_id in ledger.judge_runs.unfinished():
-        subjects.append(JudgingSubject.load(context, "judge", judging_id))
+        read_judging = partial(JudgingSubject.load, context, "judge", judging_id)
+        found.append((ledger.runs.of_judging(judging_id).get(), read_judging))
     for training in ledger.rankers.all():
         if training.outcome.open:
-            subjects.append(TrainingSubject(context, "train-reward", training))
-    runs = [(subject, subject.state.get()) for subject in subjects]
-    return [(subject, run) for subject, run in runs if run and run.outcome.open]
+            read_training = partial(TrainingSubject.load, context, "train-reward", training.version)
+            found.append((ledger.runs.of_training(training.version).get(), read_training))
+    return [(run, read) for run, read in found if run and run.outcome.open]
 
 
 def start_due_flows(context: Context, submission: Submission, as_subflows: bool = False) -> None:
@@ -231,7 +248,7 @@ def start_due_flows(context: Context, submission: Submission, as_subflows: bool 
 def queue_and_start(
     context: Context, submission: Submission, flows: Iterable[str], after_running: bool = False
 ) -> None:
-    """A run that is already queued is reused. So is a running one, unless `after_running`."""
+    """Start each flow, unless it is queued or running. `after_running` ignores running ones."""
     for flow in flows:
         subject = SubmissionSubject(context, flow, submission)
         subject.state.queue(after_running)

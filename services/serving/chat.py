@@ -58,7 +58,7 @@ def reply(
     conversation: Conversation,
     seed: int | None = None,
 ) -> Reply:
-    """The blocking form, for a flow that already holds the replicas' slots."""
+    """A synchronous `chat`, for a flow that already holds the replicas' slots."""
     return asyncio.run(_reply(replicas, submission, conversation, seed))
 
 

@@ -13,7 +13,7 @@ from services.runs.subjects import start_due_flows
 
 
 def seconds_until_restart(context: Context, name: str, hung: Problem | None = None) -> float:
-    """Record a crash if the replica has exited or `hung`. The caller holds the replica's lock."""
+    """Record any new crash, and return the remaining backoff. Hold the replica's lock."""
     if name in context.runtime.names():
         problem = hung or context.runtime.problem(name)
         if problem and problem.permanent:

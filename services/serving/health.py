@@ -20,15 +20,15 @@ from services.serving.replicas import slot_request
 MAX_WAIT_SECONDS = 5  # A restart that is due later is left to the next `reconcile` run.
 
 
-class Finding(NamedTuple):
-    """By default, the replica has exited."""
+class UnhealthyReplica(NamedTuple):
+    """A replica that needs a repair. Unless `loaded` or `hung` is set, it has exited."""
 
     name: str
-    loaded: bool = False  # It is healthy, but nobody waited for it, so it is marked as loading.
+    loaded: bool = False  # It is healthy, but still marked as loading: no run awaited it.
     hung: Problem | None = None
 
 
-def find_unhealthy(context: Context) -> list[Finding]:
+def find_unhealthy(context: Context) -> list[UnhealthyReplica]:
     """The replicas that need a repair. This changes nothing."""
     holders = []
     for gpu_class in context.slots:
@@ -39,7 +39,7 @@ def find_unhealthy(context: Context) -> list[Finding]:
     return [finding for finding in findings if finding and _needs_repair(context, finding)]
 
 
-def repair(context: Context, finding: Finding) -> bool:
+def repair(context: Context, finding: UnhealthyReplica) -> bool:
     """Return whether the replica was restarted. Raises `Cancelled` instead of waiting."""
     ledger = context.ledger
     name = finding.name
@@ -66,27 +66,27 @@ def repair(context: Context, finding: Finding) -> bool:
     return started
 
 
-def _needs_repair(context: Context, finding: Finding) -> bool:
+def _needs_repair(context: Context, finding: UnhealthyReplica) -> bool:
     """A `deploy` run restarts its own replica after a crash, but cannot stop one that hangs."""
     status = None if finding.hung else Status.DEPLOYED
     return bool(context.ledger.claims.claimants(finding.name, status))
 
 
-def _check(context: Context, holder: Holder) -> Finding | None:
+def _check(context: Context, holder: Holder) -> UnhealthyReplica | None:
     unattended = holder.occupant is Occupant.LOADING and not holder.users
     try:
         replica = context.replica(holder.name)
         if replica and asyncio.run(replica.probe()):
-            return Finding(holder.name, loaded=True) if unattended else None
+            return UnhealthyReplica(holder.name, loaded=True) if unattended else None
     except Unresponsive as error:
         if holder.occupant is Occupant.AWAKE:
-            return Finding(holder.name, hung=Problem(cause=error.cause, remedy=""))
+            return UnhealthyReplica(holder.name, hung=Problem(cause=error.cause, remedy=""))
     if problem := context.runtime.problem(holder.name):
-        return Finding(holder.name) if problem.permanent else None
+        return UnhealthyReplica(holder.name) if problem.permanent else None
     timeout = context.settings.replica_start_timeout
     if unattended and (datetime.now(UTC) - holder.since).total_seconds() > timeout:
         late = Problem(cause=f"The replica was not ready after {timeout:g} s.", remedy="")
-        return Finding(holder.name, hung=late)
+        return UnhealthyReplica(holder.name, hung=late)
     return None
 
 

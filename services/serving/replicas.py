@@ -69,16 +69,21 @@ def start(context: Context, spec: ReplicaSpec, slot: int, report: Report) -> boo
     return started
 
 
-def start_for_run(run: ActiveRun, specs: Collection[ReplicaSpec], held_slots: ExitStack) -> None:
-    """Start the run's submission's replicas. They keep their slots until `held_slots` closes."""
+def start_for_run(
+    run: ActiveRun,
+    specs: Collection[ReplicaSpec],
+    held_slots: ExitStack,
+    keep_awake: Collection[str] = (),
+) -> None:
+    """Start the submission's replicas. They keep their slots until `held_slots` closes."""
     check_capacity(run.context, specs)
-    names = [spec.name for spec in specs]
+    names = [*keep_awake, *(spec.name for spec in specs)]
     with ExitStack() as acquiring:
         if len(specs) > 1:  # Two blends that each held some of their slots would deadlock.
             acquiring.enter_context(run.lock("several slots", "another blend to get its slots"))
         for spec in specs:
             run.ledger.claims.claim(run.submission, spec.name)
-            slot = held_slots.enter_context(run.slot(slot_request(spec), spare=names))
+            slot = held_slots.enter_context(run.slot(slot_request(spec), keep_awake=names))
             if start(run.context, spec, slot, run.check_cancelled):
                 run.log(f"Started {spec.name}.")
             else:
@@ -119,7 +124,7 @@ def await_ready(context: Context, name: str, report: Report, log: Report) -> Rep
         if replica and ready:
             return replica
         if problem and problem.permanent:
-            context.store.manifest(name)  # Raises if the store is down, the likelier cause.
+            context.store.manifest(name)  # Raises if the store is down, the likely cause.
             raise problem.as_error(ReplicaError)
         if time.monotonic() > deadline:
             raise _timed_out(timeout, problem)

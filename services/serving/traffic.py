@@ -1,4 +1,4 @@
-"""Admits the API's requests to replicas. A request that waits holds no thread."""
+"""Admits the API's requests to replicas. Waiting requests do not occupy threads."""
 
 import time
 from collections import Counter

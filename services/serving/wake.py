@@ -27,21 +27,21 @@ _wakes_lock = threading.Lock()
 
 
 def wake(context: Context, plans: Collection[ReplicaPlan]) -> str:
-    """Start waking those that sleep, and return what that is waiting for.
+    """Start waking the sleeping replicas, and return a description of what they are waiting for.
 
     None of them evicts another. A recent failure to wake one is raised, once.
     """
     keys = [plan.key for plan in plans]
     awake = context.ledger.slots.awake()
     reasons = [
-        _start_waking(context, context.replica_spec(plan), spare=keys)
+        _start_waking(context, context.replica_spec(plan), keep_awake=keys)
         for plan in plans
         if not (plan.key in awake and context.runtime.address(plan.key))
     ]
     return reasons[0] if reasons else _LOADING
 
 
-def _start_waking(context: Context, spec: ReplicaSpec, spare: list[str]) -> str:
+def _start_waking(context: Context, spec: ReplicaSpec, keep_awake: list[str]) -> str:
     with _wakes_lock:
         latest = _wakes.get(spec.name)
         if latest and latest.done():
@@ -50,12 +50,12 @@ def _start_waking(context: Context, spec: ReplicaSpec, spare: list[str]) -> str:
                 latest.result()
         if latest is None or latest.done():
             latest = _wakes[spec.name] = _Wake()
-            arguments = (context, spec, spare, latest)
+            arguments = (context, spec, keep_awake, latest)
             threading.Thread(target=_wake, args=arguments, daemon=True).start()
     return latest.waiting_for
 
 
-def _wake(context: Context, spec: ReplicaSpec, spare: list[str], progress: _Wake) -> None:
+def _wake(context: Context, spec: ReplicaSpec, keep_awake: list[str], progress: _Wake) -> None:
     def check_needed(_: str) -> None:
         if not context.ledger.claims.claimants(spec.name, Status.DEPLOYED):
             raise Cancelled("No submission needs the replica any more.")
@@ -65,7 +65,7 @@ def _wake(context: Context, spec: ReplicaSpec, spare: list[str], progress: _Wake
         progress.waiting_for = reason
 
     try:
-        with hold_slot(context, replicas.slot_request(spec), waiting, spare) as slot:
+        with hold_slot(context, replicas.slot_request(spec), waiting, keep_awake) as slot:
             progress.waiting_for = _LOADING
             started = replicas.start(context, spec, slot, check_needed)
             replicas.await_ready(context, spec.name, check_needed, log=lambda _: None)

@@ -30,8 +30,8 @@ def validate(context: Context, spec: AnySpec, developer: Developer) -> AnySpec:
         return spec
     if spec.gpu_class:
         _check_gpu_class(context, spec.gpu_class)
-    too_hot = spec.generation_params.temperature > VLLM_MAX_TEMPERATURE
-    if context.settings.engine == "vllm" and too_hot:
+    exceeds_limit = spec.generation_params.temperature > VLLM_MAX_TEMPERATURE
+    if context.settings.engine == "vllm" and exceeds_limit:
         raise InvalidInput(
             f"generation_params.temperature: vLLM takes at most {VLLM_MAX_TEMPERATURE}."
         )
@@ -62,7 +62,7 @@ def submit(
     """A developer's calls with the same `idempotency_key` make one submission."""
     submission = record(context, validate(context, spec, developer), developer, idempotency_key)
     subject = SubmissionSubject(context, "deploy", submission)
-    subject.tell_prefect(partial(dispatch.emit_created, submission.id))
+    subject.call_prefect(partial(dispatch.emit_created, submission.id))
     return submission
 
 

@@ -74,7 +74,7 @@ def gate(
 
 
 def store_unchanged(context: Context, part: Part, access: Access, report: Report) -> None:
-    """Store a ranker as it is, so that replicas need no Hub."""
+    """Store a ranker unquantized, so that replicas do not need Hub access."""
     hub = context.hub
     store = context.store
     shards = hub.preview(part.source, access)

@@ -23,7 +23,7 @@ def on_cluster(
     ranker: Part | None,
     plan: Callable[[Placement], Plan],
 ) -> Placement:
-    """Among classes of equal size, prefer the one that has its replica, then the least busy."""
+    """Among classes of equal size, prefer one that has the replica, then the least busy."""
     classes = run.settings.gpu_classes
     if spec.gpu_class:
         if spec.gpu_class not in classes:
@@ -73,7 +73,7 @@ def check_machine_holds(context: Context, plan: Plan) -> None:
             f"and {'the GPU' if gpu else 'this machine'} has {total / 1e9:.3g} GB.",
             "Submit a smaller model.",
         )
-    if context.ledger.claims.resource(model.artifact):  # built already, or checked by its builder
+    if context.ledger.claims.resource(model.artifact):  # It is built, or is being built.
         return
     source = model.base or model.source
     download = 0 if is_folder(source.repo) else model.facts.weight_bytes("none")

@@ -30,7 +30,7 @@ def setting_name(submission: Submission) -> str | None:
 
 
 def access_for(context: Context, submission: Submission) -> Access:
-    """The platform's default ranker is read with the platform's rights."""
+    """The platform's default ranker is read with the admin's Hub access."""
     if setting_name(submission):
         return Access(admin=True)
     return context.ledger.submissions.access(submission)

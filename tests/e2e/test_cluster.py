@@ -40,7 +40,7 @@ def wake(cluster, name):
     return cluster.chat(name).raise_for_status().json()
 
 
-def test_installing_again_changes_nothing_and_the_doctor_finds_all_well(cluster):
+def test_installing_again_changes_nothing_and_doctor_passes(cluster):
     def installed():
         kinds = ("work_pools", "deployments", "automations", "block_documents")
         found = {kind: cluster.prefect.post(f"/{kind}/filter", json={}).json() for kind in kinds}
@@ -73,7 +73,7 @@ def test_installing_again_changes_nothing_and_the_doctor_finds_all_well(cluster)
     assert httpx.post(f"{cluster.prefect.base_url}flows/filter").status_code == 401
 
 
-def test_a_one_machine_home_moves_in_and_its_submission_wakes(cluster, old):
+def test_a_one_machine_home_is_imported_and_its_submission_wakes(cluster, old):
     done = cluster.in_pod("cluster", "import-home", old.context.settings.home)
     assert done.returncode == 0, done.stderr
     assert cluster.client(old.key).get("/models/").json() == {old.id: "deployed"}
@@ -116,7 +116,7 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     model = save_model(tmp_path / f"7B_{'No.Kubernetes_Name-' * 4}", seed=21)
     ranker = save_classifier(tmp_path / "ranker")
     cluster.minio.set_quota(cluster.BUCKET, 1000)
-    failed = cluster.settled(name := cluster.submit(model, gpu="l40s", reward_repo=str(ranker)))
+    failed = cluster.settled(name := cluster.submit(model, gpu="l40s"))
     assert "The bucket arena has reached its quota" in failed["failure"]["cause"]
     uploads = [s["outcome"] for s in failed["stages"] if s["name"] == "download, quantize, upload"]
     assert (uploads, nodes_of(cluster, "quantize", name)) == (["failed"], ["l40s-node"])
@@ -124,12 +124,14 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     cluster.minio.set_quota(cluster.BUCKET, 10**10)
     wake(cluster, old.id)
     assert [each["purpose"] for each in cluster.json("slots")["holders"]] == ["a replica"] * 2
-    again = cluster.json("resubmit", name)
+    (spec := tmp_path / "spec.json").write_text(json.dumps({"reward_repo": str(ranker)}))
+    again = cluster.json("resubmit", name, "--spec", spec)
     assert again["status"] == "deployed"
     assert "The replica sleeps: a quantize run needed its slot" in cluster.log(old.id)
 
     both = cluster.json("evaluate", again["submission_id"], "--gpu", "a6000")
-    assert both["peak_throughput"] > 0 < both["other_profiles"]["a6000"]["peak_throughput"]
+    assert both["peak_throughput"] > 0
+    assert both["other_profiles"]["a6000"]["peak_throughput"] > 0
     assert sorted(nodes_of(cluster, "profile", again["submission_id"])) == [
         "a6000-node",
         "l40s-node",
@@ -137,7 +139,7 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     assert wake(cluster, again["submission_id"])["reward_input"]
 
 
-def test_a_flows_pod_that_waits_and_then_dies_is_explained_by_the_next_workers(cluster):
+def test_restarted_workers_report_an_unschedulable_pod_and_its_oom_kill(cluster):
     cluster.kubectl("cordon", "cpu-node")
     name = cluster.submit("nobody/nothing")
     until(lambda: "deploy: The pod is Unschedulable" in cluster.log(name))

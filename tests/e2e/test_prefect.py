@@ -47,7 +47,7 @@ def run_id(state):
 
 @pytest.fixture(scope="module")
 def runs(platform, tiny_classifier, tmp_path_factory):
-    """One run of each flow that passes through all its stages. Forms start those that they can."""
+    """One run of each flow, through all its stages. Top-level runs are started as from the UI."""
     folder = tmp_path_factory.mktemp("by-hand")
     name = "by-hand_v1"
     form = {
@@ -93,7 +93,7 @@ def documented_edges(flow):
 
 
 def actual_edges(platform, flow_run_id):
-    """Those that Prefect's UI draws. Repeats of one stage count as one node."""
+    """The stages and edges that Prefect's UI draws. Repeats of one stage count as one node."""
     graph = platform.prefect.get(f"/flow_runs/{flow_run_id}/graph-v2").json()
     nodes = {key: node for key, node in graph["nodes"] if node["kind"] == "task-run"}
     names = {
@@ -178,13 +178,13 @@ def test_prefect_retries_a_transient_error_and_logs_no_traceback(platform, hub_s
     assert "Traceback" not in platform.prefect.post("/logs/filter", json=own).text
 
 
-def test_a_home_has_one_platform(platform):
+def test_a_second_platform_in_the_same_home_is_refused(platform):
     done = platform.cli("up", "--port", "0")
     assert (done.returncode, "already run" in done.stderr) == (1, True)
     assert platform.http.get("/models/").status_code == 200
 
 
-def test_prefect_takes_every_run_whoever_else_writes(platform):
+def test_prefect_accepts_30_runs_from_concurrent_writers(platform):
     with ThreadPoolExecutor(10) as pool:
         answers = list(pool.map(lambda _: platform.create_run(LATER), range(30)))
     for answer in (each for each in answers if each.is_success):
@@ -218,7 +218,7 @@ def test_the_doctor_checks_prefect(platform):
         key.write_text(login)
 
 
-def test_a_long_run_that_has_ended_and_has_yet_to_tell_prefect_is_not_taken_for_dead(
+def test_a_run_that_has_ended_but_not_yet_reported_to_prefect_is_not_marked_dead(
     platform, monkeypatch
 ):
     monkeypatch.setattr(lost_runs, "HEARTBEAT_GRACE", timedelta())
@@ -232,7 +232,7 @@ def test_a_long_run_that_has_ended_and_has_yet_to_tell_prefect_is_not_taken_for_
 
 
 @pytest.mark.slow
-def test_of_a_long_queue_behind_a_limit_only_the_first_keep_asking(platform):
+def test_only_the_oldest_runs_held_by_a_concurrency_limit_are_retried(platform):
     deployment = platform.prefect.get("/deployments/name/leaderboard/default").json()["id"]
 
     def tries():

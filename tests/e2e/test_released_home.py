@@ -1,4 +1,4 @@
-"""A home and a backup that a release wrote open whole, on a real platform that has no Hub."""
+"""Each release's home and backup still open with all their data, without access to the Hub."""
 
 import json
 import tarfile
@@ -30,7 +30,7 @@ def assert_holds(found, recorded, place):
 
 @pytest.mark.parametrize("origin", ["home", pytest.param("backup", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("release", RELEASES)
-def test_everything_is_there_and_chats(release, origin, tmp_path, hub_server):
+def test_all_data_is_intact_and_chats_work(release, origin, tmp_path, hub_server):
     with tarfile.open(RELEASED / release / "stored.tar.xz") as archive:
         archive.extractall(tmp_path, filter="tar")  # An adapter's folder holds links.
     seen = json.loads((tmp_path / "seen.json").read_text())

@@ -1,4 +1,4 @@
-"""The main job as a new user has it: an installed wheel, a real model and an empty cache."""
+"""`paddock run` as a new user runs it: an installed wheel, a real model and an empty cache."""
 
 import json
 import shutil

@@ -30,7 +30,7 @@ def arena(in_process):
 
 @pytest.fixture(scope="module")
 def rivals(arena, tiny, tmp_path_factory):
-    """Greedy, so that a voter can tell them by their replies. The first two share a replica."""
+    """Three greedy submissions, recognizable by their replies. The first two share a replica."""
     assert arena.http.post("/battles", json=HELLO).status_code == 409
     other = save_model(tmp_path_factory.mktemp("other"), seed=7)
     specs = [(tiny, "default"), (tiny, "chatml"), (other, "default")]
@@ -79,7 +79,7 @@ def test_a_battle_is_blind_until_its_one_vote_and_goes_on_from_the_chosen_reply(
     assert says(arena, second["submission_a"], chat_history=history) == second["reply_a"]
 
 
-def test_a_replica_that_fails_forfeits_nothing(arena, rivals):
+def test_a_battle_is_discarded_when_a_replica_fails(arena, rivals):
     entries = [json.loads(path.read_text()) for path in arena.home.glob("replicas/replica-*.json")]
     ours = arena.listening_on(*(entry["port"] for entry in entries))
     until(lambda: not any(each["users"] for each in arena.http.get("/slots").json()["holders"]))

@@ -84,9 +84,7 @@ def test_a_ranker_that_fails_ends_the_wait_for_the_build(local, hub_server, tiny
     assert local.stored() == []
 
 
-def test_runs_that_wait_for_a_build_leave_room_for_one_that_needs_none(
-    local, hub_server, tiny, tmp_path
-):
+def test_a_deploy_run_is_deferred_when_too_many_wait_for_builds(local, hub_server, tiny, tmp_path):
     [deploy] = [each for each in deployments(local.context.settings) if each.flow_name == "deploy"]
     assert deploy.concurrency_limit > builds.MAX_WAITING
     local.patch.setattr(builds, "MAX_WAITING", 1)
@@ -126,7 +124,7 @@ def test_asking_for_an_evaluation_25_times_makes_one_run_of_each_flow(local, tin
     assert len(local.flow_runs(name)) == before + 2
 
 
-def test_a_failed_gate_fails_all_who_wait_and_leaves_no_files(in_process, tiny):
+def test_a_failed_fidelity_gate_fails_all_waiting_submissions_and_leaves_no_files(in_process, tiny):
     with in_process(PADDOCK_KL_LIMIT_S0="1e-9") as strict:
         for name in [strict.submit(tiny) for _ in range(2)]:
             info = strict.settled(name)

@@ -1,9 +1,12 @@
-"""The `judge` flow with room for several replicas. `test_small_team.py` has it with one slot."""
+"""The `judge` flow with room for several replicas. `test_one_slot.py` covers one slot."""
 
 import threading
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from services.evaluation.judge_work import generation_rounds
 from tests.support.checkpoints import save_model
 from tests.support.platform import until
 
@@ -43,6 +46,15 @@ def test_contestants_that_fit_together_generate_side_by_side(local, pair):
     both_running = threading.Barrier(2, timeout=60)
     local.at("before judge: generate", both_running.wait, times=2)
     assert ended(local, start(local, pair, limit=2))["outcome"] == "completed"
+
+
+@pytest.mark.parametrize(("slots", "rounds"), [(2, [1, 1]), (3, [2])])
+def test_a_round_leaves_a_slot_for_chats(local, pair, slots, rounds):
+    context = replace(
+        local.context, settings=local.context.settings.model_copy(update={"slots": slots})
+    )
+    judging = SimpleNamespace(submissions=pair, conversations=["not answered yet"])
+    assert [len(batches) for batches in generation_rounds(context, judging)] == rounds
 
 
 def test_a_killed_run_is_restarted_and_generates_no_reply_twice(local, pair):

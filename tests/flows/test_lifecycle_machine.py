@@ -76,7 +76,9 @@ class Scheduler(StandInPrefect):
     def schedule(self, flow, run):
         if flow in ("profile", "score"):  # They claim nothing that this test watches.
             run.state = Crashed()
-            Context.load().ledger.runs.of_submission(run.parameters["submission_id"], flow).drop()
+            Context.load().ledger.runs.of_submission(
+                run.parameters["submission_id"], flow
+            ).cancel_queued()
             return
         task = greenlet(lambda: self.execute(flow, run), parent=self._main)
         task.gr_context = Variables()
@@ -88,7 +90,7 @@ class Scheduler(StandInPrefect):
         variables.run(work)
 
     def step(self, task, steps):
-        """Return whether the run got anywhere."""
+        """Return whether the run made progress."""
         for done in range(steps):
             waits = task.switch() == WAITING
             if task.dead:
@@ -205,7 +207,7 @@ class Lifecycle(RuleBasedStateMachine):
         patch.setattr("services.submissions.build.convert", convert)
         patch.setattr("services.submissions.build.gate", lambda *args: args[4])
 
-    # What people do, and what happens to processes.
+    # Rules: user actions and process faults.
 
     @initialize(spec=specs)
     def one_is_deployed(self, spec):
@@ -261,7 +263,7 @@ class Lifecycle(RuleBasedStateMachine):
         for key in self.context.store.stored() | self.runtime.running:
             assert self.ledger.claims.claimants(key)
 
-    # What must hold.
+    # Invariants.
 
     @invariant()
     def a_deployed_submission_has_all_that_it_needs_and_an_inactive_one_its_artifacts(self):

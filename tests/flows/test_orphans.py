@@ -17,15 +17,15 @@ STRAY = "0" * 24
 
 
 @pytest.fixture(scope="module")
-def pattern(tmp_path_factory, tiny):
-    context, submission = home_with_a_submission(tmp_path_factory.mktemp("pattern"), tiny)
+def template(tmp_path_factory, tiny):
+    context, submission = home_with_a_submission(tmp_path_factory.mktemp("template"), tiny)
     context.ledger._database._engine.dispose()
     return context.settings.home, submission
 
 
 @pytest.fixture
-def context(pattern, tmp_path):
-    return Context.configured(Settings(home=shutil.copytree(pattern[0], tmp_path / "home")))
+def context(template, tmp_path):
+    return Context.configured(Settings(home=shutil.copytree(template[0], tmp_path / "home")))
 
 
 def sweep(context):
@@ -41,10 +41,10 @@ def leave(context, *paths):
     return files
 
 
-def test_what_nobody_claims_goes_and_all_else_stays(context, monkeypatch):
+def test_only_unclaimed_resources_are_removed(context, monkeypatch):
     monkeypatch.setattr(orphans, "PARTIAL_SECONDS", -1)
     [claimed] = context.store.stored()
-    litter = leave(
+    orphaned = leave(
         context,
         f"artifacts/artifact-{STRAY}/model.safetensors",
         "artifacts/checkpoint-reward-v1-20/state",
@@ -64,39 +64,39 @@ def test_what_nobody_claims_goes_and_all_else_stays(context, monkeypatch):
         context.ledger.slots.mark(f"replica-{'1' * 24}", Occupant.AWAKE)
 
     assert sweep(context)
-    assert [file for file in litter + foreign if file.exists()] == foreign
+    assert [file for file in orphaned + foreign if file.exists()] == foreign
     assert context.ledger.slots.of("local") == ([], [])
     assert context.store.manifest(claimed)
     assert sweep(context) == []
 
 
-def test_a_thing_is_left_while_somebody_holds_its_lock(context):
+def test_a_locked_resource_is_not_removed(context):
     [file] = leave(context, f"building/artifact-{STRAY}/model.safetensors")
     with context.ledger.locks.hold(f"artifact-{STRAY}", "a build"):
         assert (sweep(context), file.exists()) == ([], True)
     assert (sweep(context), file.exists()) == ([f"artifact-{STRAY}"], False)
 
 
-def test_a_half_made_artifact_goes_only_when_no_deployment_waits_for_it(context):
+def test_a_partial_artifact_is_removed_only_when_no_deployment_waits_for_it(context):
     waiting, key = submit(context.ledger), f"artifact-{STRAY}"
     context.ledger.claims.claim(waiting, key)
     leave(context, f"artifacts/{key}/model.safetensors")
     [part] = leave(context, f"building/{key}/model.safetensors")
     assert (sweep(context), part.exists()) == ([], True)
     move(context.ledger, waiting, Status.FAILED)
-    context.ledger.runs.of_submission(waiting.id, "teardown").drop()
+    context.ledger.runs.of_submission(waiting.id, "teardown").cancel_queued()
     assert sweep(context) == [key]
 
 
-def test_a_teardown_that_gave_up_is_finished(context, pattern):
-    move(context.ledger, pattern[1], Status.TORNDOWN)
-    assert sweep(context) == []  # It is still the teardown's to do.
-    context.ledger.runs.of_submission(pattern[1].id, "teardown").drop()
+def test_the_leftovers_of_a_cancelled_teardown_are_removed(context, template):
+    move(context.ledger, template[1], Status.TORNDOWN)
+    assert sweep(context) == []  # The queued teardown run will remove them.
+    context.ledger.runs.of_submission(template[1].id, "teardown").cancel_queued()
     assert len(sweep(context)) == 2
     assert (context.store.stored(), context.ledger.claims.states()) == (set(), {})
 
 
-def test_an_empty_ledger_condemns_nothing(tmp_path):
+def test_nothing_is_removed_while_the_ledger_is_empty(tmp_path):
     context = Context.configured(Settings(home=tmp_path))
     context.ledger.migrate()
     [file] = leave(context, f"artifacts/artifact-{STRAY}/model.safetensors")
@@ -117,7 +117,7 @@ def test_uploads_are_aborted_but_never_in_another_installations_prefix(request, 
     ours.store.mark_owner(ours.installation)
     keys = [f"artifacts/{nested}artifact-{STRAY}/model" for nested in ("", "nested/")]
     *_, nested = [minio.s3.create_multipart_upload(Bucket="orphans", Key=key) for key in keys]
-    # MinIO lists an upload in every bucket, so none may be left to other tests.
+    # MinIO lists an upload in all buckets, so abort this one before other tests see it.
     place = {name: nested[name] for name in ("Bucket", "Key", "UploadId")}
     request.addfinalizer(lambda: minio.s3.abort_multipart_upload(**place))
     with pytest.raises(Conflict, match="another Paddock installation"):

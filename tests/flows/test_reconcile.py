@@ -93,7 +93,7 @@ def test_a_replica_that_hangs_in_its_stress_check_is_replaced(local, submit_new,
 
 
 @pytest.mark.slow
-def test_a_stopped_replica_with_270_abandoned_chats_harms_no_other_and_heals(
+def test_a_frozen_replica_with_270_abandoned_chats_blocks_no_other_and_restarts(
     local, pair, short_probes
 ):
     stopped, other = pair
@@ -126,7 +126,7 @@ def test_a_stopped_replica_with_270_abandoned_chats_harms_no_other_and_heals(
     assert "The replica does not answer" in local.log(stopped)
 
 
-def test_a_run_that_completes_while_reconcile_looks_is_not_taken_for_dead(local, pair, monkeypatch):
+def test_a_run_that_completes_during_the_check_is_not_marked_dead(local, pair, monkeypatch):
     name = pair[0]
     paused = threading.Event()
     resumed = threading.Event()
@@ -145,7 +145,7 @@ def test_a_run_that_completes_while_reconcile_looks_is_not_taken_for_dead(local,
     assert lost_runs.end_dead(local.context) == []
 
 
-def test_a_judging_that_prefect_never_heard_of_is_started(local, pair, monkeypatch):
+def test_a_judge_run_that_never_reached_prefect_is_started(local, pair, monkeypatch):
     def unreachable(*_, **__):
         raise httpx.ConnectError("refused")
 

@@ -10,7 +10,7 @@ def weight_downloads(repo):
     return [name for name in repo.downloads if name.endswith(".safetensors")]
 
 
-def test_a_second_submission_shares_everything_and_the_last_one_out_removes_it(
+def test_a_second_submission_shares_everything_and_the_last_teardown_removes_it(
     local, hub_server, tiny
 ):
     repo = hub_server.publish("team/shared", tiny)

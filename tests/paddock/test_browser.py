@@ -52,8 +52,8 @@ def test_from_the_form_to_teardown(live):
         page.get_by_label("Name", exact=True).fill(f"Smol {MARKUP}")
         page.get_by_role("button", name="Quick").click()
         page.get_by_label("Output tokens").fill("0")
-        expect(page.locator("#max_output_tokens-said")).to_contain_text(
-            "greater than or equal to 1"
+        expect(page.get_by_label("Output tokens")).to_have_accessible_description(
+            re.compile("greater than or equal to 1")
         )
         look(page, "submit-invalid")
         page.get_by_label("Output tokens").fill("16")

@@ -10,6 +10,13 @@ from tests.support.checkpoints import save_model
 from tests.support.platform import SMALL, paddock, processes_of
 
 
+@pytest.fixture
+def local(in_process):
+    """Not for the whole file: its settings would reach the commands that need no platform."""
+    with in_process() as running:
+        yield running
+
+
 def test_a_submissions_whole_life(local, tmp_path):
     save_model(tmp_path / "mine", seed=5)
     (tmp_path / "spec").write_text(f"generation_params: {SMALL!r}\nmodel_name: '[red]Mine'\n")

@@ -36,7 +36,7 @@ def await_ready(server, monkeypatch, refusals):
     monkeypatch.setattr(replicas, "time", clock)
     context = SimpleNamespace(
         replica=lambda name: ReplicaClient(f"http://127.0.0.1:{server.server_port}", name, 10),
-        runtime_of=lambda _: SimpleNamespace(trouble=lambda _: None, output=lambda _: []),
+        runtime_of=lambda _: SimpleNamespace(problem=lambda _: None, output=lambda _: []),
         settings=SimpleNamespace(replica_start_timeout=10),
     )
     return replicas.await_ready(context, "replica-1", print, print)

@@ -18,7 +18,7 @@ _SEEDS = itertools.count(100)
 
 
 class FaultPlatform(Platform):
-    """One submission, the resident, is deployed all along, and no repair may harm it."""
+    """One submission, the bystander, is deployed all along, and no repair may harm it."""
 
     def __init__(self, folder, hub_server, bucket=None, **variables):
         self._folder = folder
@@ -41,9 +41,9 @@ class FaultPlatform(Platform):
     def running(self):
         self.start()
         try:
-            self.resident = self.submit_new()
-            self.assert_recovers(self.resident, live=1)
-            [self.residents_replica] = [path.stem for path in self.home.glob("replicas/*.json")]
+            self.bystander = self.submit_new()
+            self.assert_recovers(self.bystander, live=1)
+            [self.bystanders_replica] = [path.stem for path in self.home.glob("replicas/*.json")]
             yield self
         finally:
             self.stop(signal.SIGTERM)
@@ -111,7 +111,7 @@ class FaultPlatform(Platform):
     def assert_gone(self, name):
         assert self.settled(name, seconds=300)["status"] == "torndown"
         self.assert_no_orphan(live=1)
-        self.await_answer(self.resident)
+        self.await_answer(self.bystander)
 
     def assert_no_orphan(self, live):
         """Each live submission has a model of its own, so it accounts for one of each."""

@@ -2,6 +2,7 @@
 
 Nothing is isolated. In place of a network and of mounts, each pod gets a loopback address and a
 folder for each volume, and its command and environment are rewritten to name those.
+The first pod of each component starts as in a container. Later ones skip the imports.
 """
 
 import base64
@@ -19,6 +20,7 @@ import httpx
 import psutil
 
 from tests.support.servers import end_with_parent
+from tests.support.warm_pods import WarmPods
 
 IMAGE = "paddock:test"  # Any other cannot be pulled.
 _INHERITED_VARIABLES = re.compile(r"HF_|SSL_|PYTHON|OMP_|LANG|TMPDIR|.*CA_BUNDLE|AWS_EC2_METADATA")
@@ -29,6 +31,7 @@ class Kubelet:
         self.plane = plane
         self.folder = folder
         self.pods = {}
+        self.warm = WarmPods(folder / "forkserver")
         self._controller = controller
         self._stopped = threading.Event()
         network = f"127.{random.randrange(1, 250)}.{random.randrange(250)}"
@@ -42,6 +45,7 @@ class Kubelet:
         self._thread.join()
         for pod in self.pods.values():
             pod.kill()
+        self.warm.close()
 
     def running(self, component):
         return [p for p in list(self.pods.values()) if p.component == component and p.ready]
@@ -78,6 +82,7 @@ class Pod:
         self.component = component_of(found)
         self.ready = False
         self.process = None
+        self._is_first = all(pod.component != self.component for pod in kubelet.pods.values())
         self.folder = kubelet.folder / f"{found['metadata']['name']}-{found['metadata']['uid'][:4]}"
         self._kubelet = kubelet
         self._plane = kubelet.plane
@@ -102,6 +107,7 @@ class Pod:
     def execute(self, *command):
         """Like `kubectl exec`."""
         _, environment = self._prepare(self.spec["containers"][0])
+        command = self._kubelet.warm.wrap(command)
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     def _lifecycle(self):
@@ -126,6 +132,8 @@ class Pod:
 
     def _run(self, container, phase):
         command, environment = self._prepare(container)
+        if not self._is_first:
+            command = self._kubelet.warm.wrap(command)
         log = self.folder / f"{container['name']}.log"
         with log.open("ab") as output:
             options = {"stdout": output, "stderr": output, "cwd": self.folder, "env": environment}
@@ -203,6 +211,7 @@ class Pod:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HF_HOME": os.getenv("HF_HOME", str(Path.home() / ".cache/huggingface")),
             "KUBECONFIG": str(self.folder / "kubeconfig"),
+            **self._kubelet.warm.variables,
         }
         if self.spec.get("automountServiceAccountToken", True):
             account = self.spec["serviceAccountName"]
@@ -218,9 +227,9 @@ class Pod:
         return folder
 
     def _end_processes(self):
-        if self.process and self.process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                parent = psutil.Process(self.process.pid)
-                for process in (*parent.children(recursive=True), parent):
-                    with suppress(psutil.NoSuchProcess):
-                        process.kill()
+        """A fork is not the pod's child, but ends with its proxy, which has the pod's variables."""
+        kubeconfig = str(self.folder / "kubeconfig")
+        for process in psutil.process_iter(["environ"]):
+            if (process.info["environ"] or {}).get("KUBECONFIG") == kubeconfig:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

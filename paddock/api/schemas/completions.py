@@ -92,7 +92,7 @@ class CompletionRequest(Value):
         return {name: value for name, value in overrides.items() if value is not None}
 
 
-class Said(Value):
+class AssistantMessage(Value):
     """The assistant's message."""
 
     role: Literal["assistant"] = "assistant"
@@ -101,7 +101,7 @@ class Said(Value):
 
 class Choice(Value):
     index: int
-    message: Said
+    message: AssistantMessage
     finish_reason: Literal["stop", "length"]
 
 
@@ -123,7 +123,9 @@ class Completion(Value):
     def of(cls, id: str, created: int, model: str, replies: Sequence[Reply]) -> "Completion":
         chosen = [reply.chosen for reply in replies]
         choices = tuple(
-            Choice(index=index, message=Said(content=each.text), finish_reason=each.finish)
+            Choice(
+                index=index, message=AssistantMessage(content=each.text), finish_reason=each.finish
+            )
             for index, each in enumerate(chosen)
         )
         prompt_tokens = replies[0].input_tokens

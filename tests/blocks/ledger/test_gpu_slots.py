@@ -66,7 +66,7 @@ def test_a_replica_that_was_just_woken_is_left_in_peace(slots):
 
 def test_a_killed_job_loses_its_slot(slots, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(leases, "expiry", leases.now)
+        patch.setattr(leases, "expiry", lambda _: leases.now())
         killed = slots.use(want("job"), Capacity(1), give_up, print)
         killed.__enter__()
     wake(slots, "replica")

@@ -37,7 +37,7 @@ def team(in_process, judge):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def never_two_in_the_slot(team):
+def at_most_one_model_is_loaded(team):
     """Watches the real processes, not the ledger: replicas, and quantize runs at work."""
     counts, done = set(), threading.Event()
 
@@ -97,7 +97,7 @@ def test_rivals_take_turns_for_a_battle_and_a_blend_that_cannot_fit_fails(team, 
     assert "needs 2 replicas at once" in team.settled(blend)["failure"]["cause"]
 
 
-def test_a_judge_run_resumes_and_a_new_entrant_costs_only_its_own(team, four, judge):
+def test_a_judge_run_resumes_and_a_new_submission_adds_only_its_own_pairs(team, four, judge):
     *three, last = four.names
     judge.refusals = [(429, "", {"Retry-After": 1}), *[None] * 4, (401, f"not {KEY}", {})]
     failed = team.cli("judge", *three, "--limit", 4)
