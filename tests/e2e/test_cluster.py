@@ -139,14 +139,16 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     assert wake(cluster, again["submission_id"])["reward_input"]
 
 
-def test_restarted_workers_report_an_unschedulable_pod_and_its_oom_kill(cluster):
+def test_restarted_workers_report_an_unschedulable_pod_and_its_oom_kill(cluster, hub_server, tiny):
+    hub_server.publish("cluster/down", tiny, outages=1000)  # Its run will be waiting to retry.
     cluster.kubectl("cordon", "cpu-node")
-    name = cluster.submit("nobody/nothing")
+    name = cluster.submit("cluster/down")
     until(lambda: "deploy: The pod is Unschedulable" in cluster.log(name))
     cluster.kubelet.running("workers")[0].run_out_of_memory()
     until(lambda: cluster.log(name).count("deploy: The pod is Unschedulable") == 2)
     cluster.kubectl("uncordon", "cpu-node")
-    [pod] = until(lambda: [pod for pod in cluster.flow_pods("deploy", name) if pod.process])
+    until(lambda: "The Hub answered 503" in cluster.log(name))
+    [pod] = cluster.flow_pods("deploy", name)
     pod.run_out_of_memory()
     assert "OOMKilled" in cluster.settled(name)["failure"]["cause"]
 

@@ -57,7 +57,7 @@ def test_from_the_form_to_teardown(live):
         )
         look(page, "submit-invalid")
         page.get_by_label("Output tokens").fill("16")
-        page.get_by_label("Input tokens").fill("256")
+        page.get_by_label("Input tokens", exact=True).fill("256")
         page.get_by_label("Preset", exact=True).select_option("chatml")
         expect(page.locator("#preview pre")).to_contain_text("<|im_start|>assistant\nMaren:")
         page.get_by_role("button", name="Submit", exact=True).click()

@@ -180,8 +180,8 @@ def test_a_restart_owes_the_flows_that_never_ended(ledger):
     ledger.runs.of_submission(submission.id, "deploy").end("run-1", Outcome.COMPLETED)
     ledger.runs.of_submission(submission.id, "score").begin("run-2")
     ledger.runs.requeue_interrupted()
-    owed = {run.flow: (run.outcome, run.restarts) for _, run in ledger.runs.open_runs()}
-    assert owed == dict.fromkeys(("profile", "score"), (Outcome.QUEUED, 0))
+    still_open = {run.flow: (run.outcome, run.restarts) for _, run in ledger.runs.open_runs()}
+    assert still_open == dict.fromkeys(("profile", "score"), (Outcome.QUEUED, 0))
 
 
 def test_a_key_makes_one_submission_for_each_developer_however_many_race(ledger):
