@@ -3,11 +3,10 @@
 import json
 import os
 import re
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
-
-from paddock.local.launcher import PREFECT_URL_FILE
 
 pytestmark = pytest.mark.browser
 
@@ -21,7 +20,8 @@ def live(in_process, hub_server, tiny):
     hub_server.publish("browser/tiny", tiny)
     settings = {"PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "16", "PADDOCK_PROFILE_MAX_CONCURRENCY": "2"}
     with in_process(**settings) as running:
-        (running.home / PREFECT_URL_FILE).write_text(PREFECT_URL)
+        prefect = SimpleNamespace(ui_url=PREFECT_URL)
+        running.patch.setattr("paddock.console.submission.get_current_settings", lambda: prefect)
         yield running
 
 

@@ -21,7 +21,7 @@ FLAGS = [
 @contextmanager
 def chromium():
     path = subprocess.check_output([ROOT / "scripts/install-browser"], text=True).strip()
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path or None, args=FLAGS, chromium_sandbox=os.geteuid() != 0
@@ -42,7 +42,7 @@ def open_page(browser, errors, **options):
             errors.append(request.url)
 
     page = browser.new_context(**options).new_page()
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.on("console", on_console)
     page.on("pageerror", errors.append)
     page.on("dialog", errors.append)
