@@ -312,10 +312,37 @@ class Lifecycle(RuleBasedStateMachine):
         self.prefect.drain()
 
 
-def test_no_interleaving_of_runs_loses_or_leaks_a_shared_resource(tmp_path, tiny, tiny_classifier):
+@pytest.fixture
+def new_lifecycle(tmp_path, tiny, tiny_classifier):
     (home := tmp_path / "blank").mkdir()
     ledger = Context.configured(Settings(home=home)).ledger
     ledger.migrate()
     connect(ledger.url.get_secret_value())._engine.dispose()
+    return lambda: Lifecycle(home, tiny, tiny_classifier)
+
+
+def test_no_interleaving_of_runs_loses_or_leaks_a_shared_resource(new_lifecycle):
     brief = settings(max_examples=10, stateful_step_count=15)
-    run_state_machine_as_test(lambda: Lifecycle(home, tiny, tiny_classifier), settings=brief)
+    run_state_machine_as_test(new_lifecycle, settings=brief)
+
+
+def test_a_teardown_that_is_overtaken_at_any_point_spares_what_is_claimed_again(new_lifecycle):
+    for steps in range(0, MAX_STEPS, 2):
+        machine = new_lifecycle()
+        try:
+            machine.one_is_deployed(SPECS[0])
+            machine.change(machine.names[0], TORNDOWN)
+            [teardown] = machine.prefect.active
+            machine.prefect.step(teardown, steps)
+            if teardown.dead:
+                break
+            machine.submit(SPECS[0])
+            for _ in range(3):  # deploy, its quantize run, and deploy again
+                for task in [task for task in machine.prefect.active if task is not teardown]:
+                    machine.prefect.step(task, MAX_STEPS)
+            machine.prefect.drain()
+            assert machine.ledger.submissions.get(machine.names[1]).status is DEPLOYED
+            machine.a_deployed_submission_has_all_that_it_needs_and_an_inactive_one_its_artifacts()
+        finally:
+            machine.teardown()
+    assert steps > 10
