@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -56,18 +57,35 @@ def test_a_restart_keeps_the_submissions(ledger, database_url):
     assert open_ledger(database_url).submissions.get("o-m_v1") == submission
 
 
-def test_a_ledger_of_the_first_format_opens_whole(database_url):
-    engine = create_engine(database_url)
+@contextmanager
+def old_ledger(url, version):
+    engine = create_engine(url)
     with engine.begin() as connection:
         settings = Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "blocks.ledger:migrations")
-        upgrade(settings, "0001")
+        upgrade(settings, version)
+        yield connection
+    engine.dispose()
+
+
+def test_a_training_that_was_running_in_the_released_format_is_queued_again(database_url):
+    with old_ledger(database_url, "0007") as connection:
+        connection.exec_driver_sql(
+            "INSERT INTO trainings (version, timestamp, actor, base, outcome, detail, promoted, "
+            "checkpoint) VALUES (1, '2025-01-02 03:04:05', 'ann', 'o/m', 'running', '', false, 'c')"
+        )
+    ledger = open_ledger(database_url)
+    run = ledger.runs.of_training(1).get()
+    assert (run.outcome, run.restarts, ledger.rankers.get(1).checkpoint) == ("queued", 0, "c")
+
+
+def test_a_ledger_of_the_first_format_opens_whole(database_url):
+    with old_ledger(database_url, "0001") as connection:
         connection.exec_driver_sql(
             "INSERT INTO submissions (id, slug, version, developer_uid, admin, timestamp, spec, "
             "status, attempt) VALUES ('o-m_v1', 'o-m', 1, 'ann', false, '2025-01-02 03:04:05', "
             """'{"model_repo": "o/m", "formatter": "chatml"}', 'inactive', 2)"""
         )
-    engine.dispose()
     old = open_ledger(database_url).submissions.get("o-m_v1")
     assert (old.spec.formatter, old.attempt, old.pinned, old.retired) == ("chatml", 2, False, None)
 
@@ -85,7 +103,7 @@ def test_a_file_that_is_no_database_is_refused(tmp_path):
 
 
 @pytest.mark.cluster
-def test_a_postgresql_that_is_down_is_a_passing_cause_and_a_wrong_password_is_not():
+def test_a_postgresql_that_is_down_is_a_transient_error_and_a_wrong_password_is_not():
     with Postgres() as server:
         ledger = open_ledger(url := server.new_database())
         with pytest.raises(StorageError, match="authentication failed") as raised:
@@ -100,7 +118,7 @@ def test_a_postgresql_that_is_down_is_a_passing_cause_and_a_wrong_password_is_no
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
-def test_a_postgresql_that_may_only_be_read_is_a_passing_cause_with_a_remedy(ledger, postgres):
+def test_a_postgresql_that_may_only_be_read_is_a_transient_error_with_a_remedy(ledger, postgres):
     ledger.check_writable()
     name = ledger.url.get_secret_value().rpartition("/")[2]
     postgres._execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
