@@ -76,6 +76,7 @@ def test_a_contestant_that_is_deactivated_meanwhile_is_named(local, pair):
     def deactivate():
         local.http.post(f"/models/{pair[1]}/deactivate").raise_for_status()
 
-    local.at("before judge: generate", deactivate, times=2)
+    both_running = threading.Barrier(2, action=deactivate, timeout=60)
+    local.at("before judge: generate", both_running.wait, times=2)
     judging = ended(local, start(local, pair, limit=6))
     assert judging["failure"]["cause"] == f"{pair[1]} is no longer deployed."

@@ -20,7 +20,6 @@ def local(in_process, tiny):
         "PADDOCK_REWARD_BASELINE_REPO": str(tiny),
         "PADDOCK_REWARD_LEARNING_RATE": "0.003",
         "PADDOCK_REWARD_EPOCHS": "4",
-        "PADDOCK_REWARD_CHECKPOINT_INTERVAL": "0",
     }
     with in_process(**settings) as running:
         yield running
@@ -68,12 +67,13 @@ def test_votes_train_a_ranker_that_new_submissions_follow_but_shuffled_votes_do_
     def kill_after_the_first_checkpoint(
         context, version, trainer, real=reward_files.save_checkpoint
     ):
-        real(context, version, trainer)
         steps.append(trainer.step)
         if len(steps) == 1:
+            real(context, version, trainer)
             raise Killed
 
     steps = []
+    local.patch.setenv("PADDOCK_REWARD_CHECKPOINT_INTERVAL", "0")
     local.patch.setattr(reward_files, "save_checkpoint", kill_after_the_first_checkpoint)
     training = local.json("train-reward")
     assert steps == list(range(1, len(steps) + 1))  # It was restarted, and repeated no step.
