@@ -85,6 +85,11 @@ Name = Annotated[str, Field(max_length=200), STORABLE]
 Timestamp = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
 
 
+def omitted(default: Any, **options: Any) -> Any:
+    """A field that JSON omits at its default, so that stored data and content keys stay valid."""
+    return Field(default=default, exclude_if=lambda value: value == default, **options)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     names = list(valid)
     if close := difflib.get_close_matches(name.lower(), names, n=1):

@@ -1,6 +1,7 @@
 """A replica: formats and truncates the prompt, samples candidates, and ranks them."""
 
 import asyncio
+from collections.abc import Callable
 
 from domain.chat.conversation import Candidate, ReplicaRequest, Reply
 from domain.chat.prompt import fit
@@ -22,10 +23,12 @@ class Replica:
     async def step_seconds(self) -> float:
         return await self._engine.step_seconds()
 
-    async def answer(self, request: ReplicaRequest) -> Reply:
+    async def answer(
+        self, request: ReplicaRequest, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
         prompt = await asyncio.to_thread(self._prompt, request)
         tokens = self._tokenizer.encode_prompt(prompt)
-        candidates = await self._candidates(request, tokens, leading_space=prompt.endswith(":"))
+        candidates = await self._candidates(request, tokens, prompt.endswith(":"), on_text)
         reward_input = None
         if self._reward:
             reward_input, candidates, best = await _rank_by_reward(
@@ -54,12 +57,18 @@ class Replica:
         )
 
     async def _candidates(
-        self, request: ReplicaRequest, prompt: list[int], leading_space: bool
+        self,
+        request: ReplicaRequest,
+        prompt: list[int],
+        leading_space: bool,
+        on_text: Callable[[str], None] | None,
     ) -> list[Candidate]:
         params = request.params
         if not request.texts:
             words = stopping_words(params.stopping_words, request.conversation)
-            generation = GenerationRequest(prompt, params, words, request.seed, request.full_length)
+            generation = GenerationRequest(
+                prompt, params, words, request.seed, request.full_length, on_text=on_text
+            )
             return await asyncio.wrap_future(self._engine.submit(generation))
 
         forced = []
@@ -86,7 +95,9 @@ class Ranker:
     async def step_seconds(self) -> float:
         return 0
 
-    async def answer(self, request: ReplicaRequest) -> Reply:
+    async def answer(
+        self, request: ReplicaRequest, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
         if not request.texts:
             raise InvalidInput(
                 "This replica only ranks texts and cannot generate.", "Send `texts`."

@@ -6,18 +6,26 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from domain.chat.formatter import Formatter
+from domain.chat.lorebook import Lorebook
 from domain.chat.params import GenerationParams
-from domain.values import Input, Name, Text, Value
+from domain.chat.truncation import Truncation
+from domain.values import Input, Name, Text, Value, omitted
 
 MAX_MESSAGES = 2000
 MAX_HISTORY_CHARACTERS = 200_000  # for histories that Paddock extends; far more than a model sees
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Role = Literal["user", "assistant", "system"]
+
+_UNNAMED = ("", "user", "bot", "assistant")  # senders that are a role, not a name
 
 
 class Message(Input):
     sender: Name
     message: Text
+    role: Role | None = omitted(
+        None, description="Needed for a system message, or for a second user."
+    )
 
 
 class Conversation(Input):
@@ -28,13 +36,42 @@ class Conversation(Input):
     )
     bot_name: Name = "Bot"
     user_name: Name = "You"
+    lorebook: Lorebook | None = omitted(None, description="Facts that keywords add to the scene.")
+    post_history_instructions: Text = omitted(
+        "", description="A system message that follows the history at every turn."
+    )
+    continue_final_message: bool = omitted(
+        False, description="Continue the character's last message instead of replying."
+    )
 
     @property
     def names(self) -> dict[str, str]:
         return {"bot_name": self.bot_name, "user_name": self.user_name}
 
+    def role_of(self, message: Message) -> Role:
+        from_user = message.sender in ("user", self.user_name)
+        return message.role or ("user" if from_user else "assistant")
+
     def is_users(self, message: Message) -> bool:
-        return message.sender in ("user", self.user_name)
+        return self.role_of(message) == "user"
+
+    def speakers(self) -> list[str]:
+        """Who says each message. Without roles, a lone character is always called `bot_name`."""
+        characters = {
+            each.sender
+            for each in self.chat_history
+            if self.role_of(each) == "assistant" and each.sender.lower() not in _UNNAMED
+        }
+        defaults = {"user": self.user_name, "assistant": self.bot_name, "system": "System"}
+
+        def speaker(message: Message) -> str:
+            role = self.role_of(message)
+            named = message.role or len(characters) > 1
+            if role != "system" and named and message.sender.lower() not in _UNNAMED:
+                return message.sender
+            return defaults[role]
+
+        return [speaker(message) for message in self.chat_history]
 
     def followed_by(self, sender: str, message: str) -> Self:
         """Append a message, dropping the oldest ones so that a chat can go on indefinitely."""
@@ -59,6 +96,9 @@ class ReplicaRequest(Input):
     texts: tuple[Text, ...] = Field(
         default=(), max_length=64, description="Rank these replies instead of sampling."
     )
+    raw_prompt: Text | None = omitted(
+        None, description="Continue this text, control tokens included, instead of a conversation."
+    )
     full_length: bool = Field(default=False, description="Never stop early. For profiling.")
 
 
@@ -75,6 +115,7 @@ class Reply(Value):
     reward_input: str | None
     input_tokens: int
     candidates: tuple[Candidate, ...]
+    truncated: Truncation = Truncation()
 
     @property
     def chosen(self) -> Candidate:

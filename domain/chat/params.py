@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from domain.values import STORABLE, Input
+from domain.values import STORABLE, Input, omitted
 
 MAX_OUTPUT_TOKENS = 512
 _TOKEN_THEN_PUNCTUATION = re.compile(r"""(<\|[^|<>]+\|>|</?\w+>)[,;"' ]+""")
@@ -37,6 +37,8 @@ class GenerationParams(Input):
     )
     max_input_tokens: Whole = Field(default=1024, ge=256, le=4096)
     max_output_tokens: Whole = Field(default=64, ge=1, le=MAX_OUTPUT_TOKENS)
+    thinking: bool = omitted(False, description="Let a reasoning model think before it replies.")
+    max_thinking_tokens: Whole = omitted(1024, ge=1, le=4096)
     best_of: Whole = Field(default=8, ge=1, le=16, description="Candidates to rank.")
     reward_max_token_input: Whole = Field(
         default=256, ge=16, le=4096, description="The ranker reads this many tokens from the end."

@@ -15,13 +15,20 @@ SHARD_INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 CHAT_TEMPLATE = "chat_template.jinja"
+PROCESSOR_TEMPLATE = "chat_template.json"  # where multimodal models used to keep it
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 FAST_TOKENIZER = "tokenizer.json"
 TOKENIZERS = (FAST_TOKENIZER, "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 TOKENIZER_FILES = (TOKENIZER_CONFIG, SPECIAL_TOKENS, "added_tokens.json", "merges.txt", *TOKENIZERS)
 # The only files read from a repo besides its shards: never code or pickles.
-SMALL_FILES = (CONFIG, "generation_config.json", CHAT_TEMPLATE, *TOKENIZER_FILES)
+SMALL_FILES = (
+    CONFIG,
+    "generation_config.json",
+    CHAT_TEMPLATE,
+    PROCESSOR_TEMPLATE,
+    *TOKENIZER_FILES,
+)
 # Plain names only, or an index could point outside the repo.
 _SHARD = re.compile(r"\w[\w.-]*\.safetensors")
 # These files are read into memory whole. Gemma's vocabulary is 33 MB, and its settings 1 MB.

@@ -1,7 +1,7 @@
 """A generation request, and the state of its candidates while the engine runs it."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal
@@ -24,6 +24,9 @@ class GenerationRequest:
     seed: int | None = None
     full_length: bool = False  # Ignore end tokens and stopping words, as a profile run does.
     forced: list[list[int]] = field(default_factory=list)  # Score these replies; do not sample.
+    continues: bool = False  # The reply continues the prompt's text, so it keeps leading spaces.
+    # Called with each new piece of a single candidate. The pieces add up to its final text.
+    on_text: Callable[[str], None] | None = None
 
     @property
     def num_candidates(self) -> int:
