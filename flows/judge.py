@@ -44,7 +44,7 @@ def _create_from_form(
     if conversations:
         fields["conversations"] = read_conversations(
             Path(conversations).read_bytes(), conversations
-        )
+        ).conversations
     return judge_requests.record(context, JudgingRequest.parse(fields), ADMIN).id
 
 

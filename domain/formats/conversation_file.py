@@ -1,7 +1,7 @@
 """Reads conversations in Paddock's, OpenAI's and ShareGPT's formats, and character cards."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput
@@ -23,9 +23,14 @@ _OPENERS = (
 )
 
 
-def read_conversations(content: bytes, name: str) -> list[Conversation]:
+class ConversationFile(NamedTuple):
+    conversations: list[Conversation]
+    warnings: list[str]
+
+
+def read_conversations(content: bytes, name: str) -> ConversationFile:
     """Return the distinct conversations, each cut after the user's last message."""
-    return list(read_with_records(content, name))
+    return ConversationFile(list(read_with_records(content, name)), [])
 
 
 def read_with_records(content: bytes, name: str) -> dict[Conversation, dict[str, Any]]:

@@ -9,10 +9,9 @@ import typer
 from domain.errors import InvalidInput, PaddockError
 from domain.evaluation.comparison import Comparison
 from domain.evaluation.judging import NO_JUDGE, JudgedBoard, Judging, JudgingRequest
-from domain.formats.conversation_file import read_conversations
 from paddock.cli import display
 from paddock.cli.arena import print_judged
-from paddock.cli.options import JsonFlag, connect, read_input, resolve_repo
+from paddock.cli.options import JsonFlag, connect, load_conversations, resolve_repo
 from paddock.cli.progress import CTRL_C_HINT, POLL_SECONDS
 from paddock.client import Client
 from paddock.report import comparison_report
@@ -97,7 +96,7 @@ def compare(
 def _request(
     submissions: list[str], file: Path | None, limit: int | None, repo: str | None
 ) -> JudgingRequest:
-    conversations = read_conversations(read_input(file), str(file)) if file else []
+    conversations = load_conversations(file) if file else []
     fields = {
         "submissions": submissions,
         "conversations": conversations[:limit],

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from blocks.settings import Settings
+from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput
+from domain.formats.conversation_file import read_conversations
 from domain.formats.spec_file import read_spec_file
+from paddock.cli import display
 from paddock.client import Client
 
 if TYPE_CHECKING:
@@ -43,6 +46,14 @@ def load_context() -> "Context":
 
 def read_input(file: Path) -> bytes:
     return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+
+
+def load_conversations(path: Path) -> list[Conversation]:
+    """Read a conversation file, and print what was skipped to stderr."""
+    file = read_conversations(read_input(path), str(path))
+    for warning in file.warnings:
+        display.notice(warning, "yellow")
+    return file.conversations
 
 
 def spec_fields(file: Path | None, model: str | None = None) -> dict[str, Any]:

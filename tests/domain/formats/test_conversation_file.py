@@ -32,14 +32,14 @@ CARD = {
 
 
 def read(value):
-    return read_conversations(json.dumps(value, indent=1).encode(), "chats")
+    return read_conversations(json.dumps(value, indent=1).encode(), "chats").conversations
 
 
 @pytest.mark.parametrize("record", [OURS, OPENAI, SHAREGPT], ids=["ours", "openai", "sharegpt"])
 def test_each_shape_gives_the_conversation_up_to_the_users_last_message(record):
     lines = f"\ufeff{json.dumps(record)}\r\n\r\n{json.dumps(OURS)}".encode()
     assert read(record) == read([record]) == [Conversation(**OURS)]
-    assert read_conversations(lines, "chats") == [Conversation(**OURS)]
+    assert read_conversations(lines, "chats").conversations == [Conversation(**OURS)]
 
 
 def test_a_card_gives_several_openings_for_each_greeting():
