@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from domain.chat.params import GenerationParams
-from domain.errors import Interrupted, PaddockError
+from domain.errors import Interrupted, InvalidInput, PaddockError
 from domain.ids import content_key
 from domain.values import Value
 
@@ -14,6 +14,7 @@ ENGINE_VERSION = 1
 
 LOCAL_GPU_CLASS = "local"  # the hardware of a single-machine install
 CANNOT_LOAD = "Cannot load the model: "  # starts a replica's last log line if loading fails
+VLLM_MAX_TEMPERATURE = 2
 
 Quantization = Literal["s0", "q4", "none"]
 EngineName = Literal["builtin", "vllm"]
@@ -108,6 +109,22 @@ class Problem(Value):
 def describe_quantization(quantization: str) -> str:
     """The scheme's name with a short explanation, for messages."""
     return _QUANTIZATION_LABELS.get(quantization, quantization)
+
+
+def check_engine_supports(engine: EngineName, params: GenerationParams) -> None:
+    """Refuse a sampler that `params` switch on and the engine lacks."""
+    if engine == "builtin":
+        return
+    if params.temperature > VLLM_MAX_TEMPERATURE:
+        raise InvalidInput(
+            f"generation_params.temperature: vLLM takes at most {VLLM_MAX_TEMPERATURE}."
+        )
+    for sampler, name in (("DRY", "dry_multiplier"), ("XTC", "xtc_probability")):
+        if getattr(params, name):
+            raise InvalidInput(
+                f"generation_params.{name}: the engine here, vLLM, has no {sampler} sampler.",
+                "Set it to 0, or ask the operator for the builtin engine.",
+            )
 
 
 def artifact_key(source_key: str, quantization: Quantization | Literal["ranker"]) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from domain.deployment.resources import check_engine_supports
 from domain.deployment.source import Access
 from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.submission.blend import BlendSpec
@@ -15,8 +16,6 @@ from domain.values import suggest
 from services.context import Context
 from services.runs import dispatch
 from services.runs.subjects import SubmissionSubject, queue_and_start, start_due_flows
-
-VLLM_MAX_TEMPERATURE = 2
 
 
 def validate(context: Context, spec: AnySpec, developer: Developer) -> AnySpec:
@@ -30,11 +29,7 @@ def validate(context: Context, spec: AnySpec, developer: Developer) -> AnySpec:
         return spec
     if spec.gpu_class:
         _check_gpu_class(context, spec.gpu_class)
-    exceeds_limit = spec.generation_params.temperature > VLLM_MAX_TEMPERATURE
-    if context.settings.engine == "vllm" and exceeds_limit:
-        raise InvalidInput(
-            f"generation_params.temperature: vLLM takes at most {VLLM_MAX_TEMPERATURE}."
-        )
+    check_engine_supports(context.settings.engine, spec.generation_params)
     return spec
 
 

@@ -223,8 +223,8 @@ def test_chaiverse_reads_the_leaderboards_and_the_first_needs_no_key(local, chai
         ("submit_function", {"function": "print(1)"}, "no uploaded code"),
         (
             "submit",
-            {"model_repo": "a/b", "generation_params": {"repetition_penalty": 1.1}},
-            "frequency_penalty",
+            {"model_repo": "a/b", "generation_params": {"typical_p": 0.9}},
+            "not supported",
         ),
     ],
 )
