@@ -19,7 +19,7 @@ from services.runs.run import current
 from services.runs.subjects import start_due_flows
 from services.serving.chat import reply
 from services.serving.replicas import Replicas
-from services.submissions import planning, rankers
+from services.submissions import placement, planning, rankers
 from services.submissions.build import store_unchanged
 
 STRESS_REQUESTS = 5
@@ -51,7 +51,8 @@ def inspect_source(submission: Submission) -> Submission:
     if submission.plan:
         plan = submission.plan
     elif isinstance(spec, Spec):
-        plan = planning.plan_model(run, spec)
+        plan = planning.plan_model(run, spec).sized_for(spec.generation_params, run.settings.engine)
+        placement.check_cache_fits(run.context, plan)
     else:
         plan = planning.plan_blend(run, spec)
     revision = plan.model.source.revision if isinstance(plan, Plan) else None

@@ -113,9 +113,15 @@ class GenerationParams(Input):
         return cls.unsupported_message(key) or super()._unknown_key_message(key)
 
     @property
+    def thinking_tokens(self) -> int:
+        return self.max_thinking_tokens if self.thinking else 0
+
+    @property
     def shape(self) -> dict[str, Any]:
         """The parameters that determine the cost of a full-length request."""
         names = {"best_of", "max_input_tokens", "max_output_tokens", "reward_max_token_input"}
+        if self.thinking:
+            names |= {"thinking", "max_thinking_tokens"}
         return self.model_dump(include=names)
 
     def warnings(self) -> list[str]:

@@ -6,14 +6,19 @@ from pydantic import Field
 
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
-from domain.deployment.resources import Quantization, describe_quantization
+from domain.deployment.kv_cache import (
+    CACHE_TOKENS,
+    SHARING_ARCHITECTURES,
+    cache_for,
+    longest_request,
+)
+from domain.deployment.resources import EngineName, Quantization, describe_quantization
 from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
 from domain.values import Value
 
 MANIFEST = "paddock-manifest.json"
 MANIFEST_VERSION = 1
 
-CACHE_TOKENS = 32_768  # room for sixteen requests of 2,048 tokens
 USABLE_SHARE = 0.9  # of a GPU's memory; the rest is for activations
 PROCESS_BYTES = 0.5e9  # for Python, torch and a tokenizer
 
@@ -31,19 +36,32 @@ class ModelFacts(Value):
     def is_classifier(self) -> bool:
         return self.architecture.endswith("ForSequenceClassification")
 
+    @property
+    def shares_prompt(self) -> bool:
+        """Whether the built-in engine stores one copy of a prompt for all its candidates."""
+        return self.architecture in SHARING_ARCHITECTURES
+
+    def cache_tokens(self, params: GenerationParams, engine: EngineName) -> int:
+        """The KV cache to plan for, which holds the longest request with these parameters."""
+        return cache_for(longest_request(params, self.shares_prompt or engine == "vllm"))
+
     def weight_bytes(self, quantization: Quantization) -> float:
         full = 2 * self.num_parameters
         quantized = full - self.s0_bytes  # a count of weights: `s0` saves one byte on each
         return {"none": full, "s0": self.s0_bytes, "q4": full - 1.45 * quantized}[quantization]
 
-    def gpu_bytes(self, quantization: Quantization) -> float:
+    def gpu_bytes(self, quantization: Quantization, cache_tokens: int = CACHE_TOKENS) -> float:
         """The minimum GPU memory needed to serve the model."""
-        cache = CACHE_TOKENS * self.cache_bytes_per_token
+        cache = cache_tokens * self.cache_bytes_per_token
         return (self.weight_bytes(quantization) + cache) / USABLE_SHARE
 
-    def quantization_for(self, gpu_bytes: float | None) -> Quantization:
+    def quantization_for(
+        self, gpu_bytes: float | None, cache_tokens: int = CACHE_TOKENS
+    ) -> Quantization:
         """Resolve `auto` on one machine. A CPU gets `s0`, because `q4` saves no memory there."""
-        return "s0" if gpu_bytes is None or self.gpu_bytes("s0") <= gpu_bytes else "q4"
+        return (
+            "s0" if gpu_bytes is None or self.gpu_bytes("s0", cache_tokens) <= gpu_bytes else "q4"
+        )
 
     def check_size(self, max_billions: float) -> None:
         if self.num_parameters > max_billions * 1e9:
@@ -59,15 +77,23 @@ class ModelFacts(Value):
             return self.weight_bytes(quantization)
         return 4 * self.num_parameters if quantization == "none" else self.s0_bytes
 
-    def replica_memory(self, quantization: Quantization | Literal["ranker"]) -> float:
+    def cache_bytes(self, quantization: Quantization, tokens: int, on_gpu: bool) -> float:
+        """A CPU computes in float32, except for `s0`."""
+        in_16_bits = on_gpu or quantization == "s0"
+        return tokens * self.cache_bytes_per_token * (1 if in_16_bits else 2)
+
+    def replica_memory(
+        self, quantization: Quantization | Literal["ranker"], cache_tokens: int = CACHE_TOKENS
+    ) -> float:
         """Bytes on a CPU: the weights, plus a second copy while loading or the KV cache later."""
         if quantization == "s0":
             weights = self.s0_bytes
-            cache = self.cache_bytes_per_token
         else:  # These compute in float32, and `q4` weights are kept in 16 bits.
             weights = (2 if quantization == "q4" else 4) * self.num_parameters
-            cache = 0 if quantization == "ranker" else 2 * self.cache_bytes_per_token
-        return weights + max(self.weight_bytes("none"), CACHE_TOKENS * cache)
+        cache = 0.0
+        if quantization != "ranker":
+            cache = self.cache_bytes(quantization, cache_tokens, on_gpu=False)
+        return weights + max(self.weight_bytes("none"), cache)
 
     def quantizer_memory(self) -> float:
         """Layers load one at a time, so the float32 embedding and head set the peak."""

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, PositiveFloat
 
 from domain.deployment.artifact import ModelFacts
+from domain.deployment.kv_cache import CACHE_TOKENS, SHORTEN
 from domain.deployment.resources import Quantization, describe_quantization
 from domain.errors import UnusableModel
 from domain.values import Input
@@ -39,17 +40,22 @@ def place(
     ranker: ModelFacts | None,
     requested: Quantization | Literal["auto"],
     cost: Callable[[Placement], float],
+    cache_tokens: int = CACHE_TOKENS,
 ) -> Placement:
     """Choose the mildest quantization that fits anywhere, on the smallest and cheapest class."""
     candidates: tuple[Quantization, ...] = ("s0", "q4") if requested == "auto" else (requested,)
+    ranker_bytes = ranker.weight_bytes("none") if ranker else 0
     for quantization in candidates:
-        needed = model.gpu_bytes(quantization) + (ranker.weight_bytes("none") if ranker else 0)
+        needed = model.gpu_bytes(quantization, cache_tokens) + ranker_bytes
         fitting = [name for name, each in classes.items() if needed <= each.memory_gb * 1e9]
         if fitting:
             options = (Placement(name, quantization) for name in fitting)
             return min(options, key=lambda each: (classes[each.gpu_class].memory_gb, cost(each)))
     sizes = ", ".join(f"{name} has {each.memory_gb:g} GB" for name, each in classes.items())
-    if quantization == "q4":
+    largest = max(each.memory_gb for each in classes.values()) * 1e9
+    if model.gpu_bytes(quantization) + ranker_bytes <= largest:
+        remedy = f"Its KV cache must hold {cache_tokens:,} tokens. {SHORTEN}"
+    elif quantization == "q4":
         remedy = "Submit a smaller model."
     else:
         remedy = f"Resubmit with quantization {describe_quantization('q4')}."

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from domain.chat.params import GenerationParams
+from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.errors import Interrupted, InvalidInput, PaddockError
 from domain.ids import content_key
 from domain.values import Value
@@ -53,10 +54,12 @@ class ReplicaPlan(Value):
     gpu_class: str
     ranker: str | None
     memory: float = 0  # bytes, on a CPU
+    cache_tokens: int = CACHE_TOKENS
 
     @property
     def key(self) -> str:
-        return content_key(Kind.REPLICA, self.model, self.gpu_class, self.ranker)
+        size = [] if self.cache_tokens == CACHE_TOKENS else [self.cache_tokens]
+        return content_key(Kind.REPLICA, self.model, self.gpu_class, self.ranker, *size)
 
 
 class ReplicaSpec(Value):

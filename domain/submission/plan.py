@@ -10,10 +10,17 @@ from domain.chat.formatter import PRESETS, Formatter, Preset
 from domain.chat.params import MAX_OUTPUT_TOKENS, GenerationParams
 from domain.deployment.artifact import PROCESS_BYTES, ModelFacts
 from domain.deployment.gpus import GpuClass, place
-from domain.deployment.resources import Quantization, ReplicaPlan, artifact_key
+from domain.deployment.kv_cache import CACHE_TOKENS, HEADROOM, SHORTEN, longest_request
+from domain.deployment.resources import (
+    LOCAL_GPU_CLASS,
+    EngineName,
+    Quantization,
+    ReplicaPlan,
+    artifact_key,
+)
 from domain.deployment.source import Source
 from domain.errors import InvalidInput
-from domain.values import Value
+from domain.values import Value, omitted
 
 
 class Part(Value):
@@ -51,26 +58,44 @@ class Plan(Value):
     gpu_class: str
     formatter: Formatter
     reward_formatter: Formatter
+    cache_tokens: int = omitted(CACHE_TOKENS)
 
     @property
     def replica(self) -> ReplicaPlan:
         ranker = self.ranker.artifact if self.ranker else None
+        # On one machine a replica reserves its memory, so one with a larger cache is not shared
+        # with the others. On a cluster it has a whole GPU, whose class was chosen for the cache.
+        cache_tokens = self.cache_tokens if self.gpu_class == LOCAL_GPU_CLASS else CACHE_TOKENS
         return ReplicaPlan(
             model=self.model.artifact,
             gpu_class=self.gpu_class,
             ranker=ranker,
-            memory=_memory(self.model, self.ranker),
+            memory=_memory(self.model, self.ranker, cache_tokens=cache_tokens),
+            cache_tokens=cache_tokens,
         )
 
     @property
     def replicas(self) -> list[ReplicaPlan]:
         return [self.replica]
 
+    def sized_for(self, params: GenerationParams, engine: EngineName) -> "Plan":
+        """This plan with a KV cache that holds the longest request with these parameters."""
+        return self.model_copy(
+            update={"cache_tokens": self.model.facts.cache_tokens(params, engine)}
+        )
+
     def fit_among(self, classes: Mapping[str, GpuClass]) -> str:
         """Return the smallest of these GPU classes that fits. Raises if none does."""
         assert self.model.quantization != "ranker"
         ranker = self.ranker.facts if self.ranker else None
-        placement = place(classes, self.model.facts, ranker, self.model.quantization, lambda _: 0)
+        placement = place(
+            classes,
+            self.model.facts,
+            ranker,
+            self.model.quantization,
+            lambda _: 0,
+            self.cache_tokens,
+        )
         return placement.gpu_class
 
 
@@ -85,11 +110,11 @@ class Member(Value):
         """Override parameters. Stopping words are appended, and the reply length is clamped."""
         fields = self.params.model_dump() | dict(changes)
         fields["stopping_words"] = self.params.stopping_words + changes.get("stopping_words", [])
-        context = self.plan.model.facts.context_length or 2 * MAX_OUTPUT_TOKENS
-        fields["max_output_tokens"] = min(
-            fields["max_output_tokens"], MAX_OUTPUT_TOKENS, context // 2
-        )
-        return self.model_copy(update={"params": GenerationParams.parse(fields)})
+        fields["max_output_tokens"] = min(fields["max_output_tokens"], MAX_OUTPUT_TOKENS)
+        params = GenerationParams.parse(fields)
+        output = min(params.max_output_tokens, self._output_limit(params))
+        params = params.model_copy(update={"max_output_tokens": output})
+        return self.model_copy(update={"params": params})
 
     def request(self, conversation: Conversation, seed: int | None = None) -> ReplicaRequest:
         return ReplicaRequest(
@@ -99,6 +124,24 @@ class Member(Value):
             reward_formatter=self.plan.reward_formatter,
             seed=seed,
         )
+
+    def _output_limit(self, params: GenerationParams) -> int:
+        """The longest reply that fits the planned cache, and leaves the prompt half the context."""
+        facts = self.plan.model.facts
+        own = self.params.max_output_tokens
+        own_request = longest_request(self.params, facts.shares_prompt)
+        planned = max(self.plan.cache_tokens - HEADROOM, own_request)
+        spare = planned - longest_request(params, facts.shares_prompt)
+        by_memory = params.max_output_tokens + spare // params.best_of
+        if by_memory < min(own, params.max_output_tokens):
+            raise InvalidInput(
+                f"The request needs more than the {planned:,} tokens of KV cache "
+                f"that a request to {self.submission_id} may use.",
+                f"{SHORTEN} Or resubmit the model with these parameters.",
+            )
+        if facts.context_length is None:
+            return by_memory
+        return min(by_memory, max(own, facts.context_length // 2 - params.thinking_tokens))
 
 
 class BlendPlan(Value):
@@ -132,7 +175,7 @@ class BlendPlan(Value):
         return self.members[0].request(conversation).model_copy(update=changes)
 
 
-def _memory(*parts: Part | None) -> float:
+def _memory(*parts: Part | None, cache_tokens: int = CACHE_TOKENS) -> float:
     return PROCESS_BYTES + sum(
-        part.facts.replica_memory(part.quantization) for part in parts if part
+        part.facts.replica_memory(part.quantization, cache_tokens) for part in parts if part
     )

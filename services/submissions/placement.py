@@ -5,8 +5,9 @@ from collections.abc import Callable
 from ctypes.util import find_library
 
 from blocks.host import machine
-from domain.deployment.artifact import ModelFacts
+from domain.deployment.artifact import USABLE_SHARE, ModelFacts
 from domain.deployment.gpus import Placement, place
+from domain.deployment.kv_cache import CACHE_TOKENS, SHORTEN
 from domain.deployment.resources import LOCAL_GPU_CLASS
 from domain.errors import Conflict, StorageError, UnusableModel
 from domain.submission.lifecycle import Status
@@ -43,7 +44,9 @@ def on_cluster(
         neighbours = sum(replica.gpu_class == option.gpu_class for replica in live)
         return neighbours / classes[option.gpu_class].slots
 
-    chosen = place(classes, facts, ranker.facts if ranker else None, spec.quantization, cost)
+    cache_tokens = facts.cache_tokens(spec.generation_params, run.settings.engine)
+    ranker_facts = ranker.facts if ranker else None
+    chosen = place(classes, facts, ranker_facts, spec.quantization, cost, cache_tokens)
     run.log(f"GPU class: {chosen.gpu_class}. Quantization: {chosen.quantization}.")
     return chosen
 
@@ -56,7 +59,8 @@ def on_one_machine(run: ActiveRun, spec: Spec, facts: ModelFacts) -> Placement:
     asked = spec.quantization
     named = run.settings.gpu_classes.get(spec.gpu_class or "")
     gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
-    quantization = facts.quantization_for(gpu_bytes) if asked == "auto" else asked
+    cache_tokens = facts.cache_tokens(spec.generation_params, run.settings.engine)
+    quantization = facts.quantization_for(gpu_bytes, cache_tokens) if asked == "auto" else asked
     return Placement(LOCAL_GPU_CLASS, quantization)
 
 
@@ -65,8 +69,7 @@ def check_machine_holds(context: Context, plan: Plan) -> None:
     model = plan.model
     gpu = _gpu_bytes()
     assert model.quantization != "ranker"
-    needed = model.facts.min_memory(model.quantization, on_gpu=gpu is not None)
-    needed += plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
+    needed = _weight_bytes(plan, on_gpu=gpu is not None)
     if needed > (total := gpu or machine.memory()):
         raise UnusableModel(
             f"As {model.quantization}, the model needs over {needed / 1e9:.3g} GB of memory, "
@@ -84,6 +87,29 @@ def check_machine_holds(context: Context, plan: Plan) -> None:
             f"The model needs {needed / 1e9:.3g} GB of disk, and {free / 1e9:.3g} GB are free.",
             "Free disk space or tear down submissions, then resubmit.",
         )
+
+
+def check_cache_fits(context: Context, plan: Plan) -> None:
+    """On one machine, refuse a spec whose longest request would run out of memory."""
+    if context.on_cluster or plan.cache_tokens == CACHE_TOKENS:
+        return
+    model = plan.model
+    gpu = _gpu_bytes()
+    assert model.quantization != "ranker"
+    needed = _weight_bytes(plan, on_gpu=gpu is not None)
+    needed += model.facts.cache_bytes(model.quantization, plan.cache_tokens, on_gpu=gpu is not None)
+    if needed > (total := USABLE_SHARE * (gpu or machine.memory())):
+        raise UnusableModel(
+            f"With {plan.cache_tokens:,} tokens of KV cache for its longest request, "
+            f"the model needs {needed / 1e9:.3g} GB, and {total / 1e9:.3g} GB are usable.",
+            SHORTEN,
+        )
+
+
+def _weight_bytes(plan: Plan, on_gpu: bool) -> float:
+    assert plan.model.quantization != "ranker"
+    ranker = plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
+    return plan.model.facts.min_memory(plan.model.quantization, on_gpu) + ranker
 
 
 def _gpu_bytes() -> float | None:

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from domain.deployment.artifact import CACHE_TOKENS
+from domain.deployment.kv_cache import CACHE_TOKENS
 from gpu.engine.decoders.kv_cache import KVCache
 
 CacheT = TypeVar("CacheT", bound=KVCache)
