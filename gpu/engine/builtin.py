@@ -1,24 +1,27 @@
 """The built-in engine: continuous batching of all running requests on one thread."""
 
 import logging
-import queue
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from domain.chat.conversation import Candidate
+from domain.deployment.artifact import MANIFEST, USABLE_SHARE, Manifest
+from domain.deployment.kv_cache import CACHE_TOKENS, request_tokens
 from domain.errors import ReplicaError, first_line
-from gpu.device import device
+from gpu.device import device, release_freed_memory
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.decoders import load_decoder
-from gpu.engine.decoders.base import DecoderState
+from gpu.engine.decoders.base import PREFIX_CACHE_SHARE, DecoderState
 from gpu.engine.generation import Generation, GenerationRequest
+from gpu.engine.scheduler import Scheduler
 
-MAX_RUNNING = 16  # requests in one batch
+STEPS_PER_CHUNK = 8  # that the running requests take between two chunks of a long prompt
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,11 @@ class Engine(BaseEngine):
     def __init__(self, folder: Path, max_waiting: int = MAX_WAITING) -> None:
         super().__init__(folder)
         self._decoder = load_decoder(folder, device())
-        self._waiting: queue.Queue[Generation | None] = queue.Queue(max_waiting)
+        self._max_waiting = max_waiting
+        self._scheduler: Scheduler[Generation] = Scheduler(_token_budget(folder))
+        self._changed = threading.Condition()  # guards the scheduler and `_closed`
+        self._closed = False
+        self._prefilling: dict[Generation, Iterator[tuple[DecoderState, Tensor] | None]] = {}
         self._running: dict[Generation, DecoderState] = {}
         self._step_started: float | None = None
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
@@ -38,47 +45,79 @@ class Engine(BaseEngine):
         return 0 if started is None else time.monotonic() - started
 
     def close(self) -> None:
-        self._waiting.put(None)
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
         self._thread.join()
 
     def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
         generation = Generation(request, self.tokenizer, self._end_tokens)
-        with suppress(queue.Full):
-            self._waiting.put_nowait(generation)
-            return generation.result
-        return None
+        tokens = request_tokens(
+            len(request.prompt),
+            request.num_candidates,
+            request.max_steps,
+            self._decoder.shares_prompt,
+        )
+        with self._changed:
+            for waiting in list(self._scheduler.waiting):
+                if waiting.result.cancelled():
+                    self._scheduler.remove(waiting)
+            if len(self._scheduler.waiting) >= self._max_waiting:
+                return None
+            self._scheduler.add(generation, tokens)
+            self._changed.notify()
+        return generation.result
 
     @torch.inference_mode()
     def _loop(self) -> None:
-        while True:
-            with suppress(queue.Empty):
-                while len(self._running) < MAX_RUNNING:
-                    self._step_started = None
-                    generation = self._waiting.get(block=not self._running)
-                    if generation is None:
-                        return
-                    if not generation.result.cancelled():
-                        self._step_started = time.monotonic()
-                        self._prefill(generation)
-            self._step_started = time.monotonic()
-            self._step()
+        while self._wait_for_work():
+            for generation in list(self._prefilling):
+                self._prefill(generation)
+            while generation := self._start_next():
+                self._prefill(generation)
+            for _ in range(STEPS_PER_CHUNK if self._prefilling else 1):
+                self._step()
 
-    def _prefill(self, generation: Generation) -> None:
-        request = generation.request
-        try:
-            state, logits = self._decoder.prefill(
+    def _wait_for_work(self) -> bool:
+        """Return False once the engine is closed."""
+        self._step_started = None
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._closed or self._scheduler.waiting or self._prefilling or self._running
+            )
+            return not self._closed
+
+    def _start_next(self) -> Generation | None:
+        with self._changed:
+            generation = self._scheduler.start_next()
+        if generation:
+            request = generation.request
+            self._prefilling[generation] = self._decoder.prefill_in_chunks(
                 request.prompt, request.num_candidates, request.max_steps
             )
+        return generation
+
+    def _prefill(self, generation: Generation) -> None:
+        """Run the prompt's next chunk. After the last one, sample the first token."""
+        self._step_started = time.monotonic()
+        if generation.result.cancelled():
+            self._remove(generation)
+            return
+        try:
+            prefilled = next(self._prefilling[generation])
         except Exception as error:
             self._fail([generation], error)
-        else:
-            self._running[generation] = state
-            self._advance(generation, logits.expand(request.num_candidates, -1))
+            return
+        if prefilled:
+            del self._prefilling[generation]
+            self._running[generation], logits = prefilled
+            self._advance(generation, logits.expand(generation.request.num_candidates, -1))
 
     def _step(self) -> None:
+        self._step_started = time.monotonic()
         for generation in list(self._running):
             if generation.result.cancelled():
-                del self._running[generation]
+                self._remove(generation)
         batch = list(self._running)
         if not batch:
             return
@@ -92,12 +131,12 @@ class Engine(BaseEngine):
             for generation, rows in zip(batch, logits.split(sizes), strict=True):
                 self._advance(generation, rows)
 
-    def _advance(self, generation: Generation, logits: torch.Tensor) -> None:
+    def _advance(self, generation: Generation, logits: Tensor) -> None:
         try:
             rows = generation.advance(logits)
             if not rows:
                 candidates = generation.candidates()
-                del self._running[generation]
+                self._remove(generation)
                 if generation.result.set_running_or_notify_cancel():
                     generation.result.set_result(candidates)
             elif len(rows) < len(logits):
@@ -109,7 +148,25 @@ class Engine(BaseEngine):
         """Fail only these requests, and keep the engine running."""
         log.exception("Generation failed")
         for generation in generations:
-            self._running.pop(generation, None)
+            self._remove(generation)
             if generation.result.set_running_or_notify_cancel():
                 failure = ReplicaError(f"The model could not generate: {first_line(error)}")
                 generation.result.set_exception(failure)
+
+    def _remove(self, generation: Generation) -> None:
+        self._prefilling.pop(generation, None)
+        self._running.pop(generation, None)
+        with self._changed:
+            self._scheduler.remove(generation)
+
+
+def _token_budget(folder: Path) -> int:
+    """The KV cache that every replica is planned for, or on a GPU all that the weights leave."""
+    manifest = folder / MANIFEST
+    if device().type != "cuda" or not manifest.exists():
+        return CACHE_TOKENS
+    bytes_per_token = Manifest.read(manifest.read_bytes()).facts.cache_bytes_per_token
+    release_freed_memory()
+    free, total = torch.cuda.mem_get_info()
+    usable = free - (1 - USABLE_SHARE + PREFIX_CACHE_SHARE) * total
+    return max(CACHE_TOKENS, int(usable / max(1, bytes_per_token)))

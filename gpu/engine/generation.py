@@ -4,15 +4,16 @@ import secrets
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from domain.chat.conversation import Candidate
-from domain.chat.params import GenerationParams
-from domain.chat.replies import clean_reply, cut_at_stop
-from gpu.engine.sampler import GREEDY_BELOW, log_probabilities, sample
+from domain.chat.params import GREEDY_BELOW, GenerationParams
+from gpu.engine.reply_text import Detokenizer, ReplyText
+from gpu.engine.sampler import Sampler, log_probabilities
 from gpu.model.tokenizer import Tokenizer
 
 
@@ -40,13 +41,24 @@ class GenerationRequest:
     def max_steps(self) -> int:
         return max(map(len, self.forced), default=self.params.max_output_tokens)
 
+    @property
+    def streams(self) -> bool:
+        return self.on_text is not None and self.num_candidates == 1
+
+    def new_text(self) -> ReplyText:
+        return ReplyText(
+            self.stopping_words, self.continues, self.on_text if self.streams else None
+        )
+
 
 @dataclass
 class _Sequence:
     forced: list[int]
-    tokens: list[int] = field(default_factory=list)
+    detokenizer: Detokenizer
+    text: ReplyText
+    length: int = 0
     log_probability: float = 0.0
-    finish: Literal["stop", "length"] | None = None
+    result: Candidate | None = None
 
 
 class Generation:
@@ -57,17 +69,17 @@ class Generation:
         self.result: Future[list[Candidate]] = Future()
         self._tokenizer = tokenizer
         self._end_tokens = end_tokens
-        forced = request.forced or [[]] * request.num_candidates
-        self._sequences = [_Sequence(tokens) for tokens in forced]
+        self._sequences = [
+            _Sequence(forced, Detokenizer(tokenizer, request.prompt), request.new_text())
+            for forced in request.forced or [[]] * request.num_candidates
+        ]
         self._running = self._sequences
-        seed = secrets.randbits(63) if request.seed is None else request.seed
-        self._generator = torch.Generator().manual_seed(seed)
-        # Decoding a reply after the prompt's last tokens preserves its leading space.
-        self._prompt_tail = request.prompt[-4:]
+        self._generated = torch.empty(len(self._running), 0, dtype=torch.long)  # by the running
+        self._sampler = _sampler(request, tokenizer, end_tokens)
 
     @property
     def last_tokens(self) -> list[int]:
-        return [sequence.tokens[-1] for sequence in self._running]
+        return self._generated[:, -1].tolist()
 
     def advance(self, logits: Tensor) -> list[int]:
         """Append a token to each running candidate. Return the rows that are still running."""
@@ -77,50 +89,60 @@ class Generation:
         for sequence, token, score in zip(
             self._running, tokens.tolist(), chosen.tolist(), strict=True
         ):
-            sequence.tokens.append(token)
-            sequence.log_probability += score
-            sequence.finish = self._finish_reason(sequence)
-        rows = [row for row, sequence in enumerate(self._running) if sequence.finish is None]
+            self._append(sequence, token, score)
+        rows = [row for row, sequence in enumerate(self._running) if sequence.result is None]
         self._running = [self._running[row] for row in rows]
+        self._generated = torch.cat([self._generated, tokens[:, None]], dim=1)[rows]
         return rows
 
     def candidates(self) -> list[Candidate]:
-        return [
-            Candidate(
-                text=self._reply(sequence.tokens),
-                score=sequence.log_probability / len(sequence.tokens),
-                tokens=len(sequence.tokens),
-                finish=sequence.finish or "length",
-            )
-            for sequence in self._sequences
-        ]
+        """The finished candidates."""
+        return [sequence.result for sequence in self._sequences if sequence.result]
 
     def _next_tokens(self, logits: Tensor) -> Tensor:
         if self.request.forced:
-            return torch.tensor([each.forced[len(each.tokens)] for each in self._running])
-        tokens = [each.tokens for each in self._running]
-        generated = torch.tensor(tokens, dtype=torch.long, device=logits.device)
+            return torch.tensor([each.forced[each.length] for each in self._running])
         # The embedding matrix is often padded beyond the tokenizer's vocabulary.
-        logits = logits[:, : self._tokenizer.size]
-        return sample(logits, generated, self.request.params, self._generator)
+        return self._sampler.sample(logits[:, : self._tokenizer.size], self._generated)
 
-    def _finish_reason(self, sequence: _Sequence) -> Literal["stop", "length"] | None:
+    def _append(self, sequence: _Sequence, token: int, log_probability: float) -> None:
+        sequence.length += 1
+        sequence.log_probability += log_probability
+        piece = sequence.detokenizer.add(token)
+        if token in self._end_tokens and self._finish_reason(sequence, token):
+            sequence.text.end_with(piece)
+        else:
+            sequence.text.hide(self._tokenizer.special_tokens([token]))
+            sequence.text.add(piece)
+        if finish := self._finish_reason(sequence, token):
+            sequence.result = Candidate(
+                text=sequence.text.finish(),
+                score=sequence.log_probability / sequence.length,
+                tokens=sequence.length,
+                finish=finish,
+            )
+
+    def _finish_reason(self, sequence: _Sequence, token: int) -> Literal["stop", "length"] | None:
         if sequence.forced:
-            return "stop" if len(sequence.tokens) == len(sequence.forced) else None
-        if not self.request.full_length and (
-            sequence.tokens[-1] in self._end_tokens
-            or cut_at_stop(self._text(sequence.tokens), self.request.stopping_words) is not None
-        ):
+            return "stop" if sequence.length == len(sequence.forced) else None
+        if not self.request.full_length and (token in self._end_tokens or sequence.text.stopped):
             return "stop"
-        return "length" if len(sequence.tokens) == self.request.max_steps else None
+        return "length" if sequence.length == self.request.max_steps else None
 
-    def _text(self, tokens: list[int]) -> str:
-        start = len(self._tokenizer.decode(self._prompt_tail))
-        return self._tokenizer.decode(self._prompt_tail + tokens)[start:]
 
-    def _reply(self, tokens: list[int]) -> str:
-        text = self._text(tokens[:-1] if tokens[-1] in self._end_tokens else tokens)
-        before_stop = cut_at_stop(self._text(tokens), self.request.stopping_words)
-        if before_stop is not None:
-            text = text[: len(before_stop)]
-        return clean_reply(text, self._tokenizer.special_tokens(tokens))
+def _sampler(
+    request: GenerationRequest, tokenizer: Tokenizer, end_tokens: Collection[int]
+) -> Sampler:
+    word = tokenizer.encode("a")
+
+    @cache
+    def text_of(token: int) -> str:
+        return Detokenizer(tokenizer, word).add(token)
+
+    endings = set(end_tokens)
+    if request.params.xtc_probability:
+        for text in ["\n", *request.stopping_words]:
+            tokens = tokenizer.encode(tokenizer.protect(text))
+            endings.update(token for token in tokens if text_of(token) == text)
+    seed = secrets.randbits(63) if request.seed is None else request.seed
+    return Sampler(request.params, request.prompt, seed, text_of, endings)

@@ -1,9 +1,12 @@
 """An engine backed by an OpenAI-compatible completions server, such as vLLM."""
 
 import asyncio
+import json
 import threading
+from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,13 +14,43 @@ from typing import Any
 import httpx
 
 from domain.chat.conversation import Candidate
-from domain.chat.replies import clean_reply, cut_at_stop
+from domain.deployment.resources import check_engine_supports
 from domain.errors import ReplicaError, first_line
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.generation import GenerationRequest
+from gpu.engine.reply_text import ReplyText
 
 SERVED_NAME = "model"
-_SAMPLING = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"}
+_SAMPLING = {
+    *("temperature", "top_p", "top_k", "min_p", "logit_bias"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+}
+
+Choice = dict[str, Any]
+
+
+@dataclass
+class _Reply:
+    """A candidate that arrives as one choice, or streamed as many."""
+
+    text: ReplyText
+    scores: list[float] = field(default_factory=list)
+    finish_reason: str | None = None
+
+    def add(self, choice: Choice) -> None:
+        self.text.add(choice["text"])
+        self.scores += _log_probabilities(choice)
+        self.finish_reason = choice.get("finish_reason")
+
+    def candidate(self) -> Candidate:
+        if self.finish_reason not in ("stop", "length"):
+            raise ReplicaError("The engine stopped before the reply was complete.", "Try again.")
+        return Candidate(
+            text=self.text.finish(),
+            score=fmean(self.scores or [0.0]),  # Some servers return none for a stopping word.
+            tokens=len(self.scores),
+            finish="length" if self.finish_reason == "length" else "stop",
+        )
 
 
 class RemoteEngine(BaseEngine):
@@ -45,6 +78,8 @@ class RemoteEngine(BaseEngine):
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
+        if not request.forced:  # The operator may have changed the engine since it was submitted.
+            check_engine_supports("vllm", request.params)
         if not self._queue_capacity.acquire(blocking=False):
             return None
         work = self._score(request) if request.forced else self._sample(request)
@@ -56,8 +91,9 @@ class RemoteEngine(BaseEngine):
         seed = {}
         if request.seed is not None:
             seed["seed"] = request.seed % 2**31  # Each candidate adds its index, so leave room.
-        choices = await self._complete(
-            **request.params.model_dump(include=_SAMPLING),
+        complete = self._stream if request.streams else self._complete
+        choices = complete(
+            **request.params.model_dump(mode="json", include=_SAMPLING),
             **seed,
             prompt=request.prompt,
             n=request.num_candidates,
@@ -68,13 +104,18 @@ class RemoteEngine(BaseEngine):
             skip_special_tokens=False,  # Stopping words match these too.
             spaces_between_special_tokens=False,
         )
-        return [self._candidate(choice, request) for choice in choices]
+        replies = [_Reply(request.new_text()) for _ in range(request.num_candidates)]
+        for reply in replies:
+            reply.text.hide(self.tokenizer.special_tokens())
+        async with aclosing(choices):
+            async for choice in choices:
+                replies[choice["index"]].add(choice)
+        return [reply.candidate() for reply in replies]
 
     async def _score(self, request: GenerationRequest) -> list[Candidate]:
         prompts = [request.prompt + forced for forced in request.forced]
-        choices = await self._complete(
-            prompt=prompts, echo=True, max_tokens=0, return_token_ids=True
-        )
+        echoed = self._complete(prompt=prompts, echo=True, max_tokens=0, return_token_ids=True)
+        choices = sorted([choice async for choice in echoed], key=lambda choice: choice["index"])
         candidates = []
         for choice, forced in zip(choices, request.forced, strict=True):
             scores = _log_probabilities(choice)[len(request.prompt) :]
@@ -89,33 +130,47 @@ class RemoteEngine(BaseEngine):
             )
         return candidates
 
-    def _candidate(self, choice: dict[str, Any], request: GenerationRequest) -> Candidate:
-        scores = _log_probabilities(choice)
-        before_stop = cut_at_stop(choice["text"], request.stopping_words)
-        text = choice["text"] if before_stop is None else before_stop
-        return Candidate(
-            text=clean_reply(text, self.tokenizer.special_tokens()),
-            score=fmean(scores or [0.0]),  # Some servers return none for a stopping word.
-            tokens=len(scores),
-            finish="length" if choice["finish_reason"] == "length" else "stop",
-        )
+    async def _complete(self, **fields: object) -> AsyncGenerator[Choice, None]:
+        async with self._post(fields) as response:
+            for choice in _choices(await response.aread()):
+                yield choice
 
-    async def _complete(self, **fields: object) -> list[dict[str, Any]]:
+    async def _stream(self, **fields: object) -> AsyncGenerator[Choice, None]:
+        async with self._post(fields | {"stream": True}) as response:
+            # Not `aiter_lines`, which also splits at the line separators that JSON leaves as is.
+            rest = b""
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data: {"):
+                        for choice in _choices(line.removeprefix(b"data: ")):
+                            yield choice
+
+    @asynccontextmanager
+    async def _post(self, fields: dict[str, object]) -> AsyncIterator[httpx.Response]:
         body = {"model": SERVED_NAME, "logprobs": 1, **fields}
         try:
-            response = await self._http.post("/v1/completions", json=body)
+            async with self._http.stream("POST", "/v1/completions", json=body) as response:
+                if response.is_error:
+                    try:
+                        message = json.loads(await response.aread())["error"]["message"]
+                    except (ValueError, KeyError, TypeError):
+                        message = f"The engine returned HTTP {response.status_code}."
+                    raise ReplicaError(f"The model could not generate: {message}")
+                yield response
         except httpx.TransportError as error:
             raise ReplicaError(f"The engine is unreachable: {first_line(error)}") from None
-        if response.is_error:
-            try:
-                message = response.json()["error"]["message"]
-            except (ValueError, KeyError, TypeError):
-                message = f"The engine returned HTTP {response.status_code}."
-            raise ReplicaError(f"The model could not generate: {message}")
-        return sorted(response.json()["choices"], key=lambda choice: choice["index"])
 
 
-def _log_probabilities(choice: dict[str, Any]) -> list[float]:
+def _choices(content: bytes) -> list[Choice]:
+    """A stream that has begun reports an error as an event."""
+    body = json.loads(content)
+    if "choices" not in body:
+        raise ReplicaError(f"The model could not generate: {body['error']['message']}")
+    return list(body["choices"])
+
+
+def _log_probabilities(choice: Choice) -> list[float]:
     """vLLM uses OpenAI's completions format for these, and llama.cpp uses the chat format."""
     found = choice.get("logprobs") or {}
     return found.get("token_logprobs") or [each["logprob"] for each in found.get("content", ())]

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import logging
 import os
 import re
 import shutil
@@ -16,13 +17,14 @@ import httpx
 import torch
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
+from domain.chat.params import MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS
 from domain.deployment.artifact import USABLE_SHARE
 from domain.errors import ReplicaError
 from gpu.engine.remote import SERVED_NAME, RemoteEngine
 from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
 
-MAX_MODEL_LENGTH = 4096 + 512  # tokens
+MAX_MODEL_LENGTH = MAX_INPUT_TOKENS + 2 * MAX_OUTPUT_TOKENS  # a prompt, thoughts and a reply
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -30,6 +32,8 @@ ENVIRONMENT = {
     "VLLM_MAX_STOP_STRINGS": "1024",
 }
 _PR_SET_PDEATHSIG = 1
+
+log = logging.getLogger(__name__)
 
 
 def start_vllm(folder: Path) -> RemoteEngine:
@@ -65,7 +69,6 @@ def _wait_until_healthy(http: httpx.Client) -> None:
 
 
 def _flags(folder: Path, socket: Path) -> list[str]:
-    length = min(context_length(load_config(folder)) or MAX_MODEL_LENGTH, MAX_MODEL_LENGTH)
     share = USABLE_SHARE
     if torch.cuda.is_initialized():  # A ranker already uses GPU memory, and needs headroom.
         free, total = torch.cuda.mem_get_info()
@@ -75,12 +78,22 @@ def _flags(folder: Path, socket: Path) -> list[str]:
         *("--served-model-name", SERVED_NAME),
         *("--load-format", "safetensors"),
         *("--generation-config", "vllm"),  # The repo's own sampling defaults must not apply.
-        *("--max-model-len", str(length)),
+        *("--max-model-len", _max_model_length(folder)),
         *("--gpu-memory-utilization", f"{share:.2f}"),
         "--enable-prefix-caching",  # so that a request's candidates share its prompt
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
+
+
+def _max_model_length(folder: Path) -> str:
+    """Specs share a replica, so it takes the longest request of any. Placement made room for it."""
+    config = load_config(folder)
+    if "longrope" in str(getattr(config.get_text_config(), "rope_parameters", "")):
+        # `auto` would stop at the length before the model's context was extended.
+        log.warning("vLLM applies LongRoPE's long factors to every request, also to short ones.")
+        return str(min(context_length(config) or MAX_MODEL_LENGTH, MAX_MODEL_LENGTH))
+    return "auto"  # the model's context, or as much of it as the GPU holds
 
 
 def _supervise(child: "subprocess.Popen[str]", socket_folder: str) -> None:

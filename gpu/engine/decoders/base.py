@@ -1,7 +1,8 @@
 """The decoder interface: prefill a prompt, then decode all requests' candidates in one batch."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Iterator
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from gpu.device import total_memory
 from gpu.engine.decoders.prefix_cache import CacheT, PrefixCache
 
 PREFIX_CACHE_SHARE = 0.05  # of the device's memory
+MAX_SINGLE_PASS = 4096  # tokens; a longer prompt is prefilled in chunks
+CHUNK_TOKENS = 512
 
 
 class DecoderState(Protocol):
@@ -23,6 +26,17 @@ StateT = TypeVar("StateT", bound=DecoderState)
 
 
 class Decoder(ABC, Generic[StateT]):
+    shares_prompt: ClassVar[bool] = False  # If not, each candidate has a copy of it.
+
+    def prefill_in_chunks(
+        self, prompt: list[int], candidates: int, steps: int
+    ) -> Iterator[tuple[StateT, Tensor] | None]:
+        """Like `prefill`, but yield None between chunks, so that other requests can run.
+
+        Chunks also bound the attention masks and activations of a long prompt.
+        """
+        yield self.prefill(prompt, candidates, steps)
+
     @abstractmethod
     def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[StateT, Tensor]:
         """Run the prompt once. Return the state, and the first token's logits [vocabulary]."""
@@ -35,21 +49,43 @@ class Decoder(ABC, Generic[StateT]):
 class PrefixCachingDecoder(Decoder[CacheT]):
     """Stores each prompt once for all its candidates, and reuses prefixes of earlier prompts."""
 
+    shares_prompt = True
+
     def __init__(self, device: torch.device) -> None:
         max_bytes = int(PREFIX_CACHE_SHARE * total_memory(device))
         self.prefix_cache: PrefixCache[CacheT] = PrefixCache(max_bytes)
 
     def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[CacheT, Tensor]:
-        cache = self._new_cache(len(prompt) + candidates * steps, candidates)
-        cached = self.prefix_cache.restore(prompt, cache)
-        logits = self._prefill(cache, prompt[cached:])
-        self.prefix_cache.add(prompt, cache)
-        return cache, logits
+        cache = self._restore(prompt, candidates, steps)
+        return self._finish_prefill(cache, prompt)
+
+    def prefill_in_chunks(
+        self, prompt: list[int], candidates: int, steps: int
+    ) -> Iterator[tuple[CacheT, Tensor] | None]:
+        if len(prompt) <= MAX_SINGLE_PASS:
+            yield self.prefill(prompt, candidates, steps)
+            return
+        cache = self._restore(prompt, candidates, steps)
+        while (done := cache.pending.stop) + CHUNK_TOKENS < len(prompt):
+            self._prefill(cache, prompt[done : done + CHUNK_TOKENS])
+            yield None
+        yield self._finish_prefill(cache, prompt)
 
     def step(self, states: list[CacheT], tokens: list[list[int]]) -> Tensor:
         for cache in states:
             cache.append_step()
         return self._decode(states, [token for request in tokens for token in request])
+
+    def _restore(self, prompt: list[int], candidates: int, steps: int) -> CacheT:
+        """A new cache that holds as much of the prompt as an earlier request has computed."""
+        cache = self._new_cache(len(prompt) + candidates * steps, candidates)
+        self.prefix_cache.restore(prompt, cache)
+        return cache
+
+    def _finish_prefill(self, cache: CacheT, prompt: list[int]) -> tuple[CacheT, Tensor]:
+        logits = self._prefill(cache, prompt[cache.pending.stop :])
+        self.prefix_cache.add(prompt, cache)
+        return cache, logits
 
     @abstractmethod
     def _new_cache(self, capacity: int, candidates: int) -> CacheT: ...

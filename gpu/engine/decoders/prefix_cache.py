@@ -51,7 +51,8 @@ class PrefixCache(Generic[CacheT]):
             if _common_prefix_length(new, tokens) < len(tokens)
         ]
         self._entries = [*kept, (new, cache)][-MAX_PROMPTS:]
-        while self.nbytes > self._max_bytes or self._tokens > CACHE_TOKENS:
+        max_tokens = max(CACHE_TOKENS, len(cache.owner))  # The longest chats gain the most.
+        while self.nbytes > self._max_bytes or self._tokens > max_tokens:
             del self._entries[0]
 
 

@@ -66,12 +66,23 @@ class SharedCache(KVCache):
             self._masks = {}
             self._masked_entries = self.pending
         if window not in self._masks:
-            owner = self.owner[: self.pending.stop]
-            position = self.position[: self.pending.stop]
-            age = position[self.pending, None] - position
-            visible = ((owner == PROMPT) | (owner == owner[self.pending, None])) & (age >= 0)
-            if window:
-                visible &= age < window
-            mask = torch.where(torch.from_numpy(visible), 0.0, -torch.inf)
+            in_prompt = self.owner[self.pending.start] == PROMPT
+            mask = self._prompt_mask(window, like) if in_prompt else self._step_mask(window)
             self._masks[window] = mask.to(like).repeat(group, 1)
         return self._masks[window]
+
+    def _prompt_mask(self, window: int | None, like: Tensor) -> Tensor:
+        """It is large and regular, so it is built on the device."""
+        start, stop = self.pending.start, self.pending.stop
+        visible = like.new_ones(stop - start, stop, dtype=torch.bool).tril_(start)
+        if window:
+            visible.triu_(start - window + 1)
+        return torch.where(visible, 0.0, -torch.inf)
+
+    def _step_mask(self, window: int | None) -> Tensor:
+        owner = self.owner[: self.pending.stop]
+        position = self.position[: self.pending.stop]
+        visible = (owner == PROMPT) | (owner == owner[self.pending, None])
+        if window:
+            visible &= position[self.pending, None] - position < window
+        return torch.where(torch.from_numpy(visible), 0.0, -torch.inf)
