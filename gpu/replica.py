@@ -1,15 +1,14 @@
 """A replica: formats and truncates the prompt, samples candidates, and ranks them."""
 
 import asyncio
-from collections.abc import Callable
 
 from domain.chat.conversation import Candidate, ReplicaRequest, Reply
-from domain.chat.prompt import fit
-from domain.chat.replies import pick_best, stopping_words
+from domain.chat.replies import pick_best
 from domain.errors import InvalidInput
 from gpu.engine.base import BaseEngine
-from gpu.engine.generation import GenerationRequest
+from gpu.model.prompter import Prompter
 from gpu.scoring.reward import RewardModel
+from gpu.writer import OnText, Writer
 
 
 class Replica:
@@ -18,17 +17,18 @@ class Replica:
     def __init__(self, engine: BaseEngine, reward: RewardModel | None = None) -> None:
         self._engine = engine
         self._reward = reward
-        self._tokenizer = engine.tokenizer
+        self._prompter = Prompter(engine.tokenizer, engine.context_length)
 
     async def step_seconds(self) -> float:
         return await self._engine.step_seconds()
 
-    async def answer(
-        self, request: ReplicaRequest, on_text: Callable[[str], None] | None = None
-    ) -> Reply:
-        prompt = await asyncio.to_thread(self._prompt, request)
-        tokens = self._tokenizer.encode_prompt(prompt)
-        candidates = await self._candidates(request, tokens, prompt.endswith(":"), on_text)
+    async def answer(self, request: ReplicaRequest, on_text: OnText | None = None) -> Reply:
+        prompt = await asyncio.to_thread(self._prompter.prompt, request)
+        writer = Writer(self._engine, request, prompt)
+        if request.texts:
+            candidates = await writer.given(scored=not self._reward)
+        else:
+            candidates = await writer.sample(on_text)
         reward_input = None
         if self._reward:
             reward_input, candidates, best = await _rank_by_reward(
@@ -38,52 +38,13 @@ class Replica:
             best = await asyncio.to_thread(pick_best, candidates, request.conversation)
         return Reply(
             model_output=best.text,
-            model_input=self._tokenizer.reveal(prompt),
+            model_input=self._engine.tokenizer.reveal(prompt.text),
             reward_input=reward_input,
-            input_tokens=len(tokens),
+            input_tokens=len(prompt.tokens),
             candidates=tuple(candidates),
+            truncated=prompt.truncated,
+            thinking_tokens=writer.thinking_tokens,
         )
-
-    def _prompt(self, request: ReplicaRequest) -> str:
-        params = request.params
-        budget = params.max_input_tokens
-        if context := self._engine.context_length:
-            budget = min(budget, context - params.max_output_tokens)
-        return fit(
-            request.formatter.map(self._tokenizer.protect),
-            request.conversation,
-            budget,
-            count=lambda text: len(self._tokenizer.encode_prompt(text)),
-        )
-
-    async def _candidates(
-        self,
-        request: ReplicaRequest,
-        prompt: list[int],
-        leading_space: bool,
-        on_text: Callable[[str], None] | None,
-    ) -> list[Candidate]:
-        params = request.params
-        if not request.texts:
-            words = stopping_words(params.stopping_words, request.conversation)
-            generation = GenerationRequest(
-                prompt, params, words, request.seed, request.full_length, on_text=on_text
-            )
-            return await asyncio.wrap_future(self._engine.submit(generation))
-
-        forced = []
-        for text in request.texts:
-            ids = self._tokenizer.encode(f" {text}" if leading_space else text)
-            forced.append(ids[: params.max_output_tokens] or [0])
-        scores = [0.0] * len(forced)
-        if not self._reward:
-            scoring = GenerationRequest(prompt, params, forced=forced)
-            scored = await asyncio.wrap_future(self._engine.submit(scoring))
-            scores = [candidate.score for candidate in scored]
-        return [
-            Candidate(text=text, score=score, tokens=len(tokens), finish="stop")
-            for text, score, tokens in zip(request.texts, scores, forced, strict=True)
-        ]
 
 
 class Ranker:
@@ -95,9 +56,7 @@ class Ranker:
     async def step_seconds(self) -> float:
         return 0
 
-    async def answer(
-        self, request: ReplicaRequest, on_text: Callable[[str], None] | None = None
-    ) -> Reply:
+    async def answer(self, request: ReplicaRequest, on_text: OnText | None = None) -> Reply:
         if not request.texts:
             raise InvalidInput(
                 "This replica only ranks texts and cannot generate.", "Send `texts`."

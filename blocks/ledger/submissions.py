@@ -77,9 +77,8 @@ class Submissions:
                 }
                 db.execute(receipts.insert().values(receipt))
             submission = _on_status_change(db, name, developer.uid, f"submitted {description}")
-            if isinstance(spec, Spec):
-                for warning in spec.generation_params.warnings():
-                    logs.write(db, [name], "WARNING", warning)
+            for warning in spec.warnings():
+                logs.write(db, [name], "WARNING", warning)
             return submission
 
     def get(self, submission_id: str) -> Submission:

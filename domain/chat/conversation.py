@@ -107,6 +107,7 @@ class Candidate(Value):
     score: float
     tokens: int
     finish: Literal["stop", "length"]
+    stopping_word: str | None = Field(default=None, exclude=True)  # the one that ended it
 
 
 class Reply(Value):
@@ -116,6 +117,7 @@ class Reply(Value):
     input_tokens: int
     candidates: tuple[Candidate, ...]
     truncated: Truncation = Truncation()
+    thinking_tokens: int = omitted(0)
 
     @property
     def chosen(self) -> Candidate:

@@ -6,7 +6,14 @@ from pydantic import Field, model_validator
 
 from domain.chat.formatter import Formatter
 from domain.chat.params import Whole
-from domain.submission.spec import IGNORED_KEYS, FormatterChoice, HubToken, Line, Repo
+from domain.submission.spec import (
+    IGNORED_KEYS,
+    FormatterChoice,
+    HubToken,
+    Line,
+    Repo,
+    formatter_warnings,
+)
 from domain.values import Input
 
 
@@ -35,6 +42,9 @@ class BlendSpec(Input):
     def asked(self) -> int:
         return 1
 
+    def warnings(self) -> list[str]:
+        return []
+
 
 class RewardBlendSpec(BlendSpec):
     """Several members reply, and a ranker picks the best reply."""
@@ -58,3 +68,6 @@ class RewardBlendSpec(BlendSpec):
     @property
     def asked(self) -> int:
         return self.num_samples or len(self.submissions)
+
+    def warnings(self) -> list[str]:
+        return formatter_warnings("reward_formatter", self.reward_formatter)

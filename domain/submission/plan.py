@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from domain.chat.conversation import Conversation, ReplicaRequest
-from domain.chat.formatter import PRESETS, Formatter, Preset
+from domain.chat.formatter import PRESETS, Formatter, Preset, uses_chat_template
 from domain.chat.params import MAX_OUTPUT_TOKENS, GenerationParams
 from domain.deployment.artifact import PROCESS_BYTES, ModelFacts
 from domain.deployment.gpus import GpuClass, place
@@ -40,14 +40,10 @@ class Part(Value):
         return [self.source, self.base] if self.base else [self.source]
 
     def formatter(self, choice: Formatter | Preset) -> Formatter:
-        if isinstance(choice, Formatter):
-            return choice
-        if formatter := PRESETS.get(choice, self.facts.chat_formatter):
-            return formatter
-        raise InvalidInput(
-            f"{self.source.repo} has no chat template that a formatter can be derived from.",
-            "Choose another preset, or write the templates out.",
-        )
+        if uses_chat_template(choice):
+            approximation = self.facts.chat_formatter or Formatter()
+            return approximation.model_copy(update={"use_chat_template": True})
+        return choice if isinstance(choice, Formatter) else PRESETS[choice]
 
 
 class Plan(Value):

@@ -100,6 +100,7 @@ class Record(Value):
     retirement: str | None
     ineligible_reason: str | None
 
+    warnings: tuple[str, ...] = ()  # about the spec
     missing: dict[str, str] = Field(default_factory=dict)
     history: tuple[Transition, ...]
     runs: tuple[Run, ...]

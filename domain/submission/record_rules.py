@@ -98,7 +98,11 @@ def ineligible_reason(submission: Submission, battles: int, thresholds: Threshol
 def _spec_fields(spec: AnySpec) -> dict[str, Any]:
     if isinstance(spec, BlendSpec):
         fields = spec.model_dump(exclude={"model_name"})
-        return fields | {"ranking_group": "blended", "num_samples": spec.asked}
+        return fields | {
+            "ranking_group": "blended",
+            "num_samples": spec.asked,
+            "warnings": spec.warnings(),
+        }
     params = spec.generation_params
     return {
         "model_repo": spec.model_repo,
@@ -112,6 +116,7 @@ def _spec_fields(spec: AnySpec) -> dict[str, Any]:
         "formatter": spec.formatter,
         "reward_formatter": spec.reward_formatter,
         "reward_repo": spec.reward_repo,
+        "warnings": spec.warnings(),
     }
 
 

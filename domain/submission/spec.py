@@ -29,6 +29,7 @@ _HUB_URL = re.compile(
 )
 IGNORED_KEYS = ("platform", "cluster_name")  # Sent by Chaiverse clients.
 _SECTIONS = ("generation_params", "formatter", "reward_formatter")
+_THINKING_KEYS = ("thinking", "max_thinking_tokens")  # generation_params, also taken at the top
 
 
 def is_folder(repo: str) -> bool:
@@ -101,6 +102,10 @@ class Spec(Input):
         if not isinstance(data, Mapping):
             return data
         fields = _clean_fields(data)
+        thinking = {key: fields.pop(key) for key in _THINKING_KEYS if key in fields}
+        params = fields.get("generation_params", {})
+        if thinking and isinstance(params, Mapping | GenerationParams):
+            fields["generation_params"] = dict(params) | thinking
         url = _HUB_URL.fullmatch(str(fields.get("model_repo", "")).strip())
         if url and url["revision"]:
             fields.setdefault("revision", unquote(url["revision"]))
@@ -108,10 +113,21 @@ class Spec(Input):
 
     @classmethod
     def _unknown_key_message(cls, key: str) -> str:
-        for section, model in (("generation_params", GenerationParams), ("formatter", Formatter)):
-            if key in model.model_fields:
-                return f"{key!r} belongs inside {section}"
-        return super()._unknown_key_message(key)
+        if key in Formatter.model_fields:
+            return f"{key!r} belongs inside formatter"
+        if key in GenerationParams.model_fields:
+            return f"{key!r} belongs inside generation_params"
+        if name := GenerationParams.field_for(key):
+            return f"unknown key {key!r} (did you mean {name!r}, inside generation_params?)"
+        return GenerationParams.unsupported_message(key) or super()._unknown_key_message(key)
+
+    def warnings(self) -> list[str]:
+        """What is valid, but probably a mistake."""
+        return [
+            *self.generation_params.warnings(),
+            *formatter_warnings("formatter", self.formatter),
+            *formatter_warnings("reward_formatter", self.reward_formatter),
+        ]
 
     @property
     def gpu_class(self) -> str | None:
@@ -136,11 +152,21 @@ class Spec(Input):
         return Spec.parse(fields)
 
 
+def formatter_warnings(field: str, choice: Formatter | Preset) -> list[str]:
+    if not isinstance(choice, Formatter):
+        return []
+    if choice.use_chat_template:
+        return [f"{field}: use_chat_template is set, so the templates beside it are not used."]
+    return [f"{field}.{name}: {problem}" for name, problem in choice.broken_placeholders().items()]
+
+
 def _merge(old: Any, new: dict[str, Any]) -> dict[str, Any]:
     if isinstance(old, str):
         if old not in PRESETS:  # Its templates come from the model, so there are none to keep.
             return new
         old = PRESETS[old].model_dump()
+    if any(key.endswith("_template") for key in new):  # Edited templates replace the repo's.
+        old = {key: value for key, value in old.items() if key != "use_chat_template"}
     return {key: value for key, value in (old | new).items() if value is not None or key not in old}
 
 

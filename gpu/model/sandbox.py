@@ -39,6 +39,10 @@ def _apply_limits() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(_TIMEOUT_SECONDS)  # It deadlocks if a thread held a lock during the fork.
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    limit_memory()
+
+
+def limit_memory() -> None:
     max_memory = psutil.Process().memory_info().vms + MEMORY_BYTES
     with suppress(ValueError):  # macOS has no such limit, or a tighter one is already set.
         resource.setrlimit(resource.RLIMIT_AS, (max_memory, max_memory))

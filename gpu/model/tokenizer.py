@@ -2,13 +2,20 @@
 
 import re
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 from transformers import AutoTokenizer
 
-from domain.deployment.source import CONFIG, FAST_TOKENIZER, SPECIAL_TOKENS, TOKENIZER_CONFIG
+from domain.deployment.source import (
+    CONFIG,
+    FAST_TOKENIZER,
+    PROCESSOR_TEMPLATE,
+    SPECIAL_TOKENS,
+    TOKENIZER_CONFIG,
+)
 from domain.errors import UnusableModel
 from gpu.model.architecture import load_config
 from gpu.model.config import read_config, read_json
@@ -46,6 +53,9 @@ class Tokenizer:
         self.size: int = max(self._backend.get_vocab().values()) + 1
         self.eos: int | None = self._transformers.eos_token_id
         self.max_length: int = self._transformers.model_max_length
+        self.chat_template = _chat_template(folder, self._transformers.chat_template)
+        # Templates refer to these as bos_token, eos_token and so on.
+        self.named_tokens: dict[str, str] = self._transformers.special_tokens_map
 
         # The special tokens, such as BOS or [SEP], that the tokenizer adds around any text.
         wrapped = self._backend.encode("a")
@@ -67,6 +77,27 @@ class Tokenizer:
     def protect(self, template: str) -> str:
         """Replace control tokens with their secret aliases."""
         return self._control.sub(lambda found: self._aliases[found[0]], template)
+
+    def escape(self, text: str, except_for: Collection[str] = ()) -> str:
+        """Hide the control tokens in user text from `protect_rendered`."""
+
+        def hide(found: re.Match[str]) -> str:
+            return (
+                found[0] if found[0] in except_for else f"{self._secret}{found[0].encode().hex()}x"
+            )
+
+        return self._control.sub(hide, text)
+
+    def protect_rendered(self, prompt: str) -> str:
+        """`protect` a chat template's output, in which the user's text was escaped.
+
+        The template cannot be protected beforehand: it may assemble a control token from pieces.
+        """
+        hidden = f"{self._secret}((?:[0-9a-f]{{2}})+)x"
+        return re.sub(hidden, lambda found: bytes.fromhex(found[1]).decode(), self.protect(prompt))
+
+    def is_control(self, text: str) -> bool:
+        return text in self._aliases
 
     def reveal(self, text: str) -> str:
         """Undo `protect`."""
@@ -103,7 +134,10 @@ class Tokenizer:
         messages = [{"role": role, "content": content} for role, content in turns]
         try:
             text = self._transformers.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt
+                messages,
+                chat_template=self.chat_template,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
             )
         except MemoryError:
             raise
@@ -136,6 +170,15 @@ class Tokenizer:
             self._aliases[control[token_id].content] = alias.content
             alias_id = self._backend.encode(alias.content, add_special_tokens=False).ids[-1]
             self._real_ids[alias_id] = token_id
+
+
+def _chat_template(folder: Path, loaded: str | dict[str, str] | None) -> str | None:
+    """The tokenizer's default template, or else the one that a multimodal processor reads."""
+    template = loaded.get("default") if isinstance(loaded, dict) else loaded
+    template = template or read_json(folder / PROCESSOR_TEMPLATE, missing_ok=True).get(
+        "chat_template"
+    )
+    return template if isinstance(template, str) else None
 
 
 def _check_self_contained(folder: Path, settings: dict[str, Any]) -> None:

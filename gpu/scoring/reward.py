@@ -1,18 +1,22 @@
 """A reward model: any sequence classifier, scoring a prompt followed by each candidate."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
-from domain.chat.conversation import ReplicaRequest
-from domain.chat.prompt import last_tokens, render
+from domain.chat.conversation import Conversation, ReplicaRequest
+from domain.chat.draft import Draft, Line
+from domain.chat.fitting import last_tokens
+from domain.chat.prompt import render
 from domain.errors import UnusableModel
 from gpu.device import compute_dtype, device
 from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
+from gpu.model.prompter import Prompter
 from gpu.model.tokenizer import Tokenizer
 
 
@@ -20,6 +24,7 @@ class RewardModel:
     def __init__(self, folder: Path, new_head: bool = False) -> None:
         """With `new_head`, load any encoder or language model and add an untrained head."""
         self._tokenizer = Tokenizer(folder)
+        self._prompter = Prompter(self._tokenizer, None)
         config = load_config(folder)
         if new_head:
             config.num_labels = 1
@@ -46,17 +51,43 @@ class RewardModel:
 
     def score(self, request: ReplicaRequest, texts: list[str]) -> tuple[str, list[float]]:
         """Return the reward prompt, and the reward of each text as its continuation."""
-        prompt = render(request.reward_formatter.map(self._tokenizer.protect), request.conversation)
-        rows = [self.encode(prompt, text, request.params.reward_max_token_input) for text in texts]
+        chat = request.conversation
+        limit = request.params.reward_max_token_input
+        if request.raw_prompt is not None:
+            prompt = self._tokenizer.protect(request.raw_prompt)
+        elif request.reward_formatter.use_chat_template:
+            prompt, finished = self._in_chat_template(chat, texts)
+            rows = [self._encode_end(whole, limit) for whole in finished]
+            return self._tokenizer.reveal(prompt), self.rewards(rows)
+        else:
+            prompt = render(request.reward_formatter.map(self._tokenizer.protect), chat)
+        rows = [self.encode(prompt, text, limit) for text in texts]
         return self._tokenizer.reveal(prompt), self.rewards(rows)
+
+    def _in_chat_template(self, chat: Conversation, texts: list[str]) -> tuple[str, list[str]]:
+        """The prompt, and the chat with each text as its last turn, as such models are trained."""
+        draft = Draft.of(chat)
+        earlier, start = draft.lines, ""
+        if chat.continue_final_message:
+            earlier, start = draft.lines[:-1], draft.lines[-1].text
+        closed = self._prompter.template_prompt(chat, "closed")
+        replies = (Line("assistant", chat.bot_name, start + text) for text in texts)
+        finished = [closed.render(replace(draft, lines=(*earlier, reply))) for reply in replies]
+        prompt = self._prompter.template_prompt(chat, "reply").render(replace(draft, lines=earlier))
+        return prompt, finished
 
     def encode(self, prompt: str, text: str, limit: int) -> list[int]:
         """Tokenize, truncating from the left because candidates differ at the end."""
         space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
+        if text.startswith(" "):  # It continues the prompt.
+            space = ""
+        return self._encode_end(prompt + space + text, limit)
+
+    def _encode_end(self, text: str, limit: int) -> list[int]:
         prefix, suffix = self._tokenizer.prefix_ids, self._tokenizer.suffix_ids
         budget = min(limit, self._max_length) - len(prefix) - len(suffix)
         body = last_tokens(
-            prompt + space + text,
+            text,
             budget,
             lambda end: self._tokenizer.encode_prompt(end)[len(prefix) :],
         )

@@ -35,6 +35,8 @@ def chat(
                 submission_id, request, lambda reason: status.update(display.plain(reason))
             )
         request = request.followed_by(bot_name, reply.model_output)
+        if reply.truncated:
+            display.notice(reply.truncated.warning, "yellow")
         if as_json:
             display.print_json(reply, indent=None)
         else:

@@ -14,19 +14,17 @@ from paddock.cli import (
     arena,
     backup,
     chat,
-    classify,
     cluster,
     display,
     judging,
     keys,
-    own_models,
     platform,
-    quantize,
     rankers,
     submissions,
     submit,
     votes,
 )
+from paddock.cli.standalone import classify, own_models, prompt, quantize
 
 # The sections of `paddock --help`. A command is named after its function.
 COMMANDS = {
@@ -64,6 +62,7 @@ COMMANDS = {
         rankers.rescore,
     ),
     "Standalone (no running platform needed)": (
+        prompt.prompt,
         quantize.quantize,
         classify.classify,
         votes.rate,

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from domain.chat.formatter import PRESETS, Formatter
+from domain.chat.formatter import PRESETS, Formatter, uses_chat_template
 from domain.chat.params import GenerationParams
 from domain.submission.spec import Spec
 
@@ -22,7 +22,7 @@ TEXT_FIELDS = (
     "reward_repo",
 )
 NUMBER_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
-TEMPLATE_FIELDS = tuple(name for name in Formatter.model_fields if name.endswith("_template"))
+TEMPLATE_FIELDS = tuple(Formatter().templates)
 CUSTOM = "custom"
 SAMPLING_PRESETS = {
     "Balanced": GenerationParams(),
@@ -45,9 +45,12 @@ def unescaped(text: str) -> str:
 
 def fields_of(spec: Spec | None) -> dict[str, str]:
     spec = spec or Spec.model_construct(model_repo="")
-    if isinstance(spec.formatter, str):
-        preset_name: str = spec.formatter
-        formatter = PRESETS.get(preset_name, Formatter())
+    if uses_chat_template(spec.formatter):
+        preset_name = "chat_template"
+        formatter = Formatter()
+    elif isinstance(spec.formatter, str):
+        preset_name = spec.formatter
+        formatter = PRESETS[preset_name]
     else:
         formatter = spec.formatter
         matching = (name for name, preset in PRESETS.items() if preset == formatter)
@@ -103,7 +106,7 @@ def read(fields: Fields) -> tuple[Spec | None, dict[str, str]]:
     params = data["generation_params"]
     data["generation_params"] = {name: value for name, value in params.items() if value is not None}
     try:
-        return Spec.model_validate(data), {}
+        spec = Spec.model_validate(data)
     except ValidationError as error:
         problems = {}
         for problem in error.errors():
@@ -114,6 +117,9 @@ def read(fields: Fields) -> tuple[Spec | None, dict[str, str]]:
                 message = "Enter a model"
             problems[field] = f"{message[0].upper()}{message[1:]}."
         return None, problems
+    if isinstance(spec.formatter, Formatter) and (broken := spec.formatter.broken_placeholders()):
+        return None, broken
+    return spec, {}
 
 
 def changes(old: Spec, new: Spec) -> dict[str, tuple[str, str]]:

@@ -74,7 +74,7 @@ class RewardJudge:
             hub = Hub(cache=Path(scratch), endpoint=context.hub.endpoint)
             facts = examine(source, prepare_layout(hub, source, None, access), "ranker")
         self.name = f"{repo}@{source.revision[:12]}"
-        self._formatter = facts.chat_formatter or Formatter()
+        self._formatter = Formatter(use_chat_template=facts.chat_formatter is not None)
         self._memory = PROCESS_BYTES + facts.replica_memory("ranker")
         self._folder = context.hub.download_model(repo, report, source.revision)
 

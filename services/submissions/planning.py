@@ -4,10 +4,12 @@ from contextlib import ExitStack
 from typing import Literal
 
 from blocks.hub_errors import blame_setting
-from domain.chat.formatter import Formatter
+from domain.chat.formatter import Formatter, Preset, uses_chat_template
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.gpus import Placement
 from domain.deployment.source import Access, Source
+from domain.errors import InvalidInput, UnusableModel
+from domain.evaluation.reward_training import TRAINED_PREFIX
 from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.plan import BlendPlan, Part, Plan
 from domain.submission.spec import Spec
@@ -34,8 +36,12 @@ def plan_model(run: ActiveRun, spec: Spec) -> Plan:
         with blame_setting(rankers.setting_name(submission)):
             ranker = _plan_ranker(run, repo)
 
+    language_model = Part(source=source, facts=facts, quantization="none", base=base)
+    _check_template(run, language_model, spec.formatter)
+    _check_template(run, ranker or language_model, spec.reward_formatter)
+
     def plan_for(place: Placement) -> Plan:
-        model = Part(source=source, facts=facts, quantization=place.quantization, base=base)
+        model = language_model.model_copy(update={"quantization": place.quantization})
         return Plan(
             model=model,
             ranker=ranker,
@@ -59,9 +65,10 @@ def plan_blend(run: ActiveRun, spec: BlendSpec) -> BlendPlan:
     if isinstance(spec, RewardBlendSpec):
         if spec.reward_repo:
             ranker = _plan_ranker(run, spec.reward_repo)
-            formatter = ranker.formatter(spec.reward_formatter)
-        elif spec.reward_formatter != Formatter():
-            formatter = (first.ranker or first.model).formatter(spec.reward_formatter)
+        if ranker or spec.reward_formatter != Formatter():
+            part = ranker or first.ranker or first.model
+            _check_template(run, part, spec.reward_formatter)
+            formatter = part.formatter(spec.reward_formatter)
     return BlendPlan(members=members, asked=spec.asked, ranker=ranker, reward_formatter=formatter)
 
 
@@ -70,6 +77,29 @@ def examine(source: Source, layout: Layout, role: Role) -> ModelFacts:
 
     inspect = inspection.inspect_model if role == "model" else inspection.inspect_ranker
     return inspect(source.repo, layout.folder, layout.shapes)
+
+
+def _check_template(run: ActiveRun, part: Part, choice: Formatter | Preset) -> None:
+    """Refuse a chat template that is missing or cannot render a chat."""
+    if not uses_chat_template(choice) or part.facts.chat_formatter:
+        return  # Inspection derived that formatter by rendering chats.
+    from gpu.model.prompter import Prompter
+    from gpu.model.tokenizer import Tokenizer
+
+    if part.source.repo.startswith(TRAINED_PREFIX):
+        raise InvalidInput(f"{part.source.repo} has no chat template.", "Choose another formatter.")
+    is_ranker = part.quantization == "ranker"
+    submissions = run.ledger.submissions
+    access = (
+        rankers.access_for(run.context, run.submission)
+        if is_ranker
+        else submissions.access(run.submission)
+    )
+    layout = prepare_layout(run.context.hub, part.source, part.base, access)
+    try:
+        Prompter(Tokenizer(layout.folder), None).template_markers(False)
+    except (InvalidInput, UnusableModel) as error:
+        raise UnusableModel(f"{part.source.repo}: {error.cause}", error.remedy) from None
 
 
 def _plan_ranker(run: ActiveRun, repo: str) -> Part:

@@ -16,7 +16,7 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from blocks.replica_client import ReplicaClient
-from domain.chat import prompt
+from domain.chat import fitting
 from domain.chat.conversation import ReplicaRequest
 from domain.chat.params import GenerationParams
 from domain.errors import Unresponsive
@@ -205,7 +205,7 @@ def test_the_truncated_part_of_a_long_chat_is_mostly_not_tokenized(
     assert sum(read) < 200_000  # of two million characters
 
     bounded = answer(300)
-    monkeypatch.setattr(prompt, "_growing_lengths", lambda *_: ())
+    monkeypatch.setattr(fitting, "_growing_lengths", lambda *_: ())
     whole = answer(300)
     assert (bounded.model_input, bounded.model_output) == (whole.model_input, whole.model_output)
 

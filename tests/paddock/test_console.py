@@ -273,6 +273,13 @@ def test_a_spec_round_trips_through_the_form(formatter):
     assert spec_form.read(spec_form.fields_of(spec)) == (spec, {})
 
 
+def test_the_form_refuses_a_broken_placeholder(context):
+    typed = {"model_repo": "a/b", "prompt_template": "{ prompt }"}
+    page = post(browser(context, ANN), "/submit", **spec_form.fields_of(None) | typed)
+    assert page.status_code == 422
+    assert "'{ prompt }' is not a placeholder" in unescape(page.text)
+
+
 def test_the_form_recognizes_a_preset_by_its_templates():
     spec = Spec(model_repo="a/b", formatter=PRESETS["chatml"])
     assert spec_form.fields_of(spec)["formatter"] == "chatml"

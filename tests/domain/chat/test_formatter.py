@@ -29,3 +29,26 @@ def test_placeholders_are_filled_once(template, expected):
 def test_a_template_that_cannot_work_is_rejected_by_name(name, template, message):
     with pytest.raises(InvalidInput, match=f"^{name}: .*{message}"):
         Formatter.parse({name: template})
+
+
+@pytest.mark.parametrize(
+    ("template", "meant"),
+    [
+        ("{memory", "{memory}"),
+        ("memory}", "{memory}"),
+        ("{ memory }", "{memory}"),
+        ("{{memory}}", "{memory}"),
+        ("{memory} {user name}", "{user_name}"),
+        ("{memory} {Bot-Name}", "{bot_name}"),
+        ("{memory} {{char}}", "{bot_name}"),
+        ("{memory} {{user}}", "{user_name}"),
+        ('{{"memory": "{memory}"}}', None),
+        ("{{{memory}}} is the memory", None),
+        ("{memory} {{ user says }}", None),
+    ],
+)
+def test_a_mistyped_placeholder_is_found(template, meant):
+    problems = Formatter(memory_template=template).broken_placeholders()
+    assert [text.rpartition("mean ")[2] for text in problems.values()] == (
+        [f"{meant}?"] if meant else []
+    )

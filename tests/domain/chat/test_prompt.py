@@ -4,8 +4,10 @@ import pytest
 
 from domain.chat.conversation import Conversation
 from domain.chat.formatter import PRESETS, Formatter
-from domain.chat.prompt import fit, render
+from domain.chat.prompt import render
+from domain.chat.turns import Turn, from_turns
 from domain.errors import InvalidInput
+from tests.support.prompts import fit, fit_and_report
 
 TERSE = Formatter(
     memory_template="[{memory}]",
@@ -93,3 +95,74 @@ def test_no_budget_is_exceeded_and_the_response_template_stays_whole():
 def test_a_response_template_longer_than_the_budget_is_rejected():
     with pytest.raises(InvalidInput, match="max_input_tokens"):
         fit(TERSE, chat("Hi"), 1, len)
+
+
+@pytest.mark.parametrize(
+    ("budget", "lost"),
+    [
+        (26, {}),
+        (24, {"message_characters": 2}),
+        (14, {"messages": 2}),
+        (
+            6,
+            {
+                "messages": 2,
+                "message_characters": 2,
+                "memory_characters": 1,
+                "prompt_characters": 1,
+            },
+        ),
+    ],
+)
+def test_what_was_truncated_is_reported(budget, lost):
+    conversation = chat("abcd", "efgh", "ijkl", memory="m", prompt="p")
+    _, truncated = fit_and_report(TERSE, conversation, budget)
+    assert truncated.model_dump() == lost
+    assert bool(truncated) == bool(lost)
+
+
+@pytest.mark.parametrize(
+    ("preset", "ending"),
+    [
+        ("default", "You: Hi\nSystem: Be brief.\nBot:"),
+        ("chatml", "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>assistant\nBot:"),
+    ],
+)
+def test_a_system_message_after_the_history_stays_there(preset, ending):
+    turns = [Turn("system", "Kind."), Turn("user", "Hi"), Turn("system", "Be brief.")]
+    assert render(PRESETS[preset], from_turns(turns)).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("budget", "expected"),
+    [(20, "[0123]Unew;Ubrief;B:"), (14, "Unew;Ubrief;B:"), (10, "Uew;Ubr;B:")],
+)
+def test_a_system_message_after_the_history_outlasts_the_persona(budget, expected):
+    conversation = chat(
+        "old", "older", "new", memory="0123456789", post_history_instructions="brief"
+    )
+    assert fit(TERSE, conversation, budget, len) == expected
+
+
+def test_an_instruction_stays_before_a_message_that_is_continued():
+    conversation = chat("Hi", "Yo", post_history_instructions="brief", continue_final_message=True)
+    assert render(TERSE, conversation) == "[]()UHi;Ubrief;BYo"
+    assert fit(TERSE, conversation, 10, len) == "Ubrief;BYo"
+
+
+def test_only_the_characters_message_can_be_continued():
+    with pytest.raises(InvalidInput, match="last message is not the character's"):
+        render(TERSE, chat("Hi", continue_final_message=True))
+
+
+@pytest.mark.parametrize(
+    ("senders", "speakers"),
+    [
+        (["Maren", "Odo", "user"], ["Maren", "Odo", "You"]),
+        (["Maren", "bot", "user"], ["Ada", "Ada", "You"]),  # one character, under any name
+    ],
+)
+def test_several_characters_each_keep_their_name(senders, speakers):
+    history = [{"sender": sender, "message": "x"} for sender in senders]
+    prompt = render(Formatter(), Conversation(chat_history=history, bot_name="Ada"))
+    assert prompt.endswith("".join(f"{speaker}: x\n" for speaker in speakers) + "Ada:")

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from domain.chat.conversation import Conversation
 from domain.chat.formatter import PRESETS, Formatter, fill
-from domain.chat.prompt import fit, render
+from domain.chat.prompt import render
 from domain.errors import InvalidInput
+from tests.support.prompts import fit
 
 # No generated text contains these markers, so a prompt can be parsed back into its parts.
 MARKED = Formatter(

@@ -191,3 +191,15 @@ def test_overriding_one_template_of_a_preset_keeps_its_others():
 def test_overrides_are_checked_like_a_spec(overrides, message):
     with pytest.raises(InvalidInput, match=message):
         spec().with_overrides(overrides)
+
+
+def test_thinking_may_stand_at_the_top_of_a_spec():
+    fields = {"model_repo": "a/b", "thinking": True, "generation_params": {"best_of": 2}}
+    spec = Spec.parse(fields)
+    assert (spec.generation_params.thinking, spec.generation_params.best_of) == (True, 2)
+    assert not spec.with_overrides({"thinking": False}).generation_params.thinking
+
+
+def test_another_tools_name_at_the_top_of_a_spec_points_inside_generation_params():
+    with pytest.raises(InvalidInput, match="'max_output_tokens', inside generation_params"):
+        Spec.parse({"model_repo": "a/b", "max_new_tokens": 5})

@@ -1,0 +1,145 @@
+"""Renders conversations with a repo's own chat template. Its output is never edited."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, Protocol
+
+from domain.chat.adaptations import Adaptation, ChatMessage, Messages, adapted, fewest_first
+from domain.chat.conversation import Conversation, Role
+from domain.chat.draft import Draft, Line
+from domain.errors import InvalidInput
+
+# How a prompt ends: ready for a reply, inside the last message, or after it.
+Ending = Literal["reply", "continue", "closed"]
+
+_ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
+_REMEDY = "Fix the template, or choose another formatter."
+
+
+class TemplateRefusal(InvalidInput):
+    """The template raised an error. Other messages may work."""
+
+
+class Jinja(Protocol):
+    def __call__(self, messages: list[dict[str, object]], **variables: object) -> str:
+        """Run the template, as transformers' `apply_chat_template` does."""
+
+
+class RepoTemplate:
+    def __init__(self, jinja: Jinja, thinking: bool) -> None:
+        self._jinja = jinja
+        self.thinking = thinking
+        self._adaptations = lru_cache(256)(self._find_adaptations)
+
+    def render(self, messages: Messages, ending: Ending) -> str:
+        return self._run(adapted(messages, self._adaptations(_shape(messages), ending)), ending)
+
+    def render_with_thought(self, question: str, thought: str, answer: str) -> str:
+        """One exchange, with the thought if the template has a place for it."""
+        exchange = [ChatMessage("user", question), ChatMessage("assistant", answer)]
+        asked, answered = adapted(exchange, self._adaptations(_shape(exchange), "closed"))
+        messages = [asked.as_json(), answered.as_json() | {"reasoning_content": thought}]
+        return self._jinja(messages, **self._variables("closed"))
+
+    def _find_adaptations(self, shape: str, ending: Ending) -> tuple[Adaptation, ...]:
+        """The fewest changes with which every message of this shape appears, in its place."""
+        sample = [
+            ChatMessage(_ROLES[letter.lower()], f"PADDOCK{number}TURN" if letter.islower() else "")
+            for number, letter in enumerate(shape)
+        ]
+        tried: list[Messages] = []
+        causes = []
+        for adaptations in fewest_first():
+            messages = adapted(sample, adaptations)
+            if messages in tried:
+                continue
+            tried.append(messages)
+            try:
+                self._check(sample, messages, ending)
+            except TemplateRefusal as refusal:
+                causes.append(refusal.cause)
+            else:
+                return adaptations
+        raise InvalidInput(causes[0], _REMEDY)
+
+    def _check(self, sample: Messages, messages: Messages, ending: Ending) -> None:
+        prompt = self._run(messages, ending)
+        places = [prompt.rfind(message.content) for message in sample if message.content]
+        if -1 in places:
+            raise TemplateRefusal("The chat template leaves messages out.")
+        # Mistral's templates put the persona before the last message, and mean to.
+        has_persona = bool(sample) and sample[0].role == "system" and bool(sample[0].content)
+        history = places[1:] if has_persona else places
+        if history != sorted(history):
+            raise TemplateRefusal("The chat template reorders messages.")
+        after_character = bool(messages) and messages[-1].role == "assistant"
+        if ending == "reply" and after_character and prompt == self._run(messages, "closed"):
+            raise TemplateRefusal("The chat template cannot start a reply after another.")
+
+    def _run(self, messages: Messages, ending: Ending) -> str:
+        return self._jinja([message.as_json() for message in messages], **self._variables(ending))
+
+    def _variables(self, ending: Ending) -> dict[str, bool]:
+        variables = {
+            "add_generation_prompt": ending == "reply",
+            "continue_final_message": ending == "continue",
+            "enable_thinking": self.thinking,
+        }
+        if self.thinking:
+            variables["thinking"] = True  # DeepSeek's and Granite's name for the switch
+        return variables
+
+
+def _shape(messages: Messages) -> str:
+    """A letter for each message's role, in capitals if it is empty, with repeats shortened."""
+    letters = (each.role[0] if each.content.strip() else each.role[0].upper() for each in messages)
+    return re.sub(r"(.{1,3}?)\1{2,}", r"\1\1", "".join(letters))
+
+
+class TemplatePrompt:
+    """The persona and the scene are one system message, and the history follows."""
+
+    cuts_messages = False
+
+    def __init__(
+        self,
+        template: RepoTemplate,
+        conversation: Conversation,
+        ending: Ending,
+        escape: Callable[[Role, str], str],
+        protect: Callable[[str], str],
+    ) -> None:
+        self._template = template
+        self._ending: Ending = ending
+        self._escape = escape
+        self._protect = protect
+        self._bot_name = conversation.bot_name
+        whole = Draft.of(conversation)
+        self._has_system = bool(whole.persona or whole.scene)
+        # A template has no place for a name, so where a role is shared, the text carries it.
+        speakers = {(line.role, line.speaker) for line in whole.lines}
+        speakers.add(("assistant", conversation.bot_name))
+        roles = [role for role, _ in speakers]
+        self._shared_roles = {role for role in roles if roles.count(role) > 1}
+
+    @property
+    def reply_prefix(self) -> str:
+        return f"{self._bot_name}:" if "assistant" in self._shared_roles else ""
+
+    def render(self, draft: Draft) -> str:
+        messages = [self._message(line) for line in draft.lines]
+        if self._has_system:  # Even if empty, it keeps the template's default persona out.
+            text = "\n".join(filter(None, (draft.persona, draft.scene)))
+            messages.insert(0, ChatMessage("system", self._escape("system", text)))
+        ending = self._ending if draft.lines else "reply"
+        return self._protect(self._template.render(messages, ending))
+
+    def persona(self, text: str) -> str:
+        return text
+
+    def _message(self, line: Line) -> ChatMessage:
+        text = line.text
+        if line.role in self._shared_roles and not text.startswith(f"{line.speaker}:"):
+            text = f"{line.speaker}: {text}"
+        return ChatMessage(line.role, self._escape(line.role, text))
