@@ -27,6 +27,7 @@ from domain.deployment.source import (
     TOKENIZER_CONFIG,
     TOKENIZERS,
     Access,
+    Header,
     Shapes,
     Source,
     check_size,
@@ -82,6 +83,10 @@ class Hub(Block):
 
     def preview(self, source: Source, access: Access) -> dict[str, Shapes]:
         """Fetch everything but the weights, and read each shard's tensor shapes from its header."""
+        return {shard: header.shapes for shard, header in self.headers(source, access).items()}
+
+    def headers(self, source: Source, access: Access) -> dict[str, Header]:
+        """Like `preview`, with the tensors' dtypes too."""
         for name in source.files:
             if not name.endswith(".safetensors"):
                 self.fetch(source, name, access, lambda _: None)
@@ -89,8 +94,8 @@ class Hub(Block):
         if SHARD_INDEX in source.files:
             shards = shards_in_index(source.repo, self.read_json(source, SHARD_INDEX), source.files)
         with ThreadPoolExecutor(8) as pool:
-            shapes = pool.map(lambda shard: self._shapes(source, shard, access), shards)
-            return dict(zip(shards, shapes, strict=True))
+            headers = pool.map(lambda shard: self._header(source, shard, access), shards)
+            return dict(zip(shards, headers, strict=True))
 
     def overlay(self, adapter: Source, base: Source, written: Mapping[str, str]) -> Path:
         """A folder with the `written` files and links to all others, even if not yet fetched."""
@@ -159,19 +164,24 @@ class Hub(Block):
     def forget(self, key: str) -> None:
         shutil.rmtree(self.cache / key, ignore_errors=True)
 
-    def _shapes(self, source: Source, shard: str, access: Access) -> Shapes:
+    def _header(self, source: Source, shard: str, access: Access) -> Header:
         path = self.folder(source) / shard
         if not path.exists():
             with self._api(source.repo, source.revision, access) as api:
-                header = api.parse_safetensors_file_metadata(
+                tensors = api.parse_safetensors_file_metadata(
                     source.repo, shard, revision=source.revision
-                )
-            return {name: tuple(tensor.shape) for name, tensor in header.tensors.items()}
+                ).tensors
+            return Header(
+                shapes={name: tuple(tensor.shape) for name, tensor in tensors.items()},
+                dtypes={name: tensor.dtype for name, tensor in tensors.items()},
+            )
         try:
             with safe_open(path, "numpy") as file:
-                return {
-                    name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()
-                }
+                slices = {name: file.get_slice(name) for name in file.offset_keys()}
+                return Header(
+                    shapes={name: tuple(tensor.get_shape()) for name, tensor in slices.items()},
+                    dtypes={name: tensor.get_dtype() for name, tensor in slices.items()},
+                )
         except SafetensorError as error:
             raise UnusableModel(
                 f"{shard} of {source.repo} is damaged: {error}.",

@@ -23,6 +23,7 @@ PaddockError            says what happened and what to do
 
 import errno
 import os
+import textwrap
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -130,3 +131,8 @@ def explain(error: BaseException) -> PaddockError:
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0][:400] if lines else type(error).__name__
+
+
+def whole_message(error: BaseException) -> str:
+    """The message on one line. Some libraries give the reason only after the first."""
+    return textwrap.shorten(str(error), 1000, placeholder=" ...") or type(error).__name__

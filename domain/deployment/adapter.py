@@ -16,16 +16,22 @@ from domain.values import Value, invalid
 MERGE_FILE = "paddock-merge.json"
 MERGE_YOURSELF = "Merge it into its base with peft's merge_and_unload(), and submit the result."
 
-# Settings that affect only training, or whose effect is fully visible in the tensor names.
-_IGNORED_SETTINGS = frozenset(
-    """auto_mapping bias eva_config exclude_modules fan_in_fan_out inference_mode layers_pattern
-    layers_to_transform lora_dropout megatron_core modules_to_save peft_version qalora_group_size
-    runtime_config target_modules""".split()  # noqa: SIM905
+# peft's options that change what an adapter computes, in ways that the merge does not reproduce.
+# Its other options affect only training, or show in the tensors' names. It ignores unknown keys.
+_UNSUPPORTED_OPTIONS = frozenset(
+    """alora_invocation_tokens arrow_config kasa_config layer_replication lora_bias
+    trainable_token_indices use_bdlora use_qalora""".split()  # noqa: SIM905
 )
+# A later peft, or a fork of it, turns on a new variant with a key like `use_mora`.
+_VARIANT = re.compile(r"use_(?P<used>\w+ra)|(?P<configured>\w+ra)_config")
+_KNOWN_VARIANTS = ("lora", "qlora", "rslora", "dora", "velora", "monteclora", "astra")
 # Other initializations, such as PiSSA, also change the base weights, which the adapter lacks.
-_SUPPORTED_INITS = (True, False, "gaussian", "eva", "orthogonal")
+_SUPPORTED_INITS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+# An untrained copy of a saved module, and the state of variants that differ only in training.
+_UNUSED_TENSOR = re.compile(r"\.(original_module|lora_velora_\w+|lora_monteclora_\w+)(\.|$)")
 _TENSOR = re.compile(
-    r"base_model\.model\.(?P<module>.+?)(\.base_layer|\.modules_to_save(\.default)?)?\."
+    r"base_model\.model\.(?P<module>.+?)"
+    r"((?P<inner>\.base_layer)|\.modules_to_save(\.default)?)?\."
     r"(?:lora_(?P<factor>[AB])\.weight|lora_embedding_(?P<table>[AB])"
     r"|(?P<magnitude>lora_magnitude_vector)(\.weight)?|(?P<whole>weight|bias))"
 )
@@ -40,6 +46,7 @@ class AdapterConfig(Value):
     lora_alpha: float = 8
     rank_pattern: dict[str, PositiveInt] | None = None
     alpha_pattern: dict[str, float] | None = None
+    target_parameters: list[str] | None = None
     use_rslora: bool = False
     use_dora: bool = False
     init_lora_weights: bool | str = True
@@ -60,9 +67,12 @@ class AdapterConfig(Value):
         if config.init_lora_weights not in _SUPPORTED_INITS:
             raise unsupported(repo, f"init_lora_weights {config.init_lora_weights}")
         for key, value in fields.items():
-            if value and key not in cls.model_fields and key not in _IGNORED_SETTINGS:
+            if value and _changes_the_arithmetic(key):
                 raise unsupported(repo, key)
         return config
+
+    def targets_parameter(self, name: str) -> bool:
+        return any(f".{name}".endswith(f".{target}") for target in self.target_parameters or ())
 
     def rank(self, module: str) -> int:
         return int(_by_pattern(self.rank_pattern, module, self.r))
@@ -84,6 +94,9 @@ class Change(Value):
     magnitude: str | None = None  # DoRA
     scale: float = 0
     transposed: bool = False
+    experts: int = 0  # how many experts the factors cover, in an adapter of fused experts
+    expert: int | None = None  # which of them this tensor is, if they are stored separately
+    part: tuple[int, int] = (0, 1)  # which of how many equal parts of the outputs this tensor is
 
 
 class Merge(Value):
@@ -97,7 +110,7 @@ def group_tensors(repo: str, shapes: Shapes) -> dict[str, dict[str, str]]:
     """Map each model parameter to the adapter's tensors for it, keyed by `Change` field."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for name in shapes:
-        if ".original_module." in name:  # The untrained copy of a saved module.
+        if _UNUSED_TENSOR.search(name):
             continue
         parts = _TENSOR.fullmatch(name)
         if parts is None or ".lora_" in parts["module"]:
@@ -109,7 +122,9 @@ def group_tensors(repo: str, shapes: Shapes) -> dict[str, dict[str, str]]:
             role = "magnitude"
         else:
             role = "whole"
-        groups[f"{parts['module']}.{parts['whole'] or 'weight'}"][role] = name
+        # A module with two adapted parameters has one adapter nested in the other.
+        module = parts["module"] + (parts["inner"] if factor and parts["inner"] else "")
+        groups[f"{module}.{parts['whole'] or 'weight'}"][role] = name
     if not groups:
         raise UnusableModel(f"The adapter {repo} has no tensors.", "Save it again.")
     return groups
@@ -117,6 +132,13 @@ def group_tensors(repo: str, shapes: Shapes) -> dict[str, dict[str, str]]:
 
 def unsupported(repo: str, what: str) -> UnusableModel:
     return UnusableModel(f"The adapter {repo} uses {what}, which is not supported.", MERGE_YOURSELF)
+
+
+def _changes_the_arithmetic(key: str) -> bool:
+    if key in _UNSUPPORTED_OPTIONS:
+        return True
+    variant = _VARIANT.fullmatch(key)
+    return bool(variant and (variant["used"] or variant["configured"]) not in _KNOWN_VARIANTS)
 
 
 def _by_pattern(patterns: Mapping[str, float] | None, module: str, default: float) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
@@ -36,6 +36,13 @@ MAX_VOCABULARY_BYTES = 128_000_000
 MAX_SETTINGS_BYTES = 16_000_000
 
 Shapes = dict[str, tuple[int, ...]]
+
+
+class Header(NamedTuple):
+    """What a safetensors file says about its tensors, by name."""
+
+    shapes: Shapes
+    dtypes: dict[str, str]
 
 
 class Access(Value):
@@ -138,12 +145,3 @@ def shards_in_index(repo: str, index: Mapping[str, Any], names: Collection[str])
                 "Upload the whole model again.",
             )
     return tuple(shards)
-
-
-def check_not_quantized(repo: str, config: Mapping[str, Any]) -> None:
-    if scheme := config.get("quantization_config"):
-        method = scheme.get("quant_method", "unknown") if isinstance(scheme, dict) else "unknown"
-        raise UnusableModel(
-            f"{repo} is already quantized ({method}).",
-            "Submit the full-precision model that it was made from.",
-        )

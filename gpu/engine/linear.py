@@ -1,5 +1,8 @@
 """Linear layers that keep quantized weights small in memory."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -16,7 +19,10 @@ def load_packed(lazy: LazyModel) -> PreTrainedModel:
     replaced = []
     for name, module in list(lazy.model.named_modules()):
         if isinstance(module, nn.Linear) and lazy.is_packed(f"{name}.weight"):
-            lazy.model.set_submodule(name, _best_layer(lazy, name, module))
+            layer = _best_layer(lazy, name, module)
+            layer.read_weight = partial(lazy.dense, f"{name}.weight")
+            layer.bias = lazy.dense(f"{name}.bias") if f"{name}.bias" in lazy.locations else None
+            lazy.model.set_submodule(name, layer)
             replaced.append(name)
     lazy.load_all_except(replaced)
     return lazy.model
@@ -33,7 +39,19 @@ def load_panels(lazy: LazyModel, *names: str) -> Panels:
     return Panels.of(*(torch.cat(parts).numpy() for parts in (values, scales, biases)))
 
 
-class PanelLinear(nn.Module):
+class CompactLinear(nn.Module):
+    """Replaces an nn.Linear."""
+
+    read_weight: Callable[[], Tensor]
+    bias: Tensor | None
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """Read only if the model's code asks for it, as Mamba's does for one small layer."""
+        return self.read_weight()
+
+
+class PanelLinear(CompactLinear):
     """int8 weights, multiplied by our CPU kernel."""
 
     def __init__(self, panels: Panels) -> None:
@@ -45,7 +63,7 @@ class PanelLinear(nn.Module):
         return torch.from_numpy(y).reshape(*x.shape[:-1], -1)
 
 
-class HalfLinear(nn.Module):
+class HalfLinear(CompactLinear):
     """fp16 weights for FBGEMM: fp32 arithmetic with half the memory traffic."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -57,7 +75,7 @@ class HalfLinear(nn.Module):
         return y
 
 
-class PackedLinear(nn.Module):
+class PackedLinear(CompactLinear):
     """For CUDA and other devices: stores packed weights and dequantizes them on each call."""
 
     def __init__(
@@ -74,7 +92,7 @@ class PackedLinear(nn.Module):
         return linear(x, weight.dequantize(x.dtype), self._bias)
 
 
-def _best_layer(lazy: LazyModel, name: str, module: nn.Linear) -> nn.Module:
+def _best_layer(lazy: LazyModel, name: str, module: nn.Linear) -> CompactLinear:
     if lazy.device.type != "cpu" or not cpu_kernels.available():
         weight, bias = _read_quantized(lazy, name)
         return PackedLinear(weight, lazy.bits, bias, lazy.device)
@@ -87,6 +105,6 @@ def _best_layer(lazy: LazyModel, name: str, module: nn.Linear) -> nn.Module:
 def _read_quantized(lazy: LazyModel, name: str) -> tuple[QuantizedWeight, Tensor | None]:
     weight = lazy.read(f"{name}.weight")
     assert isinstance(weight, QuantizedWeight)
-    if f"{name}.bias" not in lazy.tensor_names(name):
+    if f"{name}.bias" not in lazy.locations:
         return weight, None
     return weight, lazy.dense(f"{name}.bias")

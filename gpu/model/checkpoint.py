@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,6 @@ class Checkpoint:
     """
 
     def __init__(self, folder: Path, pending: PendingShards | None = None) -> None:
-        config = read_config(folder)
-        groups = (config.get("quantization_config") or {}).get("config_groups", {})
-        self.bits: int = max((group["weights"]["num_bits"] for group in groups.values()), default=0)
         self._pending = pending
         if pending:
             shards = pending.shards
@@ -58,6 +56,13 @@ class Checkpoint:
             shards = {shard: _shapes(folder / shard) for shard in _shards(folder)}
         self._files = {name: folder / shard for shard in shards for name in shards[shard]}
         self.shapes = {name: shape for shapes in shards.values() for name, shape in shapes.items()}
+        self.bits = 0
+        self.group_size: int | None = None
+        # A source's quantization_config may be stale, so it counts only beside packed tensors.
+        if any(name.endswith(".weight_packed") for name in self._files):
+            [group] = read_config(folder)["quantization_config"]["config_groups"].values()
+            self.bits = group["weights"]["num_bits"]
+            self.group_size = group["weights"].get("group_size")
         self._adapter = folder / ADAPTER_WEIGHTS
         self._merge = read_merge(folder)
         self.shapes = self._merge.shapes(self.shapes)
@@ -65,14 +70,16 @@ class Checkpoint:
     def is_packed(self, name: str) -> bool:
         return f"{name}_packed" in self._files
 
-    def read(self, name: str) -> Tensor | QuantizedWeight:
+    def read(self, name: str, expert: int | None = None) -> Tensor | QuantizedWeight:
+        """With `expert`, read only that index of the first dimension, and keep the dimension."""
         if change := self._merge.changes.get(name):
             with open_shard(self._adapter) as adapter:
-                return merge_tensor(change, self._read_base_weight, adapter.get_tensor)
-        return self._read_stored(name)
+                base = partial(self._read_base_weight, expert=expert)
+                return merge_tensor(change, base, adapter.get_tensor, expert)
+        return self._read_stored(name, expert)
 
-    def _read_base_weight(self, name: str) -> Tensor:
-        stored = self._read_stored(name)
+    def _read_base_weight(self, name: str, expert: int | None) -> Tensor:
+        stored = self._read_stored(name, expert)
         if isinstance(stored, Tensor) and stored.is_floating_point():
             return stored
         raise UnusableModel(
@@ -80,22 +87,17 @@ class Checkpoint:
             "Set base_repo to a full-precision model.",
         )
 
-    def _read_stored(self, name: str) -> Tensor | QuantizedWeight:
+    def _read_stored(self, name: str, expert: int | None) -> Tensor | QuantizedWeight:
         if self._pending:
             self._pending.wait_for(self._files[name].name)
         with open_shard(self._files[name]) as shard:
             if self.is_packed(name):
                 return read_packed(shard, name, self.bits)
-            tensor: Tensor = shard.get_tensor(name)
+            if expert is None:
+                tensor: Tensor = shard.get_tensor(name)
+            else:
+                tensor = shard.get_slice(name)[expert : expert + 1]
             return tensor
-
-    def dense(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
-        stored = self.read(name)
-        if isinstance(stored, QuantizedWeight):
-            return QuantizedWeight(stored.values.to(device), stored.scale.to(device)).dequantize(
-                dtype
-            )
-        return stored.to(device, dtype if stored.is_floating_point() else None)
 
 
 def packed_tensors(name: str, weight: QuantizedWeight, bits: int) -> dict[str, Tensor]:

@@ -1,39 +1,51 @@
 """Checks a model's config, tokenizer and tensor shapes before its weights are downloaded."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from transformers import (
-    CONFIG_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForSequenceClassification,
-    PreTrainedConfig,
-)
-from transformers.models.auto import modeling_auto
+from transformers import AutoModelForSequenceClassification, PreTrainedConfig, PreTrainedModel
 
 from domain.chat.chat_template import derive_formatter
 from domain.chat.formatter import Formatter
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.source import CONFIG, Shapes
-from domain.errors import UnusableModel, first_line
+from domain.errors import UnusableModel, whole_message
 from gpu.model.adapter import read_merge
-from gpu.model.architecture import check_model_size, empty_model, load_config, locate_tensors
+from gpu.model.architecture import (
+    auto_class,
+    check_model_size,
+    empty_model,
+    load_config,
+    served_config,
+)
+from gpu.model.cache_size import cache_bytes_per_token
 from gpu.model.config import read_config
+from gpu.model.kinds import check_causal, check_known_type, classifier_class, needs_own_code
+from gpu.model.locations import Location, locate_tensors
 from gpu.model.sandbox import run_sandboxed
 from gpu.model.scheme import choose_scheme
 from gpu.model.tokenizer import Tokenizer
+from gpu.model.unused_tensors import check_all_used
+
+_REMEDIES = {
+    CONFIG: f"Correct that in {CONFIG}, or upload the config that belongs to these weights.",
+    "tokenizer": "Save the tokenizer again with save_pretrained(), or copy the base model's.",
+}
 
 
 def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
-    native = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    architecture = _architecture(repo, folder, native, "a causal language model")
+    fields = read_config(folder)
+    check_known_type(repo, fields)
     shapes = read_merge(folder).shapes(shapes)
     with _loading(repo, CONFIG):
-        check_model_size(folder, AutoModelForCausalLM, shapes)
-        model = empty_model(folder)
-    locate_tensors(model, shapes)
+        config = served_config(folder, shapes)
+    check_causal(repo, fields, config, shapes)
+    with _loading(repo, CONFIG):
+        check_model_size(config, auto_class(config), shapes)
+        model = empty_model(folder, tensors=shapes)
+    locations = _locate(repo, folder, model, shapes)
     tokenizer = _tokenizer(repo, folder)
     rows = model.get_input_embeddings().get_parameter("weight").shape[0]
     if tokenizer.base_size > rows:
@@ -44,24 +56,26 @@ def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
         )
     # locate_tensors has checked these shapes against the checkpoint. Tied weights count once.
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    int8_weights = choose_scheme(model, "s0").targets
+    scheme = choose_scheme(model, locations, "s0")
+    int8_weights = scheme.targets | scheme.rounded_on_load
     int8_parameters = sum(model.get_parameter(name).numel() for name in int8_weights)
     return ModelFacts(
-        architecture=architecture,
+        architecture=type(model).__name__,
         num_parameters=parameters,
         context_length=context_length(model.config),
         s0_bytes=2 * parameters - int8_parameters,
-        cache_bytes_per_token=_cache_bytes_per_token(model.config.get_text_config()),
+        cache_bytes_per_token=cache_bytes_per_token(model.config),
         chat_formatter=_chat_formatter(repo, tokenizer),
     )
 
 
 def inspect_ranker(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
-    native = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
-    architecture = _architecture(repo, folder, native, "a sequence classifier")
+    fields = read_config(folder)
+    check_known_type(repo, fields)
+    architecture = classifier_class(repo, fields, shapes)
     with _loading(repo, CONFIG):
-        check_model_size(folder, AutoModelForSequenceClassification, shapes)
         config = load_config(folder)
+        check_model_size(config, AutoModelForSequenceClassification, shapes)
     return ModelFacts(
         architecture=architecture,
         num_parameters=sum(math.prod(shape) for shape in shapes.values()),
@@ -75,35 +89,19 @@ def context_length(config: PreTrainedConfig) -> int | None:
     return length if isinstance(length, int) and length > 0 else None
 
 
-def _cache_bytes_per_token(config: PreTrainedConfig) -> int:
-    """The KV cache size at 16 bits. A model without attention heads has no KV cache."""
-    heads = getattr(config, "num_attention_heads", None)
-    if not heads:
-        return 0
-    size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    return int(4 * config.num_hidden_layers * key_heads * size)
-
-
-def _architecture(repo: str, folder: Path, native: Mapping[str, str], wanted: str) -> str:
-    config = read_config(folder)
-    model_type = str(config.get("model_type"))
-    native_class = native.get(model_type)
-    listed = config.get("architectures") or [native_class or model_type]
-    declared = str(listed[0] if isinstance(listed, list) else listed)
-    if native_class and native_class.lower() == declared.lower():
-        return native_class
-    if config.get("auto_map"):
-        raise UnusableModel(
-            f"{repo} needs its own code ({declared}), and Paddock never runs remote code.",
-            "Submit a model whose architecture transformers supports natively.",
-        )
-    if model_type not in CONFIG_MAPPING:
-        raise UnusableModel(
-            f"{repo} has the model type {model_type!r}, which transformers does not know.",
-            f"Check model_type in its {CONFIG}.",
-        )
-    raise UnusableModel(f"{repo} is a {declared}, not {wanted}.", f"Use {wanted} instead.")
+def _locate(repo: str, folder: Path, model: PreTrainedModel, shapes: Shapes) -> dict[str, Location]:
+    """A repo's own code is not needed if its tensors are exactly those of transformers' model."""
+    fields = read_config(folder)
+    is_native = fields.get("architectures") == [type(model).__name__]
+    own_code = bool(fields.get("auto_map")) and not is_native
+    try:
+        locations = locate_tensors(model, shapes)
+        check_all_used(model, locations, shapes, strict=own_code)
+    except UnusableModel as error:
+        if own_code:
+            raise needs_own_code(repo, fields, error.cause) from None
+        raise
+    return locations
 
 
 def _tokenizer(repo: str, folder: Path) -> Tokenizer:
@@ -135,8 +133,15 @@ def _loading(repo: str, part: str) -> Iterator[None]:
         raise UnusableModel(
             f"The {part} of {repo} cannot be loaded: {error.cause}", error.remedy
         ) from error
-    except Exception as error:
+    except ImportError as error:
         raise UnusableModel(
-            f"The {part} of {repo} cannot be loaded: {first_line(error)}",
-            "Check that transformers loads the repo without trust_remote_code.",
+            f"The {part} of {repo} needs a library that is not installed: {whole_message(error)}",
+            "Ask the operator to install it.",
+        ) from error
+    except Exception as error:
+        reason = whole_message(error)
+        if isinstance(error, KeyError):  # Its message is only the key.
+            reason += " is missing or unknown."
+        raise UnusableModel(
+            f"The {part} of {repo} cannot be loaded: {reason}", _REMEDIES[part]
         ) from error

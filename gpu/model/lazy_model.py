@@ -1,15 +1,22 @@
 """A model whose weights stay on disk until they are needed."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from gpu.device import compute_dtype, release_freed_memory
-from gpu.model.architecture import decoder_layers, empty_model, locate_tensors
+from gpu.model.architecture import decoder_layers, empty_model
 from gpu.model.checkpoint import Checkpoint, PendingShards
-from gpu.model.packing import QuantizedWeight
+from gpu.model.config import read_config
+from gpu.model.experts import Expert
+from gpu.model.locations import Location, locate_tensors
+from gpu.model.packing import QuantizedWeight, round_to_nearest
+from gpu.model.scheme import ROUND_EXPERTS
 
 
 class LazyModel:
@@ -22,57 +29,85 @@ class LazyModel:
     ) -> None:
         self.device = device
         self.dtype = compute_dtype(device)
-        self.model = empty_model(folder, attention)
         self.checkpoint = Checkpoint(folder, pending)
+        self.model = empty_model(folder, attention, self.checkpoint.shapes)
         self.bits = self.checkpoint.bits
-        self.checkpoint_names = locate_tensors(self.model, self.checkpoint.shapes)
+        self.locations = locate_tensors(self.model, self.checkpoint.shapes)
+        self._rounds_experts = bool(self.bits and read_config(folder).get(ROUND_EXPERTS))
+        # Some tensors, such as a router's bias, are too sensitive for 16 bits.
+        self._float32 = list(self.model._get_dtype_plan(self.dtype))
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             self._set_tensor(name, buffer.to(device))
 
     def is_packed(self, name: str) -> bool:
-        return self.checkpoint.is_packed(self.checkpoint_names[name])
+        location = self.locations.get(name)
+        if location is None:
+            return False
+        if location.slice:
+            return self._rounds_experts
+        return self.checkpoint.is_packed(location.stored[0])
 
     def is_int8(self, name: str) -> bool:
         return self.bits == 8 and self.is_packed(name)
 
     def read(self, name: str) -> Tensor | QuantizedWeight:
-        return self.checkpoint.read(self.checkpoint_names[name])
+        location = self.locations[name]
+        if location.is_whole:
+            return self.checkpoint.read(location.stored[0])
+        expert = location.slice.expert if location.slice else None
+        tensors = [cast(Tensor, self.checkpoint.read(part, expert)) for part in location.stored]
+        tensor = location.convert(tensors) if location.convert else tensors[0]
+        if location.slice is None:
+            return tensor
+        weight = location.slice.of(tensor[0])
+        if self._rounds_experts:
+            return round_to_nearest(weight.to(self.device), self.bits, self.checkpoint.group_size)
+        return weight
 
     def dense(self, name: str) -> Tensor:
-        return self.checkpoint.dense(self.checkpoint_names[name], self.device, self.dtype)
-
-    def tensor_names(self, module: str) -> list[str]:
-        return [name for name in self.checkpoint_names if name.startswith(f"{module}.")]
+        dtype = torch.float32 if any(re.search(p, name) for p in self._float32) else self.dtype
+        stored = self.read(name)
+        if isinstance(stored, QuantizedWeight):
+            moved = QuantizedWeight(stored.values.to(self.device), stored.scale.to(self.device))
+            return moved.dequantize(dtype)
+        return stored.to(self.device, dtype if stored.is_floating_point() else None)
 
     def load(self, names: Iterable[str]) -> None:
-        loaded: dict[str, Tensor] = {}  # Tied weights stay one tensor.
+        loaded: dict[Location, Tensor] = {}  # Tied weights stay one tensor.
         for name in names:
-            stored = self.checkpoint_names[name]
-            if stored not in loaded:
-                loaded[stored] = self.dense(name)
-            self._set_tensor(name, loaded[stored])
+            location = self.locations[name]
+            if location not in loaded:
+                loaded[location] = self.dense(name)
+            self._set_tensor(name, loaded[location])
 
     def load_all_except(self, modules: Iterable[str]) -> None:
-        prefixes = tuple(f"{module}." for module in modules)
-        self.load(name for name in self.checkpoint_names if not name.startswith(prefixes))
+        excluded = set(modules)
+        self.load(name for name in self.locations if name.rpartition(".")[0] not in excluded)
 
     def unload(self, names: Iterable[str]) -> None:
+        """Leave NaN in no memory. Some models read a weight's device or dtype before it loads."""
+        nan = torch.full((), torch.nan, device=self.device, dtype=self.dtype)
         for name in names:
             module, _, attribute = name.rpartition(".")
-            self._set_tensor(name, getattr(self.model.get_submodule(module), attribute).to("meta"))
-        release_freed_memory()
+            shape = getattr(self.model.get_submodule(module), attribute).shape
+            self._set_tensor(name, nan.expand(shape))
 
     def stream_layers(self) -> None:
-        """Load each module's weights only while it runs, so memory does not grow with depth."""
-        units = {layer: self.tensor_names(layer) for layer in decoder_layers(self.model)}
-        in_layers = tuple(f"{layer}." for layer in units)
-        for name in self.checkpoint_names:
-            if not name.startswith(in_layers):
-                units.setdefault(name.rpartition(".")[0], []).append(name)
+        """Load weights only while they run, so memory grows with neither depth nor experts."""
+        experts = {name for name, m in self.model.named_modules() if isinstance(m, Expert)}
+        streamed = experts | decoder_layers(self.model).keys()
+        units = defaultdict(list)
+        for name in self.locations:
+            parts = name.split(".")
+            owners = [".".join(parts[:end]) for end in reversed(range(len(parts)))]
+            units[next(filter(streamed.__contains__, owners), owners[0])].append(name)
+        self.unload(self.locations)
         for path, names in units.items():
             module = self.model.get_submodule(path)
             module.register_forward_pre_hook(lambda *_, names=names: self.load(names))
             module.register_forward_hook(lambda *_, names=names: self.unload(names))
+            if path not in experts:  # The next expert reuses the memory.
+                module.register_forward_hook(lambda *_: release_freed_memory())
 
     def _set_tensor(self, name: str, tensor: Tensor) -> None:
         path, _, attribute = name.rpartition(".")

@@ -8,21 +8,23 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from domain.deployment.resources import Quantization
-from domain.deployment.source import CONFIG, SHARD_INDEX, SMALL_FILES
+from domain.deployment.source import SHARD_INDEX, SMALL_FILES
 from domain.errors import UnusableModel
 from gpu.device import device
-from gpu.model.architecture import sanitized_config
 from gpu.model.checkpoint import PendingShards, open_shard, packed_tensors, read_packed
+from gpu.model.experts import expert_weights
 from gpu.model.lazy_model import LazyModel
 from gpu.model.packing import QuantizedWeight, round_to_nearest
 from gpu.model.scheme import choose_scheme
 from gpu.quantize.calibration import calibration_tokens
+from gpu.quantize.contents import Entry, plan_parts, rewritten_files
 from gpu.quantize.gptq import Hessian, gptq
 
 PART_WEIGHTS = 2**26  # An output file holds about this many, which bounds memory.
@@ -48,11 +50,15 @@ class Quantizer:
         self._on_written = on_written
         self._report = report
         self._lazy = LazyModel(source, device(), pending=pending)
-        self.scheme = choose_scheme(self._lazy.model, quantization)
-        self._parts = self._plan_parts()
+        self.scheme = choose_scheme(self._lazy.model, self._lazy.locations, quantization)
+        parts = plan_parts(self._lazy, self.scheme, PART_WEIGHTS)
+        self._parts = {out / name: entries for name, entries in parts.items()}
+        self._part_of = {e.source: out / name for name in parts for e in parts[name] if e.quantized}
         self._unwritten = deque(self._parts)
         self._calibrated: dict[str, QuantizedWeight] = {}  # kept until their part is written
         self._last_input: tuple[Tensor, Hessian] | None = None
+        self._experts = {name: at for at, name in enumerate(expert_weights(self._lazy.model))}
+        self._experts_passed = 0
 
     @torch.inference_mode()
     def run(self) -> None:
@@ -61,30 +67,6 @@ class Quantizer:
         while self._unwritten:
             self._write(self._unwritten.popleft())
         self._write_small_files()
-
-    def _plan_parts(self) -> dict[Path, list[str]]:
-        """Assign tensors to output files: in model order for GPTQ, otherwise in download order."""
-        shapes = self._lazy.checkpoint.shapes
-        owners: dict[str, str] = {}  # Tied weights are written once.
-        for name, stored in self._lazy.checkpoint_names.items():
-            if stored not in owners or name == stored:
-                owners[stored] = name
-        ordered = list(owners)
-        if not self.scheme.group_size:
-            ordered = [stored for stored in shapes if stored in owners]
-        parts: list[list[str]] = []
-        size = PART_WEIGHTS
-        for stored in ordered:
-            if size >= PART_WEIGHTS:
-                parts.append([])
-                size = 0
-            parts[-1].append(owners[stored])
-            size += math.prod(shapes[stored])
-        total = len(parts)
-        return {
-            self._out / f"model-{number:05}-of-{total:05}.safetensors": names
-            for number, names in enumerate(parts, start=1)
-        }
 
     def _calibrate(self) -> None:
         """Run GPTQ in one forward pass over the calibration set.
@@ -100,10 +82,12 @@ class Quantizer:
 
     def _quantize_layer(self, name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
         self._report(f"calibrating {name}")
-        part = next(path for path, names in self._parts.items() if name in names)
+        part = self._part_of[name]
+        self._experts_passed = self._experts.get(name, self._experts_passed)
         if part.exists():
             with open_shard(part) as file:
-                weight = read_packed(file, self._name_in_artifact(name), self.scheme.bits)
+                packed_as = str(self._lazy.locations[name].packed_as)
+                weight = read_packed(file, packed_as, self.scheme.bits)
         else:
             # Consecutive layers with the same input, such as Q, K and V, share a Hessian.
             if self._last_input is None or self._last_input[0] is not inputs[0]:
@@ -119,15 +103,19 @@ class Quantizer:
             self._write(self._unwritten.popleft())
 
     def _is_complete(self, part: Path) -> bool:
-        targets = self.scheme.targets.intersection(self._parts[part])
-        return part.exists() or targets <= self._calibrated.keys()
+        return part.exists() or all(map(self._is_ready, self._parts[part]))
+
+    def _is_ready(self, entry: Entry) -> bool:
+        """An expert that no calibration token chose never runs, and is rounded to nearest."""
+        skipped = self._experts.get(entry.source, math.inf) < self._experts_passed
+        return not entry.quantized or entry.source in self._calibrated or skipped
 
     def _write(self, part: Path) -> None:
         if not part.exists():
             tensors: dict[str, Tensor] = {}
-            for name in self._parts[part]:
-                self._report(f"writing {name}")
-                tensors |= self._convert(name)
+            for entry in self._parts[part]:
+                self._report(f"writing {entry.name}")
+                tensors |= self._convert(entry)
             temporary = part.with_suffix(".partial")
             save_file(tensors, temporary, {"format": "pt"})
             with temporary.open("rb") as file:
@@ -135,9 +123,10 @@ class Quantizer:
             temporary.rename(part)
         self._on_written(part)
 
-    def _convert(self, name: str) -> dict[str, Tensor]:
-        if name not in self.scheme.targets:
-            return {self._name_in_artifact(name): self._read_weight(name).cpu()}
+    def _convert(self, entry: Entry) -> dict[str, Tensor]:
+        if not entry.quantized:
+            return {entry.name: cast(Tensor, self._lazy.checkpoint.read(entry.source))}
+        name = entry.source
         bits = self.scheme.bits
         weight = self._calibrated.pop(name, None)
         if weight is None:
@@ -146,23 +135,16 @@ class Quantizer:
             raise UnusableModel(
                 f"The tensor {name} contains NaN or infinity.", "Submit an earlier checkpoint."
             )
-        return packed_tensors(self._name_in_artifact(name), weight, bits)
+        return packed_tensors(entry.name, weight, bits)
 
     def _read_weight(self, name: str) -> Tensor:
         tensor = self._lazy.read(name)
-        if isinstance(tensor, Tensor) and name not in self.scheme.targets:
-            return tensor
         if isinstance(tensor, Tensor) and tensor.is_floating_point():
             return tensor.to(device())
         raise UnusableModel(
             f"The tensor {name} contains integers, so it is already quantized.",
             "Submit the full-precision model that it was made from.",
         )
-
-    def _name_in_artifact(self, name: str) -> str:
-        """The name in the source checkpoint, with any missing base-model prefix restored."""
-        stored = self._lazy.checkpoint_names[name]
-        return name if name.endswith(stored) else stored
 
     def _write_small_files(self) -> None:
         weight_map: dict[str, str] = {}
@@ -171,14 +153,13 @@ class Quantizer:
                 weight_map |= dict.fromkeys(file.offset_keys(), part.name)
         size = sum(part.stat().st_size for part in self._parts)
         index = {"metadata": {"total_size": size}, "weight_map": weight_map}
-        config = sanitized_config(self._source)
-        if self.scheme.targets:
-            config["quantization_config"] = self.scheme.as_config()
+        written = {SHARD_INDEX: index, **rewritten_files(self._source, self._lazy, self.scheme)}
 
-        copied = [name for name in SMALL_FILES if name != CONFIG and (self._source / name).exists()]
+        copied = [name for name in SMALL_FILES if name not in written]
+        copied = [name for name in copied if (self._source / name).exists()]
         for name in copied:
             shutil.copyfile(self._source / name, self._out / name)
-        for name, content in ((SHARD_INDEX, index), (CONFIG, config)):
+        for name, content in written.items():
             (self._out / name).write_text(json.dumps(content, indent=2))
-        for name in (*copied, SHARD_INDEX, CONFIG):
+        for name in (*copied, *written):
             self._on_written(self._out / name)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from blocks.hub import Hub
 from domain.deployment.adapter import MERGE_FILE, MERGE_YOURSELF, AdapterConfig
+from domain.deployment.precision import check_not_quantized
 from domain.deployment.source import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -13,7 +14,6 @@ from domain.deployment.source import (
     Access,
     Shapes,
     Source,
-    check_not_quantized,
 )
 from domain.errors import Forbidden, InvalidInput, UnusableModel
 from domain.submission.spec import Spec, is_folder
@@ -66,15 +66,17 @@ def prepare_layout(hub: Hub, source: Source, base: Source | None, access: Access
             f"{source.repo} is an adapter, and a ranker must be a full model.", MERGE_YOURSELF
         )
     full = base or source
-    layout = Layout(hub.folder(full), hub.preview(full, access))
+    headers = hub.headers(full, access)
+    layout = Layout(hub.folder(full), {shard: header.shapes for shard, header in headers.items()})
+    dtypes = {name: dtype for header in headers.values() for name, dtype in header.dtypes.items()}
     try:
-        check_not_quantized(full.repo, read_config(layout.folder))
+        check_not_quantized(full.repo, read_config(layout.folder), dtypes)
     except UnusableModel as error:
         raise UnusableModel(error.cause, _NAME_THE_BASE if base else error.remedy) from None
     if base is None:
         return layout
-    from gpu.model.adapter import plan_merge
     from gpu.model.inspection import inspect_model
+    from gpu.model.merge_plan import plan_merge
 
     inspect_model(base.repo, layout.folder, layout.shapes)
     shapes = hub.preview(source, access)[ADAPTER_WEIGHTS]

@@ -7,17 +7,19 @@ import torch
 
 from gpu.engine.decoders.base import Decoder
 from gpu.engine.decoders.fused import FusedDecoder
-from gpu.engine.decoders.plain import PlainDecoder
+from gpu.engine.decoders.plain import PlainDecoder, rope_depends_on_length
 from gpu.engine.decoders.sharing import SHARING_TYPES, SharingDecoder
-from gpu.model.architecture import load_config
+from gpu.model.architecture import served_config
 from gpu.model.lazy_model import LazyModel
+
+# Their experts treat each token alone, so they can share a batch like the dense models.
+SHARING_MIXTURES = frozenset({"mixtral", "qwen3_moe"})
 
 
 def load_decoder(folder: Path, device: torch.device) -> Decoder[Any]:
-    config = load_config(folder)
-    # These RoPE types depend on the batch's longest position, so requests would affect each other.
-    rope = str(getattr(config, "rope_parameters", ""))
-    if config.model_type not in SHARING_TYPES or "dynamic" in rope or "longrope" in rope:
+    config = served_config(folder)
+    # Requests in one batch would change each other's RoPE.
+    if config.model_type not in SHARING_TYPES | SHARING_MIXTURES or rope_depends_on_length(config):
         return PlainDecoder(LazyModel(folder, device))
     lazy = LazyModel(folder, device, attention=SharingDecoder.ATTENTION)
     return FusedDecoder(lazy) if FusedDecoder.supports(lazy) else SharingDecoder(lazy)

@@ -1,38 +1,78 @@
-"""The fallback for any transformers model: prefills once, then copies the cache per candidate."""
+"""The fallback for any transformers model: its own code and cache, one request at a time."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import Cache
+from transformers.cache_utils import DynamicLayer
 
 from gpu.engine.decoders.base import Decoder
 from gpu.engine.linear import load_packed
 from gpu.model.lazy_model import LazyModel
 
+PREFILL_CHUNK = 1024  # tokens per pass, which bounds the attention mask and the activations
 
-class CopiedCache:
-    def __init__(self, cache: Cache, device: torch.device) -> None:
+
+def rope_depends_on_length(config: object) -> bool:
+    """These RoPE types are computed from the longest position in the same pass."""
+    rope = str(getattr(config, "rope_parameters", ""))
+    return "dynamic" in rope or "longrope" in rope
+
+
+class SharedPromptLayer(DynamicLayer):
+    """A full-attention layer's cache, with one copy of the prompt for all candidates."""
+
+    def __init__(self, prompt: DynamicLayer) -> None:
+        super().__init__()
+        self._prompt: Any = prompt
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        def after(prompt: Tensor, own: Tensor) -> Tensor:
+            return torch.cat([prompt.expand(len(own), *prompt.shape[1:]), own], dim=-2)
+
+        keys, values = super().update(keys, values)
+        return after(self._prompt.keys, keys), after(self._prompt.values, values)
+
+    def get_seq_length(self) -> int:
+        return int(self._prompt.get_seq_length()) + super().get_seq_length()
+
+    def reorder_cache(self, beam_idx: Any) -> None:
+        if self.is_initialized:
+            super().reorder_cache(beam_idx)
+
+
+class Candidates:
+    """A request's cache. Windows and recurrent states are small, so each candidate has a copy."""
+
+    def __init__(self, cache: Cache, count: int, device: torch.device) -> None:
         self.cache = cache
         self._device = device
+        for index, layer in enumerate(getattr(cache, "layers", ())):
+            if count > 1 and type(layer) is DynamicLayer and layer.get_seq_length():
+                cache.layers[index] = SharedPromptLayer(layer)
+        self.keep([0] * count)
 
     def keep(self, rows: list[int]) -> None:
         index: Any = torch.tensor(rows, device=self._device)
         self.cache.reorder_cache(index)
 
 
-class PlainDecoder(Decoder[CopiedCache]):
+class PlainDecoder(Decoder[Candidates]):
     def __init__(self, lazy: LazyModel) -> None:
         self._model = load_packed(lazy)
         self._device = lazy.device
+        self._in_chunks = not rope_depends_on_length(self._model.config.get_text_config())
 
-    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[CopiedCache, Tensor]:
-        output = self._model(torch.tensor([prompt], device=self._device), use_cache=True)
-        state = CopiedCache(output.cache, self._device)
-        state.keep([0] * candidates)
-        return state, output.logits[0, -1]
+    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[Candidates, Tensor]:
+        tokens = torch.tensor([prompt], device=self._device)
+        cache = None
+        for chunk in tokens.split(PREFILL_CHUNK if self._in_chunks else len(prompt), dim=1):
+            output = self._model(chunk, cache=cache, use_cache=True, logits_to_keep=1)
+            cache = output.cache
+        return Candidates(output.cache, candidates, self._device), output.logits[0, -1]
 
-    def step(self, states: list[CopiedCache], tokens: list[list[int]]) -> Tensor:
+    def step(self, states: list[Candidates], tokens: list[list[int]]) -> Tensor:
         logits = []
         for state, request in zip(states, tokens, strict=True):
             column = torch.tensor(request, device=self._device)[:, None]

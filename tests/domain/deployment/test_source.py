@@ -2,7 +2,6 @@ import pytest
 
 from domain.deployment.source import (
     Source,
-    check_not_quantized,
     merged_files,
     model_files,
     shards_in_index,
@@ -63,9 +62,3 @@ def test_an_index_lists_each_of_its_shards_once():
 def test_an_index_may_list_only_safetensors_files_in_the_repo(weight_map):
     with pytest.raises(UnusableModel, match="lists"):
         shards_in_index("o/m", {"weight_map": weight_map}, ["../a.safetensors", "a.bin"])
-
-
-def test_a_model_is_never_quantized_twice():
-    check_not_quantized("o/m", {"quantization_config": None})
-    with pytest.raises(UnusableModel, match=r"already quantized \(awq\)"):
-        check_not_quantized("o/m", {"quantization_config": {"quant_method": "awq"}})

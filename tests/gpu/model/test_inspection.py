@@ -77,7 +77,6 @@ def test_the_formatter_from_the_chat_template_renders_what_the_template_does(smo
         ),
         ({"model_type": "mine"}, "which transformers does not know"),
         ({"model_type": "bert", "architectures": ["BertModel"]}, "not a causal language model"),
-        ({"quantization_config": {"quant_method": "gptq"}}, r"already quantized \(gptq\)"),
         ({"num_hidden_layers": 3}, r"no tensor model\.layers\.2"),
         ({"intermediate_size": 256}, r"has shape \[128, 64\]"),
         ({"hidden_size": "wide"}, r"config\.json of .* cannot be loaded"),

@@ -80,7 +80,9 @@ def test_the_gate_loads_one_layer_at_a_time(tmp_path):
     loaded = []
     for layer in layers:
         layer.mlp.register_forward_hook(
-            lambda *_: loaded.append(sum(not each.mlp.up_proj.weight.is_meta for each in layers))
+            lambda *_: loaded.append(
+                sum(each.mlp.up_proj.weight.is_contiguous() for each in layers)
+            )
         )
     lazy.model(torch.tensor([[1, 2, 3]]), use_cache=False)
     assert loaded == [1] * 5
