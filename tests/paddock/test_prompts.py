@@ -5,6 +5,7 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
+from domain.submission.submission import ADMIN
 from tests.support.checkpoints import CHATML, save_classifier, save_model
 
 # As in Mistral Nemo's template, the persona joins the last user message, and roles must alternate.
@@ -154,8 +155,8 @@ def test_a_deployed_model_gets_the_prompt_that_was_shown(show, local, tmp_path):
 
 def test_a_broken_placeholder_is_a_warning_in_the_response_and_the_log(site):
     spec = {"model_repo": "team/model", "formatter": {"memory_template": "{memory\n"}}
-    record = site.client("ada").post("/models/submit", json=spec).json()
+    record = site.client(ADMIN).post("/models/submit", json=spec).json()
     (warning,) = record["warnings"]
     assert warning.startswith("formatter.memory_template: '{memory' is not a placeholder")
-    log = site.client("ada").get(f"/models/{record['submission_id']}").json()["logs"]
+    log = site.client(ADMIN).get(f"/models/{record['submission_id']}").json()["logs"]
     assert ("WARNING", warning) in [(line["level"], line["entry"]) for line in log]
