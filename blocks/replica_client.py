@@ -1,6 +1,8 @@
-"""A client for replicas, using the KServe V1 protocol."""
+"""A client for replicas, using the KServe V1 protocol and Paddock's own `:stream`."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import NoReturn
 
@@ -8,10 +10,12 @@ import httpx
 
 from blocks.concurrency import first
 from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
+from domain.chat.streaming import OnText, ReplicaEvent
 from domain.errors import Interrupted, ReplicaError, Restarting, Unresponsive, from_http_status
 
 PROBE_INTERVAL = 5  # seconds between health checks while a request is in flight
 PROBE_TIMEOUT = 15  # Even a busy replica answers a health check immediately.
+_CLOSED = "The replica closed the connection without an answer."
 
 
 class ReplicaClient:
@@ -45,18 +49,44 @@ class ReplicaClient:
 
     async def predict(self, request: ReplicaRequest) -> Reply:
         """Cancelling it closes the connection, and the replica then drops the work."""
-        return await first(self._post(request), self._watch())
+        return await first(self._predict(request), self._watch())
+
+    async def stream(self, request: ReplicaRequest, on_text: OnText) -> Reply:
+        """Like `predict`, but passes on the text of a lone candidate as it is generated.
+
+        The timeout applies to the wait for each piece, not to the whole reply.
+        """
+        return await first(self._stream(request, on_text), self._watch())
 
     async def _watch(self) -> NoReturn:
         while True:
             await asyncio.sleep(PROBE_INTERVAL)
             await self.probe()
 
-    async def _post(self, request: ReplicaRequest) -> Reply:
+    async def _predict(self, request: ReplicaRequest) -> Reply:
         body = {"instances": [request.model_dump(mode="json")]}
+        async with self._post("predict", body) as response:
+            await _raise_for_status(response)
+            await response.aread()
+        return Reply.model_validate(response.json()["predictions"][0])
+
+    async def _stream(self, request: ReplicaRequest, on_text: OnText) -> Reply:
+        async with self._post("stream", request.model_dump(mode="json")) as response:
+            # A replica that an older version started has no such route.
+            if response.status_code != httpx.codes.METHOD_NOT_ALLOWED:
+                await _raise_for_status(response)
+                return await _read_events(response, on_text)
+        return await self._predict(request)
+
+    @asynccontextmanager
+    async def _post(self, verb: str, body: object) -> AsyncIterator[httpx.Response]:
+        url = f"{self.url}:{verb}"
         try:
-            async with _client(httpx.Timeout(self._timeout, connect=PROBE_TIMEOUT)) as http:
-                response = await http.post(f"{self.url}:predict", json=body, headers=self._headers)
+            async with (
+                _client(httpx.Timeout(self._timeout, connect=PROBE_TIMEOUT)) as http,
+                http.stream("POST", url, json=body, headers=self._headers) as response,
+            ):
+                yield response
         except (httpx.ConnectError, httpx.ConnectTimeout):  # Its pod is being replaced.
             raise Restarting("The replica is restarting.", "Try again in a moment.") from None
         except httpx.TimeoutException:
@@ -65,14 +95,37 @@ class ReplicaClient:
                 "Lower best_of or the token limits, or raise the setting request_timeout.",
             ) from None
         except httpx.TransportError:
-            raise Interrupted("The replica closed the connection without an answer.") from None
-        if response.is_success:
-            return Reply.model_validate(response.json()["predictions"][0])
-        try:
-            message = response.json()["error"]
-        except (ValueError, KeyError):
-            message = f"The replica answered {response.status_code}."
-        raise from_http_status(response.status_code, message, otherwise=ReplicaError)
+            raise Interrupted(_CLOSED) from None
+
+
+async def _read_events(response: httpx.Response, on_text: OnText) -> Reply:
+    async for line in response.aiter_lines():
+        event = ReplicaEvent.model_validate_json(line)
+        if event.reply:
+            return event.reply
+        if event.error:
+            raise from_http_status(event.status, event.error, otherwise=ReplicaError)
+        on_text(event.text)
+    raise Interrupted(_CLOSED)
+
+
+async def _raise_for_status(response: httpx.Response) -> None:
+    if response.is_success:
+        return
+    await response.aread()
+    try:
+        message = response.json()["error"]
+    except (ValueError, KeyError):
+        message = f"The replica answered {response.status_code}."
+    # This process has validated the request, so a replica that cannot parse it runs other code.
+    if response.status_code == httpx.codes.UNPROCESSABLE_ENTITY and message.startswith(
+        "instances."
+    ):
+        raise ReplicaError(
+            f"The replica runs an older version of Paddock, which refused this request: {message}",
+            "Deactivate every submission that uses it, then redeploy them.",
+        )
+    raise from_http_status(response.status_code, message, otherwise=ReplicaError)
 
 
 def _unresponsive(cause: str) -> Unresponsive:

@@ -4,13 +4,15 @@ import argparse
 import asyncio
 import hashlib
 import hmac
+import json
 import logging
 import os
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import get_args
 
@@ -18,11 +20,12 @@ import psutil
 import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import Field
 
 from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
 from domain.chat.params import GenerationParams
+from domain.chat.streaming import ReplicaEvent
 from domain.deployment.artifact import MANIFEST, Manifest
 from domain.deployment.resources import CANNOT_LOAD, EngineName
 from domain.errors import (
@@ -100,6 +103,23 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
             for task in (disconnect, *answers):
                 task.cancel()
 
+    @app.post("/v1/models/{model}:stream", dependencies=[Depends(authenticate)])
+    async def stream(model: str, body: ReplicaRequest) -> StreamingResponse:
+        check_name(model)
+
+        async def lines() -> AsyncIterator[str]:
+            nonlocal started, finished
+            started += 1
+            try:
+                async with aclosing(_events(replica, body)) as events:
+                    async for event in events:
+                        # In ASCII, because httpx also ends a line at Unicode's line separators.
+                        yield json.dumps(event.model_dump(mode="json")) + "\n"
+            finally:
+                finished += 1
+
+        return StreamingResponse(lines(), media_type="application/jsonl")
+
     async def error_response(request: Request, raised: Exception) -> JSONResponse:
         if isinstance(raised, RequestValidationError):
             raised = invalid(raised.errors())
@@ -109,6 +129,29 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
     for kind in (PaddockError, RequestValidationError, Exception):
         app.add_exception_handler(kind, error_response)
     return app
+
+
+async def _events(
+    replica: Replica | Ranker, request: ReplicaRequest
+) -> AsyncGenerator[ReplicaEvent]:
+    """Closing or cancelling this cancels the work."""
+    loop = asyncio.get_running_loop()
+    pieces: asyncio.Queue[str | None] = asyncio.Queue()
+
+    def on_text(text: str) -> None:  # runs in the engine's thread
+        loop.call_soon_threadsafe(pieces.put_nowait, text)
+
+    answer = asyncio.create_task(replica.answer(request, on_text))
+    answer.add_done_callback(lambda _: pieces.put_nowait(None))
+    try:
+        while (text := await pieces.get()) is not None:
+            yield ReplicaEvent(text=text)
+        yield ReplicaEvent(reply=answer.result())
+    except Exception as raised:
+        error = explain(raised)
+        yield ReplicaEvent(error=str(error), status=error.http_status)
+    finally:
+        answer.cancel()
 
 
 def _verify_checksums(folder: Path) -> None:

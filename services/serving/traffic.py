@@ -9,6 +9,7 @@ from anyio.to_thread import run_sync
 
 from blocks.replica_client import ReplicaClient
 from domain.chat.conversation import ReplicaRequest, Reply
+from domain.chat.streaming import OnText
 from domain.deployment.resources import ReplicaPlan
 from domain.errors import Overloaded, Unavailable, Unresponsive
 from services.context import Context
@@ -30,11 +31,20 @@ class WatchedReplica:
         self._name, self._client = name, client
 
     async def predict(self, request: ReplicaRequest) -> Reply:
+        async with self._watched():
+            return await self._client.predict(request)
+
+    async def stream(self, request: ReplicaRequest, on_text: OnText) -> Reply:
+        async with self._watched():
+            return await self._client.stream(request, on_text)
+
+    @asynccontextmanager
+    async def _watched(self) -> AsyncIterator[None]:
         try:
             if self._name in suspects():
                 await self._client.probe(QUICK_PROBE_SECONDS)
                 _unresponsive.pop(self._name, None)
-            return await self._client.predict(request)
+            yield
         except Unresponsive:
             _unresponsive[self._name] = time.monotonic()
             raise

@@ -4,15 +4,13 @@ import json
 import os
 import queue
 import re
-import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
-import uvicorn
 from fastapi.testclient import TestClient
 
 from blocks.replica_client import ReplicaClient
@@ -28,6 +26,7 @@ from gpu.replica import Replica
 from gpu.scoring.reward import RewardModel
 from gpu.server import create_app
 from tests.support.checkpoints import save_classifier, save_model
+from tests.support.loopback import serving
 from tests.support.platform import until
 
 CHAT = {"memory": "Kind.", "chat_history": [{"sender": "user", "message": "Hello {bot_name}"}]}
@@ -45,15 +44,8 @@ def server(engine):
     return TestClient(create_app("m", Replica(engine)))
 
 
-@contextmanager
 def listening(engine):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app("m", Replica(engine)), log_level="error"))
-        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        serving.start()
-        yield listener.getsockname()
-        server.should_exit = True
-        serving.join()
+    return serving(create_app("m", Replica(engine)))
 
 
 def predict(server, **fields):

@@ -47,6 +47,9 @@ class FakeReplica:
             candidates=[Candidate(text=t, score=0, tokens=1, finish="stop") for t in texts],
         )
 
+    async def stream(self, request, on_text):
+        return await self.predict(request)
+
 
 def open_battle(context, owner="ada", voter="v"):
     battle = Battle(
