@@ -59,6 +59,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8400, ge=0, le=65535)
     prefect_port: int | None = Field(default=None, ge=0, le=65535)
     public: bool = True
+    cors_origins: list[str] = []
     hub_endpoint: str | None = None
 
     # Secrets and storage
@@ -196,6 +197,14 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
+        origins = [origin.lower().removesuffix("/") for origin in origins]
+        if not all(re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^\s/*@?#]+", each) for each in origins):
+            raise ValueError('each should be "*", or an origin such as "https://chat.example.com"')
+        return origins
 
     @field_validator("database_url")
     @classmethod

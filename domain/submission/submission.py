@@ -1,9 +1,7 @@
 """A submission as stored in the ledger, with its runs, stages and log lines."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
 
 from pydantic import Field
 
@@ -97,16 +95,6 @@ class Submission(Value):
             return {self.spec.generation_params.max_output_tokens}
         members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
         return {member.params.max_output_tokens for member in members}
-
-    def with_params(self, changes: Mapping[str, Any]) -> "Submission":
-        """Return a copy with other generation parameters, for a single chat."""
-        if isinstance(self.plan, BlendPlan):
-            members = tuple(member.with_params(changes) for member in self.plan.members)
-            plan = self.plan.model_copy(update={"members": members})
-            return self.model_copy(update={"plan": plan})
-        params = self.single.with_params(changes).params
-        spec = self.spec.model_copy(update={"generation_params": params})
-        return self.model_copy(update={"spec": spec})
 
     def share_below(self, floor: float | None, method: str | None) -> Share | None:
         """Its family-friendly share, if measured by `method` and significantly below `floor`."""

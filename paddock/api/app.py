@@ -6,8 +6,10 @@ from importlib.metadata import version
 
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
+from starlette.types import ASGIApp
 
 from paddock.api import errors
+from paddock.api.cors import with_cors
 from paddock.api.ledger_check import LedgerCheck
 from paddock.api.metrics import Metrics, MetricsMiddleware
 from paddock.api.rate_limits import RateLimiter
@@ -53,8 +55,14 @@ THREAD_POOL_SIZE = 256
 LEDGER_WRITE_TIMEOUT_SECONDS = 8
 
 
+class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """`add_middleware` would put CORS inside the layer that sends a 500."""
+        return with_cors(super().build_middleware_stack(), self.state.context.settings.cors_origins)
+
+
 def create_app(context: Context) -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="Paddock",
         version=version("paddock"),
         lifespan=_lifespan,

@@ -128,8 +128,8 @@ def test_openai_parameters_override_the_submissions(client, name):
 def test_openai_gets_its_own_kinds_of_error(client, local, name):
     with pytest.raises(openai.NotFoundError, match="no submission 'gpt-4'"):
         client.chat.completions.create(model="gpt-4", messages=MESSAGES)
-    with pytest.raises(openai.UnprocessableEntityError, match="tools: is not supported"):
-        client.chat.completions.create(model=name, messages=MESSAGES, tools=[{"type": "function"}])
+    with pytest.raises(openai.UnprocessableEntityError, match="tool_choice: is not supported"):
+        client.chat.completions.create(model=name, messages=MESSAGES, tool_choice="required")
     stranger = client.with_options(api_key=local.json("keys", "create", "eve")["key"])
     with pytest.raises(openai.PermissionDeniedError):
         stranger.chat.completions.create(model=name, messages=MESSAGES)

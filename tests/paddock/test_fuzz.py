@@ -44,6 +44,21 @@ BODIES = [
             "stream": True,
         },
     ),
+    (
+        "/v1/completions",
+        {
+            "model": PAIR[0],
+            "prompt": ["p"],
+            "logit_bias": [[1, False]],
+            "custom_token_bans": "2,3",
+            "dry_sequence_breakers": '["a"]',
+            "rep_pen": 1.1,
+            "rep_pen_range": 0,
+            "num_ctx": 512,
+            "adaptive_target": -1,
+            "unknown": 1,
+        },
+    ),
 ]
 JUNK = [None, "", "\0", "\ud800", "{'a': [", 10**30, float("nan"), [[]], {"\ud800": {}}]
 TEXTS = ["", "\0", "-1e999", "9" * 5000, "{[]: 1}", '{"memory": "\\ud800"}', "[" * 5000]

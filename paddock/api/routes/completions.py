@@ -1,70 +1,115 @@
 """OpenAI-compatible routes. The model name is a submission id."""
 
-import json
-import secrets
-import time
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import Response
-from fastapi.sse import EventSourceResponse, format_sse_event
 
 from blocks.concurrency import gather
-from domain.chat.conversation import Reply
+from domain.deployment.resources import check_engine_supports
+from domain.errors import InvalidInput
 from domain.submission.lifecycle import Status
-from domain.submission.submission import Submission
+from domain.submission.submission import Developer, Submission
 from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission
+from paddock.api.completion_chunks import chunks
 from paddock.api.disconnects import while_connected
-from paddock.api.schemas.completions import Completion, CompletionRequest, Model, Models
-from services.serving.chat import chat_when_awake
+from paddock.api.event_stream import EventStream
+from paddock.api.schemas.completion_requests import ChatCompletionRequest, TextCompletionRequest
+from paddock.api.schemas.completions import ChatCompletion, Model, Models, TextCompletion
+from services.context import Context
+from services.serving.chat import answer_when_awake
 
-router = APIRouter(prefix="/v1", tags=["openai"])
+router = APIRouter(tags=["openai"])
+
+C = TypeVar("C", ChatCompletion, TextCompletion)
+_MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {EventStream.media_type: {}}}}
+MAX_SUGGESTED_MODELS = 10
 
 
-@router.get("/models")
+@router.get("/v1/models")
+@router.get("/v1/model/list", include_in_schema=False)  # where SillyTavern's TabbyAPI type looks
 def models(context: ContextDep, caller: CurrentDeveloper) -> Models:
     """List your deployed submissions."""
-    deployed = context.ledger.submissions.with_status(Status.DEPLOYED)
-    return Models(data=tuple(_model(each) for each in deployed if caller.can_access(each)))
+    return Models(data=tuple(map(_model, _deployed(context, caller))))
 
 
-@router.get("/models/{submission_id}")
+@router.get("/v1/models/{submission_id}")
 def model(submission: OwnedSubmission) -> Model:
     """Get one of your submissions as an OpenAI model object."""
     return _model(submission)
 
 
-@router.post(
-    "/chat/completions",
-    response_model=Completion,
-    responses={200: {"content": {EventSourceResponse.media_type: {}}}},
-)
+@router.post("/v1/chat/completions", response_model=ChatCompletion, responses=_MAY_STREAM)
 async def complete(
-    body: CompletionRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
-) -> Completion | Response:
+    body: ChatCompletionRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
+) -> ChatCompletion | Response:
     """Create a chat completion, first waking the replica if it is asleep.
 
-    With `stream`, the chosen reply is sent word by word once it is complete.
+    With `stream`, tokens are sent as they are made if `best_of` is 1 or sampling is greedy.
+    Otherwise the chosen reply is sent once the candidates have been ranked.
     """
-    submission = await run_in_threadpool(context.ledger.submissions.get, body.model)
-    caller.require_access(submission)
+    return await _complete(ChatCompletion, body, request, context, caller)
 
-    async def generate(index: int) -> Reply:
-        seed = None if body.seed is None else (body.seed + index) % 2**63
-        return await chat_when_awake(context, submission, body.conversation, seed, body.overrides)
 
-    generations = (generate(index) for index in range(body.n or 1))
-    replies = await while_connected(request, gather(generations))
-    completion_id = f"chatcmpl-{secrets.token_hex(12)}"
-    completion = Completion.of(completion_id, int(time.time()), body.model, replies)
-    if not body.stream:
-        return completion
+@router.post("/v1/completions", response_model=TextCompletion, responses=_MAY_STREAM)
+@router.post("/completion", response_model=TextCompletion, responses=_MAY_STREAM)
+async def complete_text(
+    body: TextCompletionRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
+) -> TextCompletion | Response:
+    """Continue a prompt, without the submission's formatter and stopping words.
 
-    # FastAPI only frames events for generator routes, and this route can also return JSON.
-    with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    events = [format_sse_event(data_str=json.dumps(each)) for each in completion.chunks(with_usage)]
-    events.append(format_sse_event(data_str="[DONE]"))
-    return Response(b"".join(events), media_type=EventSourceResponse.media_type)
+    It wakes the replica and streams as a chat completion does. `/completion` is the same route, at
+    the path that SillyTavern's llama.cpp type posts to.
+    """
+    return await _complete(TextCompletion, body, request, context, caller)
+
+
+async def _complete(
+    kind: type[C],
+    body: ChatCompletionRequest | TextCompletionRequest,
+    request: Request,
+    context: Context,
+    caller: Developer,
+) -> C | Response:
+    submission = await run_in_threadpool(_submission, context, caller, body.model)
+    submission.require_deployed()
+    query = body.query()
+    warnings = []
+    for params in query.params(submission):
+        check_engine_supports(context.settings.engine, params)
+        warnings += body.warnings(params)
+    completion = kind(model=submission.id, warnings=tuple(dict.fromkeys(warnings)))
+
+    queries = [replace(query, seed=body.seed_for(choice)) for choice in range(body.n or 1)]
+    choices = [partial(answer_when_awake, context, submission, each) for each in queries]
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return EventStream(chunks(completion, choices, with_usage))
+    replies = await while_connected(request, gather(generate() for generate in choices))
+    return completion.finished(replies)
+
+
+def _submission(context: Context, caller: Developer, name: str) -> Submission:
+    """Clients made for servers of one model send no name."""
+    if name:
+        submission = context.ledger.submissions.get(name)
+        caller.require_access(submission)
+        return submission
+    deployed = _deployed(context, caller)
+    if len(deployed) == 1:
+        return deployed[0]
+    names = ", ".join(each.id for each in deployed[:MAX_SUGGESTED_MODELS])
+    raise InvalidInput(
+        f"model: is missing, and you have {len(deployed)} deployed submissions.",
+        f"Name one, such as: {names}." if names else "Submit a model first.",
+    )
+
+
+def _deployed(context: Context, caller: Developer) -> list[Submission]:
+    deployed = context.ledger.submissions.with_status(Status.DEPLOYED)
+    return [each for each in deployed if caller.can_access(each)]
 
 
 def _model(submission: Submission) -> Model:

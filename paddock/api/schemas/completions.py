@@ -1,95 +1,69 @@
-"""Requests and responses in the format of OpenAI's chat completions API."""
+"""The responses of OpenAI's chat completions, text completions and model list."""
 
-import re
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+import secrets
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field
 
-from domain.chat.conversation import MAX_MESSAGES, Conversation, Message, Reply
-from domain.chat.params import StoppingWord, StoppingWords
-from domain.values import Name, Text, Value
+from domain.chat.conversation import Candidate, Reply
+from domain.chat.truncation import Truncation
+from domain.values import Value
 
-
-def _text_of(content: Any) -> Any:
-    if content is None:
-        return ""
-    if not isinstance(content, list):
-        return content
-    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        raise ValueError("only text is supported")
-    return "\n".join(str(part.get("text", "")) for part in content)
+Finish = Literal["stop", "length"]
 
 
-class Turn(Value):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[Text, BeforeValidator(_text_of)] = ""
-    name: Name | None = None
+class Usage(Value):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
 
 
-class StreamOptions(Value):
-    include_usage: bool = False
+class Completion(Value):
+    """It starts without choices, so that a stream's chunks can share its id."""
 
+    id: str
+    created: int = Field(default_factory=lambda: int(time.time()))
+    model: str
+    usage: Usage = Usage()
+    truncated: Truncation = Field(default=Truncation(), description="Left out of the prompt.")
+    warnings: tuple[str, ...] = Field(default=(), description="What did not reach the model.")
 
-class CompletionRequest(Value):
-    """Omitted fields use the submission's values. Unknown fields are ignored."""
-
-    model: Name = Field(description="A submission's id.")
-    messages: tuple[Turn, ...] = Field(min_length=1, max_length=MAX_MESSAGES)
-    temperature: float | None = Field(default=None, ge=0, le=2)
-    top_p: float | None = Field(default=None, ge=0, le=1)
-    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
-    max_tokens: int | None = Field(default=None, ge=1)
-    max_completion_tokens: int | None = Field(default=None, ge=1)
-    stop: StoppingWord | StoppingWords | None = None
-    seed: int | None = None
-    n: int | None = Field(default=None, ge=1, le=8)
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    tools: list[Any] | None = Field(default=None, description="Not supported.")
-    response_format: dict[str, Any] | None = Field(
-        default=None, description="Only the type `text` is supported."
-    )
-
-    @field_validator("tools", "response_format")
-    @classmethod
-    def _unsupported(cls, value: Any) -> Any:
-        """Ignoring these fields would produce a response that the caller cannot use."""
-        if value and value != {"type": "text"}:
-            raise ValueError("is not supported")
-        return value
-
-    @property
-    def conversation(self) -> Conversation:
-        """System messages become the persona. A `name` names the user or the character."""
-        names = {turn.role: turn.name for turn in self.messages if turn.name}
-        system = [turn.content for turn in self.messages if turn.role in ("system", "developer")]
-        chat = Conversation(
-            memory="\n".join(system),
-            bot_name=names.get("assistant", "Bot"),
-            user_name=names.get("user", "You"),
+    def finished(self, replies: Sequence[Reply]) -> Self:
+        prompt_tokens = replies[0].input_tokens
+        completion_tokens = sum(reply.chosen.tokens for reply in replies)
+        usage = Usage(
+            prompt_tokens=prompt_tokens,
+            completion_tokens=completion_tokens,
+            total_tokens=prompt_tokens + completion_tokens,
         )
-        senders = {"user": "user", "assistant": chat.bot_name}
-        history = tuple(
-            Message(sender=senders[turn.role], message=turn.content)
-            for turn in self.messages
-            if turn.role in senders
-        )
-        return chat.model_copy(update={"chat_history": history})
-
-    @property
-    def overrides(self) -> dict[str, Any]:
-        """The generation parameters that this request sets."""
-        overrides = {
-            "temperature": self.temperature,
-            "presence_penalty": self.presence_penalty,
-            "frequency_penalty": self.frequency_penalty,
-            "top_p": None if self.top_p is None else max(self.top_p, 1e-6),
-            "max_output_tokens": self.max_completion_tokens or self.max_tokens,
-            "stopping_words": [self.stop] if isinstance(self.stop, str) else self.stop,
+        # A blend's members can have different budgets, so each choice may lose another part.
+        losses = [reply.truncated for reply in replies if reply.truncated]
+        changes = {
+            "choices": tuple(self._choice(*each) for each in enumerate(r.chosen for r in replies)),
+            "usage": usage,
+            "truncated": losses[0] if losses else Truncation(),
+            "warnings": (*self.warnings, *dict.fromkeys(loss.warning for loss in losses)),
         }
-        return {name: value for name, value in overrides.items() if value is not None}
+        return self.model_copy(update=changes)
+
+    @abstractmethod
+    def chunk(
+        self, index: int, text: str, *, first: bool = False, finish: Finish | None = None
+    ) -> dict[str, Any]:
+        """The stream event for a piece of one choice."""
+
+    def usage_chunk(self) -> dict[str, Any]:
+        return self.chunk(0, "") | {"choices": [], "usage": self.usage.model_dump()}
+
+    @abstractmethod
+    def _choice(self, index: int, candidate: Candidate) -> Value: ...
+
+    def _chunk(self, kind: str, choice: dict[str, Any]) -> dict[str, Any]:
+        identity = {"id": self.id, "created": self.created, "model": self.model}
+        return identity | {"object": kind, "choices": [choice]}
 
 
 class AssistantMessage(Value):
@@ -99,66 +73,51 @@ class AssistantMessage(Value):
     content: str
 
 
-class Choice(Value):
+class ChatChoice(Value):
     index: int
     message: AssistantMessage
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Finish
 
 
-class Usage(Value):
-    prompt_tokens: int
-    completion_tokens: int
-    total_tokens: int
-
-
-class Completion(Value):
-    id: str
+class ChatCompletion(Completion):
+    id: str = Field(default_factory=lambda: f"chatcmpl-{secrets.token_hex(12)}")
     object: Literal["chat.completion"] = "chat.completion"
-    created: int
-    model: str
-    choices: tuple[Choice, ...]
-    usage: Usage
+    choices: tuple[ChatChoice, ...] = ()
 
-    @classmethod
-    def of(cls, id: str, created: int, model: str, replies: Sequence[Reply]) -> "Completion":
-        chosen = [reply.chosen for reply in replies]
-        choices = tuple(
-            Choice(
-                index=index, message=AssistantMessage(content=each.text), finish_reason=each.finish
-            )
-            for index, each in enumerate(chosen)
-        )
-        prompt_tokens = replies[0].input_tokens
-        completion_tokens = sum(each.tokens for each in chosen)
-        usage = Usage(
-            prompt_tokens=prompt_tokens,
-            completion_tokens=completion_tokens,
-            total_tokens=prompt_tokens + completion_tokens,
-        )
-        return cls(id=id, created=created, model=model, choices=choices, usage=usage)
+    def chunk(
+        self, index: int, text: str, *, first: bool = False, finish: Finish | None = None
+    ) -> dict[str, Any]:
+        delta = {"content": text} if text else {}
+        if first:
+            delta = {"role": "assistant", "content": text}
+        choice = {"index": index, "delta": delta, "finish_reason": finish}
+        return self._chunk("chat.completion.chunk", choice)
 
-    def chunks(self, with_usage: bool) -> Iterator[dict[str, Any]]:
-        """Split the finished replies into stream chunks, one per word.
+    def _choice(self, index: int, candidate: Candidate) -> ChatChoice:
+        message = AssistantMessage(content=candidate.text)
+        return ChatChoice(index=index, message=message, finish_reason=candidate.finish)
 
-        Tokens cannot be streamed live: the reply is only known once all candidates are ranked.
-        """
-        common = {
-            "id": self.id,
-            "created": self.created,
-            "model": self.model,
-            "object": "chat.completion.chunk",
-        }
 
-        def chunk(index: int, delta: dict[str, str], finish: str | None = None) -> dict[str, Any]:
-            return common | {"choices": [{"index": index, "delta": delta, "finish_reason": finish}]}
+class TextChoice(Value):
+    index: int
+    text: str
+    finish_reason: Finish
+    logprobs: None = None
 
-        for choice in self.choices:
-            yield chunk(choice.index, {"role": "assistant", "content": ""})
-            for word in re.findall(r"\s*\S+", choice.message.content):
-                yield chunk(choice.index, {"content": word})
-            yield chunk(choice.index, {}, choice.finish_reason)
-        if with_usage:
-            yield common | {"choices": [], "usage": self.usage.model_dump()}
+
+class TextCompletion(Completion):
+    id: str = Field(default_factory=lambda: f"cmpl-{secrets.token_hex(12)}")
+    object: Literal["text_completion"] = "text_completion"
+    choices: tuple[TextChoice, ...] = ()
+
+    def chunk(
+        self, index: int, text: str, *, first: bool = False, finish: Finish | None = None
+    ) -> dict[str, Any]:
+        choice = {"index": index, "text": text, "finish_reason": finish, "logprobs": None}
+        return self._chunk(self.object, choice)
+
+    def _choice(self, index: int, candidate: Candidate) -> TextChoice:
+        return TextChoice(index=index, text=candidate.text, finish_reason=candidate.finish)
 
 
 class Model(Value):

@@ -1,0 +1,60 @@
+"""What a caller asks of a submission, and the request that each of its models then gets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from domain.chat.conversation import Conversation, ReplicaRequest
+from domain.chat.params import GenerationParams
+from domain.deployment.kv_cache import HEADROOM, longest_request
+from domain.submission.plan import BlendPlan, Member
+from domain.submission.submission import Submission
+
+
+@dataclass(frozen=True)
+class Query:
+    conversation: Conversation = field(default_factory=Conversation)
+    seed: int | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # of the generation parameters
+    raw_prompt: str | None = None  # continued instead of the conversation
+
+    def request(self, member: Member) -> ReplicaRequest:
+        request = self._configured(member).request(self.conversation, self.seed)
+        return request.model_copy(update={"raw_prompt": self.raw_prompt})
+
+    def choice(self, plan: BlendPlan, texts: Sequence[str]) -> ReplicaRequest:
+        """The request that ranks the replies of a blend's members."""
+        members = tuple(self._configured(member) for member in plan.members)
+        request = plan.model_copy(update={"members": members}).choice(self.conversation, texts)
+        return request.model_copy(update={"raw_prompt": self.raw_prompt})
+
+    def params(self, submission: Submission) -> list[GenerationParams]:
+        """The parameters that each of the submission's models would reply with."""
+        plan = submission.planned
+        members = plan.members if isinstance(plan, BlendPlan) else [submission.single]
+        return [self._configured(member).params for member in members]
+
+    def _configured(self, member: Member) -> Member:
+        if self.raw_prompt is not None:
+            # The submission's stopping words suit its formatter, which a raw prompt replaces.
+            params = member.params.model_copy(update={"stopping_words": []})
+            member = member.model_copy(update={"params": params})
+        if not self.overrides:
+            return member
+        own_input = member.params.max_input_tokens
+        input_tokens = self.overrides.get("max_input_tokens", own_input)
+        if input_tokens <= own_input:
+            return member.with_params(self.overrides)
+        # Clients send their context size whatever the prompt's length, so it is never refused.
+        member = member.with_params({**self.overrides, "max_input_tokens": own_input})
+        return member.with_params({"max_input_tokens": min(input_tokens, _max_input(member))})
+
+
+def _max_input(member: Member) -> int:
+    """The longest prompt that fits the model's context, and the planned cache beside the reply."""
+    facts = member.plan.model.facts
+    params = member.params
+    spare = member.plan.cache_tokens - HEADROOM - longest_request(params, facts.shares_prompt)
+    copies = 1 if facts.shares_prompt else params.best_of
+    by_memory = params.max_input_tokens + spare // copies
+    return max(params.max_input_tokens, min(by_memory, facts.context_length or by_memory))
