@@ -51,7 +51,7 @@ def inspect_source(submission: Submission) -> Submission:
     if submission.plan:
         plan = submission.plan
     elif isinstance(spec, Spec):
-        plan = planning.plan_model(run, spec).sized_for(spec.generation_params, run.settings.engine)
+        plan = planning.plan_model(run, spec).sized_for(spec.generation_params)
         placement.check_cache_fits(run.context, plan)
     else:
         plan = planning.plan_blend(run, spec)

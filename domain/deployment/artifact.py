@@ -6,13 +6,8 @@ from pydantic import Field
 
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
-from domain.deployment.kv_cache import (
-    CACHE_TOKENS,
-    SHARING_ARCHITECTURES,
-    cache_for,
-    longest_request,
-)
-from domain.deployment.resources import EngineName, Quantization, describe_quantization
+from domain.deployment.kv_cache import CACHE_TOKENS
+from domain.deployment.resources import Quantization, describe_quantization
 from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
 from domain.values import Value
 
@@ -35,15 +30,6 @@ class ModelFacts(Value):
     @property
     def is_classifier(self) -> bool:
         return self.architecture.endswith("ForSequenceClassification")
-
-    @property
-    def shares_prompt(self) -> bool:
-        """Whether the built-in engine stores one copy of a prompt for all its candidates."""
-        return self.architecture in SHARING_ARCHITECTURES
-
-    def cache_tokens(self, params: GenerationParams, engine: EngineName) -> int:
-        """The KV cache to plan for, which holds the longest request with these parameters."""
-        return cache_for(longest_request(params, self.shares_prompt or engine == "vllm"))
 
     def weight_bytes(self, quantization: Quantization) -> float:
         full = 2 * self.num_parameters

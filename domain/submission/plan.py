@@ -10,10 +10,15 @@ from domain.chat.formatter import PRESETS, Formatter, Preset, uses_chat_template
 from domain.chat.params import MAX_OUTPUT_TOKENS, GenerationParams
 from domain.deployment.artifact import PROCESS_BYTES, ModelFacts
 from domain.deployment.gpus import GpuClass, place
-from domain.deployment.kv_cache import CACHE_TOKENS, HEADROOM, SHORTEN, longest_request
+from domain.deployment.kv_cache import (
+    CACHE_TOKENS,
+    HEADROOM,
+    SHORTEN,
+    longest_request,
+    planned_cache,
+)
 from domain.deployment.resources import (
     LOCAL_GPU_CLASS,
-    EngineName,
     Quantization,
     ReplicaPlan,
     artifact_key,
@@ -74,11 +79,9 @@ class Plan(Value):
     def replicas(self) -> list[ReplicaPlan]:
         return [self.replica]
 
-    def sized_for(self, params: GenerationParams, engine: EngineName) -> "Plan":
+    def sized_for(self, params: GenerationParams) -> "Plan":
         """This plan with a KV cache that holds the longest request with these parameters."""
-        return self.model_copy(
-            update={"cache_tokens": self.model.facts.cache_tokens(params, engine)}
-        )
+        return self.model_copy(update={"cache_tokens": planned_cache(params)})
 
     def fit_among(self, classes: Mapping[str, GpuClass]) -> str:
         """Return the smallest of these GPU classes that fits. Raises if none does."""
@@ -123,11 +126,10 @@ class Member(Value):
 
     def _output_limit(self, params: GenerationParams) -> int:
         """The longest reply that fits the planned cache, and leaves the prompt half the context."""
-        facts = self.plan.model.facts
+        context = self.plan.model.facts.context_length
         own = self.params.max_output_tokens
-        own_request = longest_request(self.params, facts.shares_prompt)
-        planned = max(self.plan.cache_tokens - HEADROOM, own_request)
-        spare = planned - longest_request(params, facts.shares_prompt)
+        planned = self.plan.cache_tokens - HEADROOM
+        spare = planned - longest_request(params)
         by_memory = params.max_output_tokens + spare // params.best_of
         if by_memory < min(own, params.max_output_tokens):
             raise InvalidInput(
@@ -135,9 +137,9 @@ class Member(Value):
                 f"that a request to {self.submission_id} may use.",
                 f"{SHORTEN} Or resubmit the model with these parameters.",
             )
-        if facts.context_length is None:
+        if context is None:
             return by_memory
-        return min(by_memory, max(own, facts.context_length // 2 - params.thinking_tokens))
+        return min(by_memory, max(own, context // 2 - params.thinking_tokens))
 
 
 class BlendPlan(Value):

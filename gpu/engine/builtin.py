@@ -12,7 +12,7 @@ from torch import Tensor
 
 from domain.chat.conversation import Candidate
 from domain.deployment.artifact import MANIFEST, USABLE_SHARE, Manifest
-from domain.deployment.kv_cache import CACHE_TOKENS, request_tokens
+from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.errors import ReplicaError, first_line
 from gpu.device import device, release_freed_memory
 from gpu.engine.base import MAX_WAITING, BaseEngine
@@ -52,12 +52,7 @@ class Engine(BaseEngine):
 
     def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
         generation = Generation(request, self.tokenizer, self._end_tokens)
-        tokens = request_tokens(
-            len(request.prompt),
-            request.num_candidates,
-            request.max_steps,
-            self._decoder.shares_prompt,
-        )
+        tokens = len(request.prompt) + request.num_candidates * request.max_steps
         with self._changed:
             for waiting in list(self._scheduler.waiting):
                 if waiting.result.cancelled():

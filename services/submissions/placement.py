@@ -7,7 +7,7 @@ from ctypes.util import find_library
 from blocks.host import machine
 from domain.deployment.artifact import USABLE_SHARE, ModelFacts
 from domain.deployment.gpus import Placement, place
-from domain.deployment.kv_cache import CACHE_TOKENS, SHORTEN
+from domain.deployment.kv_cache import CACHE_TOKENS, SHORTEN, planned_cache
 from domain.deployment.resources import LOCAL_GPU_CLASS
 from domain.errors import Conflict, StorageError, UnusableModel
 from domain.submission.lifecycle import Status
@@ -44,7 +44,7 @@ def on_cluster(
         neighbours = sum(replica.gpu_class == option.gpu_class for replica in live)
         return neighbours / classes[option.gpu_class].slots
 
-    cache_tokens = facts.cache_tokens(spec.generation_params, run.settings.engine)
+    cache_tokens = planned_cache(spec.generation_params)
     ranker_facts = ranker.facts if ranker else None
     chosen = place(classes, facts, ranker_facts, spec.quantization, cost, cache_tokens)
     run.log(f"GPU class: {chosen.gpu_class}. Quantization: {chosen.quantization}.")
@@ -59,7 +59,7 @@ def on_one_machine(run: ActiveRun, spec: Spec, facts: ModelFacts) -> Placement:
     asked = spec.quantization
     named = run.settings.gpu_classes.get(spec.gpu_class or "")
     gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
-    cache_tokens = facts.cache_tokens(spec.generation_params, run.settings.engine)
+    cache_tokens = planned_cache(spec.generation_params)
     quantization = facts.quantization_for(gpu_bytes, cache_tokens) if asked == "auto" else asked
     return Placement(LOCAL_GPU_CLASS, quantization)
 

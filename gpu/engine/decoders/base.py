@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,8 +26,6 @@ StateT = TypeVar("StateT", bound=DecoderState)
 
 
 class Decoder(ABC, Generic[StateT]):
-    shares_prompt: ClassVar[bool] = False  # If not, each candidate has a copy of it.
-
     def prefill_in_chunks(
         self, prompt: list[int], candidates: int, steps: int
     ) -> Iterator[tuple[StateT, Tensor] | None]:
@@ -48,8 +46,6 @@ class Decoder(ABC, Generic[StateT]):
 
 class PrefixCachingDecoder(Decoder[CacheT]):
     """Stores each prompt once for all its candidates, and reuses prefixes of earlier prompts."""
-
-    shares_prompt = True
 
     def __init__(self, device: torch.device) -> None:
         max_bytes = int(PREFIX_CACHE_SHARE * total_memory(device))

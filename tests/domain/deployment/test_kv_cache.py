@@ -17,10 +17,10 @@ CLASSES = {
 }
 
 
-def facts(architecture="MistralForCausalLM", context=131_072):
+def facts(context=131_072):
     """About Mistral Nemo."""
     return ModelFacts(
-        architecture=architecture,
+        architecture="MistralForCausalLM",
         num_parameters=12 * 10**9,
         context_length=context,
         s0_bytes=13 * 10**9,
@@ -38,22 +38,21 @@ def member(model=None, gpu_class=LOCAL_GPU_CLASS, **params):
         reward_formatter=Formatter(),
     )
     params = GenerationParams(**params)
-    return Member(submission_id="m", plan=plan.sized_for(params, "builtin"), params=params)
+    return Member(submission_id="m", plan=plan.sized_for(params), params=params)
 
 
 @pytest.mark.parametrize(
-    ("architecture", "engine", "params", "tokens"),
+    ("params", "tokens"),
     [
-        ("MistralForCausalLM", "builtin", {}, 32_768),
-        ("MistralForCausalLM", "builtin", LONG, 65_536),  # 32,768 + 7 x 4,096, and 4,096 spare
-        ("MistralForCausalLM", "builtin", LONG | {"best_of": 1}, 40_960),
-        ("MistralForCausalLM", "builtin", LONG | {"best_of": 1, "thinking": True}, 40_960 + 8192),
-        ("MixtralForCausalLM", "builtin", LONG, 7 * (32_768 + 4096) + 4096),
-        ("MixtralForCausalLM", "vllm", LONG, 65_536),
+        ({}, 32_768),
+        ({"max_input_tokens": 4096, "max_output_tokens": 512, "best_of": 16}, 32_768),
+        (LONG, 65_536),  # 32,768 + 7 x 4,096, and 4,096 spare
+        (LONG | {"best_of": 1}, 40_960),
+        (LONG | {"best_of": 1, "thinking": True}, 40_960 + 8192),
     ],
 )
-def test_the_planned_cache_holds_the_longest_request(architecture, engine, params, tokens):
-    assert facts(architecture).cache_tokens(GenerationParams(**params), engine) == tokens
+def test_the_planned_cache_holds_the_longest_request(params, tokens):
+    assert member(**params).plan.cache_tokens == tokens
 
 
 def test_a_short_spec_keeps_its_stored_plan_and_its_replicas_key():
@@ -87,7 +86,6 @@ def test_a_long_spec_needs_a_larger_gpu():
         (facts(), {"best_of": 1}, {"max_output_tokens": 10**6}, 4096),
         (facts(), {}, {"max_output_tokens": 4096}, (28_672 - 1024) // 8),
         (facts(), {}, {"max_output_tokens": 4096, "best_of": 1}, 4096),
-        (facts("MixtralForCausalLM"), {}, {"max_output_tokens": 4096}, 28_672 // 8 - 1024),
         (facts(context=2048), {}, {"max_output_tokens": 4096}, 1024),
         (facts(context=4096), {"thinking": True}, {"max_output_tokens": 4096}, 1024),
         (facts(context=None), {"best_of": 1}, {"max_output_tokens": 4096}, 4096),
