@@ -23,6 +23,7 @@ from services.submissions import placement, planning, rankers
 from services.submissions.build import store_unchanged
 
 STRESS_REQUESTS = 5
+STRESS_OUTPUT_TOKENS = 512  # The profile measures replies of full length.
 
 
 @submission_flow(acts_on=[Status.PENDING])
@@ -113,6 +114,8 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
     """A smoke test: a few requests in a row, all of which must succeed."""
     run = current()
     chats = [probe.conversation for probe in probes() if not probe.provoking][:STRESS_REQUESTS]
+    if max(submission.output_tokens) > STRESS_OUTPUT_TOKENS:
+        submission = submission.with_params({"max_output_tokens": STRESS_OUTPUT_TOKENS})
     latencies = []
     errors = []
     for number, conversation in enumerate(chats, start=1):

@@ -11,7 +11,6 @@ from blocks.replica_client import ReplicaClient
 from domain.chat.params import GenerationParams
 from domain.deployment.latency import Level, Profile, next_level
 from domain.deployment.resources import Kind, ReplicaPlan, ReplicaSpec
-from domain.evaluation.probes import load_test_request
 from domain.submission.lifecycle import Status
 from flows.support.decorators import SubmissionId, submission_flow
 from flows.support.replica_tasks import wait_ready
@@ -19,6 +18,8 @@ from flows.support.stages import publish, stage
 from services.evaluation import profiles
 from services.runs.run import current
 from services.serving.replicas import Replicas
+
+WARM_UP_OUTPUT_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def profile(
     member = run.submission.single
     target = run.settings.latency_target
     max_clients = run.settings.profile_max_concurrency
+    timeout = run.settings.request_timeout
     key = profiles.claim_profile(run)
     with run.lock(key, "a profile of the same replica and request shape"):
         if not remeasure and (stored := profiles.reuse_profile(run, key)):
@@ -58,7 +60,7 @@ def profile(
             try:
                 replicas = wait_ready(start_private_replica(spec, slot))
                 sweep = warm_up(replicas, member.params, slot)
-                while clients := next_level(sweep.levels, target, max_clients):
+                while clients := next_level(sweep.levels, target, max_clients, timeout):
                     sweep = measure_level(sweep, clients)
                 last_step = store(summarize(key, sweep))
             finally:
@@ -91,7 +93,9 @@ def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
 @stage("warm up")
 def warm_up(replicas: Replicas, params: GenerationParams, slot: int) -> Sweep:
     [replica] = replicas.values()
-    asyncio.run(replica.predict(load_test_request(params)))
+    output = min(params.max_output_tokens, WARM_UP_OUTPUT_TOKENS)
+    short = params.model_copy(update={"max_output_tokens": output})
+    asyncio.run(replica.predict(profiles.full_length_request(short)))
     health = replica.health()
     machine = hardware(slot if health and health.on_gpu else None)
     return Sweep(replica, params, machine, profiles.live_traffic(current().context))

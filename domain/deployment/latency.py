@@ -10,6 +10,7 @@ from domain.values import Value
 REFERENCE_LATENCY = 3.7  # seconds; the latency at which Chaiverse reports throughput
 PERCENTILES = (5, *range(10, 100, 10), 95, 99)
 SATURATION_GAIN = 1.2  # saturated once doubling the concurrency gains less than this factor
+TIMEOUT_SHARE = 0.75  # of the request timeout, that a profile's requests are expected to take
 
 
 def percentile(values: Sequence[float], rank: float) -> float:
@@ -78,12 +79,17 @@ def throughput_at(levels: Sequence[Level], latency: float) -> float | None:
     return round(concurrency / latency, 2)
 
 
-def next_level(levels: Sequence[Level], target: float, max_concurrency: int) -> int | None:
+def next_level(
+    levels: Sequence[Level], target: float, max_concurrency: int, timeout: float = math.inf
+) -> int | None:
     """Choose the next concurrency: double until saturation, then bisect around the target."""
     if not levels:
         return 1
     ordered = sorted(levels, key=lambda level: level.batch_size)
     top = ordered[-1]
+    # At worst, latency grows in proportion to the concurrency.
+    within_timeout = top.batch_size * TIMEOUT_SHARE * timeout / top.latency_p90
+    max_concurrency = int(min(max_concurrency, within_timeout))
     if top.batch_size < max_concurrency:
         best_below = max((level.throughput for level in ordered[:-1]), default=0.0)
         if top.throughput >= SATURATION_GAIN * best_below:

@@ -120,12 +120,14 @@ class Generation:
                 score=sequence.log_probability / sequence.length,
                 tokens=sequence.length,
                 finish=finish,
+                stopping_word=sequence.text.stopping_word,
             )
 
     def _finish_reason(self, sequence: _Sequence, token: int) -> Literal["stop", "length"] | None:
         if sequence.forced:
             return "stop" if sequence.length == len(sequence.forced) else None
-        if not self.request.full_length and (token in self._end_tokens or sequence.text.stopped):
+        stopped = token in self._end_tokens or sequence.text.stopping_word
+        if stopped and not self.request.full_length:
             return "stop"
         return "length" if sequence.length == self.request.max_steps else None
 

@@ -35,21 +35,24 @@ class _Reply:
 
     text: ReplyText
     scores: list[float] = field(default_factory=list)
-    finish_reason: str | None = None
+    last: Choice = field(default_factory=dict)
 
     def add(self, choice: Choice) -> None:
         self.text.add(choice["text"])
         self.scores += _log_probabilities(choice)
-        self.finish_reason = choice.get("finish_reason")
+        self.last = choice
 
     def candidate(self) -> Candidate:
-        if self.finish_reason not in ("stop", "length"):
+        finish = self.last.get("finish_reason")
+        stop = self.last.get("stop_reason")  # a stopping word, or an end token's id
+        if finish not in ("stop", "length"):
             raise ReplicaError("The engine stopped before the reply was complete.", "Try again.")
         return Candidate(
             text=self.text.finish(),
             score=fmean(self.scores or [0.0]),  # Some servers return none for a stopping word.
             tokens=len(self.scores),
-            finish="length" if self.finish_reason == "length" else "stop",
+            finish=finish,
+            stopping_word=stop if isinstance(stop, str) else self.text.stopping_word,
         )
 
 

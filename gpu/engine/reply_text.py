@@ -45,7 +45,7 @@ class ReplyText:
         continues: bool = False,
         on_text: Callable[[str], None] | None = None,
     ) -> None:
-        self.stopped = False
+        self.stopping_word: str | None = None  # the one that has ended the text
         self._stopping_words = frozenset(stopping_words)
         self._special_tokens: frozenset[str] = frozenset()
         self._continues = continues
@@ -62,22 +62,18 @@ class ReplyText:
             self._special_tokens |= special_tokens
 
     def add(self, piece: str) -> None:
-        if self.stopped:
+        if self.stopping_word:
             return
-        text = self._possible_stop + piece
-        before_stop = cut_at_stop(text, self._stopping_words)
-        if before_stop is None:
+        text = self._cut(self._possible_stop + piece)
+        self._possible_stop = ""
+        if not self.stopping_word:
             text, self._possible_stop = _split_partial(text, self._stopping_words)
-        else:
-            text, self._possible_stop = before_stop, ""
-            self.stopped = True
         self._remove_special_tokens(text)
 
     def end_with(self, end_token: str) -> None:
         """An end token is no part of the reply, but it can complete a stopping word."""
-        before_stop = cut_at_stop(self._possible_stop + end_token, self._stopping_words)
-        if before_stop is not None:
-            self._possible_stop = self._possible_stop[: len(before_stop)]
+        kept = len(self._cut(self._possible_stop + end_token))
+        self._possible_stop = self._possible_stop[:kept]
 
     def finish(self) -> str:
         """Release what was held back, and return the whole text. Call it once."""
@@ -85,6 +81,16 @@ class ReplyText:
         self._strip(self._possible_special)
         self._emit(self._possible_end.rstrip(_INCOMPLETE).rstrip())
         return "".join(self._pieces)
+
+    def _cut(self, text: str) -> str:
+        before_stop = cut_at_stop(text, self._stopping_words)
+        if before_stop is None:
+            return text
+        matching = (
+            word for word in self._stopping_words if text.startswith(word, len(before_stop))
+        )
+        self.stopping_word = max(matching, key=len)
+        return before_stop
 
     def _remove_special_tokens(self, piece: str) -> None:
         text = self._possible_special + piece

@@ -16,6 +16,7 @@ from services.context import Context
 from services.runs.run import ActiveRun
 
 MIN_ROUNDS = 2  # requests from each client at each level
+MAX_DISTINCT_TOKENS = 4096  # The probes have not much more text.
 
 
 def claim_profile(run: ActiveRun) -> str:
@@ -48,6 +49,20 @@ def save_profile(run: ActiveRun, profile: Profile) -> None:
         run.ledger.submissions.save_profile(submission_id, run.pool or LOCAL_GPU_CLASS, profile)
 
 
+def full_length_request(params: GenerationParams) -> ReplicaRequest:
+    """A load-test request of any length. To fill a long prompt, each message repeats its text."""
+    repeats = math.ceil(params.max_input_tokens / MAX_DISTINCT_TOKENS)
+    distinct = math.ceil(params.max_input_tokens / repeats)
+    request = load_test_request(params.model_copy(update={"max_input_tokens": distinct}))
+    history = tuple(
+        each.model_copy(update={"message": " ".join([each.message] * repeats)})
+        for each in request.conversation.chat_history
+    )
+    conversation = request.conversation.model_copy(update={"chat_history": history})
+    changes = {"conversation": conversation, "params": GenerationParams(**params.shape)}
+    return request.model_copy(update=changes)
+
+
 def measure(
     run: ActiveRun, replica: ReplicaClient, params: GenerationParams, clients: int
 ) -> Level:
@@ -62,7 +77,7 @@ def measure(
             asyncio.run(replica.predict(request))
             latencies.append(time.perf_counter() - sent)
 
-    work = [[load_test_request(params) for _ in range(rounds)] for _ in range(clients)]
+    work = [[full_length_request(params) for _ in range(rounds)] for _ in range(clients)]
     with ThreadPoolExecutor(clients) as pool:
         began = time.perf_counter()
         list(pool.map(send_in_turn, work))

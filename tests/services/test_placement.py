@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from domain.chat.params import GenerationParams
 from domain.errors import StorageError, UnusableModel
 from services.submissions import placement
 from tests.support.homes import home_with_a_submission
@@ -40,3 +41,27 @@ def test_a_7b_model_is_refused_by_a_machine_that_cannot_hold_it(
     monkeypatch.setattr(placement.shutil, "disk_usage", lambda _: SimpleNamespace(free=disk * 1e9))
     with pytest.raises(error, match=said) if error else nullcontext():
         placement.check_machine_holds(context, plan)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "best_of", "said"),
+    [
+        (None, 1, None),
+        (None, 16, "106,496 tokens of KV cache .* needs 21.3 GB, and 14.4 GB are usable"),
+        (24, 16, None),
+        (12, 1, "needs 12.8 GB, and 10.8 GB are usable"),
+    ],
+)
+def test_a_long_spec_is_refused_by_a_machine_that_cannot_hold_its_cache(
+    home, monkeypatch, gpu, best_of, said
+):
+    context, submission = home
+    small = submission.plan.model
+    facts = small.facts.model_copy(update={"s0_bytes": 7.5e9, "cache_bytes_per_token": 130_000})
+    model = small.model_copy(update={"facts": facts, "quantization": "s0"})
+    params = GenerationParams(max_input_tokens=32_768, max_output_tokens=4096, best_of=best_of)
+    plan = submission.plan.model_copy(update={"model": model}).sized_for(params)
+    monkeypatch.setattr(placement, "_gpu_bytes", lambda: gpu and gpu * 1e9)
+    monkeypatch.setattr(placement.machine, "memory", lambda: 16e9)
+    with pytest.raises(UnusableModel, match=said) if said else nullcontext():
+        placement.check_cache_fits(context, plan)

@@ -9,10 +9,10 @@ def level(clients, latency):
     return Level.of(clients, [latency] * clients, seconds=latency)
 
 
-def sweep(device, target=3.7, max_concurrency=64):
+def sweep(device, target=3.7, max_concurrency=64, timeout=600):
     """Run a profile's sweep. `device(clients)` returns the latency at that concurrency."""
     levels = []
-    while clients := next_level(levels, target, max_concurrency):
+    while clients := next_level(levels, target, max_concurrency, timeout):
         assert 1 <= clients <= max_concurrency
         assert clients not in [done.batch_size for done in levels]
         levels.append(level(clients, device(clients)))
@@ -62,6 +62,14 @@ def test_a_sweep_brackets_the_target_closely_in_few_levels(name):
 )
 def test_a_sweep_stops_when_it_cannot_meet_the_target(device, expected):
     assert [found.batch_size for found in sweep(device, max_concurrency=12)] == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [(lambda clients: 400 * clients, [1]), (lambda clients: 100 + 25 * clients, [1, 2, 4, 8, 12])],
+)
+def test_a_sweep_of_long_requests_stops_before_they_time_out(device, expected):
+    assert [found.batch_size for found in sweep(device, timeout=600)] == expected
 
 
 def test_a_sweep_ends_however_noisy_the_device_is():

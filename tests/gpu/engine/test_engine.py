@@ -1,5 +1,6 @@
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
@@ -60,18 +61,19 @@ ARCHITECTURES = {
 }
 
 
-def greedy(tokens, steps=16):
-    return GenerationRequest(tokens, GenerationParams(temperature=0, max_output_tokens=steps))
+def greedy(tokens, **sampling):
+    params = GenerationParams(temperature=0, max_output_tokens=16, **sampling)
+    return GenerationRequest(tokens, params)
 
 
-def assert_greedy_output_equals_transformers(folder):
+def assert_greedy_output_equals_transformers(folder, **sampling):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
-    generated = reference(folder).generate(prompt, do_sample=False, max_new_tokens=16)
+    generated = reference(folder).generate(prompt, do_sample=False, max_new_tokens=16, **sampling)
     generated = generated[0, prompt.shape[1] :]
     with closing(Engine(folder)) as engine:
         assert engine.tokenizer.encode_prompt(PROMPT) == prompt[0].tolist()
-        [candidate] = engine.submit(greedy(prompt[0].tolist())).result()
+        [candidate] = engine.submit(greedy(prompt[0].tolist(), **sampling)).result()
     expected = tokenizer.decode(generated, skip_special_tokens=True).replace("\0", "")
     assert (candidate.text, candidate.tokens) == (expected.rstrip("\ufffd").strip(), len(generated))
 
@@ -90,6 +92,11 @@ def engine(tiny):
 
 def test_greedy_output_equals_transformers(architecture):
     assert_greedy_output_equals_transformers(architecture)
+
+
+@pytest.mark.parametrize("penalty", [0.3, 3.0])
+def test_greedy_output_with_a_repetition_penalty_equals_transformers(tiny, penalty):
+    assert_greedy_output_equals_transformers(tiny, repetition_penalty=penalty)
 
 
 @pytest.mark.slow
@@ -196,3 +203,18 @@ def test_a_cancelled_request_leaves_the_batch_and_a_new_one_joins_it(tiny, monke
 def test_a_prompt_that_is_empty_or_outside_the_vocabulary_is_rejected(engine, prompt):
     with pytest.raises(InvalidInput):
         engine.submit(greedy(prompt))
+
+
+def test_a_bias_for_a_token_outside_the_vocabulary_is_rejected(engine):
+    size = engine.tokenizer.size
+    with pytest.raises(InvalidInput, match=f"logit_bias names the token {size}, .* {size - 1}"):
+        engine.submit(GenerationRequest([0], GenerationParams(logit_bias={0: 1, size: 1})))
+
+
+def test_a_reply_streams_while_it_is_generated_and_equals_the_unstreamed_one(engine):
+    pieces = []
+    params = GenerationParams(best_of=1, max_output_tokens=200)
+    plain = GenerationRequest([0, 40], params, seed=3, full_length=True)
+    [streamed] = engine.submit(replace(plain, on_text=pieces.append)).result()
+    assert len(pieces) > 100
+    assert "".join(pieces) == streamed.text == engine.submit(plain).result()[0].text

@@ -24,6 +24,7 @@ from domain.errors import ReplicaError
 from gpu.engine.builtin import Engine
 from gpu.engine.generation import GenerationRequest
 from gpu.engine.remote import RemoteEngine
+from gpu.model.tokenizer import Tokenizer
 from tests.support.platform import until
 
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
@@ -102,6 +103,12 @@ class TestContract:
         assert ask(temperature=0, max_output_tokens=3).candidates[0].finish == "length"
         reply = ask(full_length=True, max_output_tokens=16)
         assert [each.tokens for each in reply.candidates] == [16, 16, 16]
+
+    def test_top_k_may_be_off_and_a_bias_bans_a_token(self, ask, smollm):
+        [paris] = Tokenizer(smollm).encode(" Paris")
+        [only] = ask(top_k=0, min_p=1, best_of=1, logit_bias={paris: -100}).candidates
+        assert only.text.startswith("The capital of France is ")
+        assert "is Paris" not in only.text
 
     def test_a_control_token_that_a_user_types_stays_text(self, ask):
         def tokens(message):

@@ -40,6 +40,14 @@ def test_text_is_sent_as_soon_as_nothing_can_remove_it(pieces, stops, sent):
     assert stream(pieces, stops) == (sent, "".join(sent))
 
 
+def test_the_first_stopping_word_is_recorded():
+    text = ReplyText(["\n", "<think>"])
+    text.add("<thi")
+    assert text.stopping_word is None
+    text.add("nk>\n")
+    assert (text.stopping_word, text.finish()) == ("<think>", "")
+
+
 def test_a_continuation_keeps_its_leading_whitespace():
     assert stream([" ", " and", " so "], continues=True) == (["", "  and", " so", ""], "  and so")
 
