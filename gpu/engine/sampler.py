@@ -1,5 +1,6 @@
 """Picks each candidate's next token."""
 
+import math
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpu.engine.cpu_kernels.logits import log_sum_exp, top_tokens
 from gpu.engine.dry import dry_penalties
 
 _MAX_KERNEL_TOP_K = 128  # Above this k, torch.topk is faster than our kernel.
+_MIN_LOG_PROBABILITY = -60  # never drawn, and far from the denormal numbers, which are slow
 
 
 class Sampler:
@@ -56,9 +58,10 @@ class Sampler:
         logits = self._adjust(logits, generated)
         if params.temperature < GREEDY_BELOW:
             return logits.new_ones(len(logits), 1), logits.argmax(1, keepdim=True)
-        if params.top_k > 0:
-            # Temperature and min_p keep the ranking, so they can work on only k values.
-            tokens = _top_k(logits, params.top_k)
+        if params.top_k > 0 or params.min_p:
+            # Temperature and min_p keep the ranking, so they can work on only the top values.
+            count = params.top_k if params.top_k > 0 else _count_within_min_p(logits, params)
+            tokens = _top_k(logits, count)
             probabilities = _probabilities(logits.gather(1, tokens), params)
         else:
             probabilities, tokens = _nucleus(_probabilities(logits, params), params.top_p)
@@ -117,14 +120,20 @@ def log_probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def _probabilities(logits: Tensor, params: GenerationParams) -> Tensor:
-    relative = (logits - logits.amax(1, keepdim=True)).div_(params.temperature).exp_()
+    relative = (logits - logits.amax(1, keepdim=True)).div_(params.temperature)
+    relative.clamp_(min=_MIN_LOG_PROBABILITY).exp_()
     if params.min_p:
         relative *= relative >= params.min_p
     return _normalize(relative)
 
 
+def _count_within_min_p(logits: Tensor, params: GenerationParams) -> int:
+    lowest = logits.amax(1, keepdim=True) + params.temperature * math.log(params.min_p)
+    return max(1, int((logits >= lowest).count_nonzero(1).max()))
+
+
 def _normalize(weights: Tensor) -> Tensor:
-    return weights / weights.sum(1, keepdim=True)
+    return weights.div_(weights.sum(1, keepdim=True))
 
 
 def _nucleus(probabilities: Tensor, top_p: float) -> tuple[Tensor, Tensor]:

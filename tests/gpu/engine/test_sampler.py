@@ -90,6 +90,10 @@ def test_each_parameter_shapes_the_distribution(params, generated, weights):
             {"temperature": 2, "top_p": 0.9},  # Tens of thousands of tokens remain.
             [TemperatureLogitsWarper(2.0), TopPLogitsWarper(0.9)],
         ),
+        (
+            {"min_p": 1e-4, "temperature": 0.7},
+            [TemperatureLogitsWarper(0.7), MinPLogitsWarper(1e-4)],
+        ),
         ({"min_p": 0.01, "top_p": 0.9}, [MinPLogitsWarper(0.01), TopPLogitsWarper(0.9)]),
     ],
 )
