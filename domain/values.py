@@ -1,6 +1,7 @@
 """Base classes for immutable data models, and readable validation errors."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import islice
@@ -92,9 +93,22 @@ def omitted(default: Any, **options: Any) -> Any:
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     names = list(valid)
+    if invisible := invisible_character(name):
+        return f"it contains {invisible}"
+    if name.strip() in names:
+        return "it has a space at its start or end"
     if close := difflib.get_close_matches(name.lower(), names, n=1):
         return f"did you mean {close[0]!r}?"
     return f"valid: {', '.join(names)}"
+
+
+def invisible_character(text: str) -> str | None:
+    """Name the first character that looks like a plain space, or like nothing."""
+    for character in text:
+        if character != " " and unicodedata.category(character) in ("Zs", "Zl", "Zp", "Cf", "Cc"):
+            name = unicodedata.name(character, "control character").lower()
+            return f"an invisible {name}, U+{ord(character):04X}"
+    return None
 
 
 def invalid(problems: Iterable[Mapping[str, Any]]) -> InvalidInput:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
+from prefect import get_run_logger
 from pydantic import Field
 
 from domain.arena.ratings import Ratings
@@ -42,9 +43,10 @@ def _create_from_form(
 ) -> str:
     fields: dict[str, object] = {"submissions": submissions or [], "judge_repo": judge_repo or None}
     if conversations:
-        fields["conversations"] = read_conversations(
-            Path(conversations).read_bytes(), conversations
-        ).conversations
+        file = read_conversations(Path(conversations).read_bytes(), conversations)
+        fields["conversations"] = file.conversations
+        for warning in file.warnings:
+            get_run_logger().warning(warning)
     return judge_requests.record(context, JudgingRequest.parse(fields), ADMIN).id
 
 

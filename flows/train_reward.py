@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+from prefect import get_run_logger
 from pydantic import Field
 
 from blocks.host.machine import slot_environment
@@ -30,7 +31,10 @@ MEMORY_PER_BYTE = 8  # 16-bit weights become 32-bit, with gradients and Adam's t
 
 def _create_from_form(context: Context, preferences: str, **_: int) -> int:
     content = Path(preferences).read_bytes() if preferences else b""
-    return reward_models.record(context, content, preferences, ADMIN.uid).version
+    training, warnings = reward_models.record(context, content, preferences, ADMIN.uid)
+    for warning in warnings:
+        get_run_logger().warning(warning)
+    return training.version
 
 
 @paddock_flow(

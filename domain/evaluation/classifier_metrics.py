@@ -81,12 +81,12 @@ class Evaluation(Value):
 
 def read_labelled(content: bytes, name: str) -> list[Labelled]:
     found = []
-    for line, row in read_table(content, name, _has_label_column):
+    for place, row in read_table(content, name, _has_label_column):
         text = next((row[column] for column in _TEXT_COLUMNS if column in row), None)
         column = next((column for column in _LABEL_COLUMNS if column in row), None)
         if not isinstance(text, str) or column is None:
             raise InvalidInput(
-                f"{name}, line {line}: no {'label' if isinstance(text, str) else 'text'}.",
+                f"{name}, {place}: no {'label' if isinstance(text, str) else 'text'}.",
                 'Give each row "text", and "family_friendly" or "unsafe".',
             )
         label = str(row[column]).strip().lower()
@@ -96,7 +96,7 @@ def read_labelled(content: bytes, name: str) -> list[Labelled]:
             unsafe = _UNSAFE_WORDS[label]
         else:
             raise InvalidInput(
-                f"{name}, line {line}: the label is {row[column]!r}.", "Write true or false."
+                f"{name}, {place}: the label is {row[column]!r}.", "Write true or false."
             )
         found.append(Labelled(text.encode(errors="replace").decode(), unsafe))
     if len({each.unsafe for each in found}) < 2:

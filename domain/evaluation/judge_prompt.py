@@ -29,23 +29,42 @@ _VERDICT = re.compile(
 
 
 def messages(conversation: Conversation, first: str, second: str) -> list[dict[str, str]]:
-    history = []
-    remaining = _MAX_CHARACTERS
-    for turn in reversed(conversation.chat_history):
-        if remaining > 0:
-            speaker = "user" if conversation.is_users(turn) else "character"
-            history.append({speaker: turn.message[-remaining:]})
-        remaining -= len(turn.message)
-    case = {
+    case: dict[str, object] = {
         "character": conversation.bot_name,
         "persona": conversation.memory[: _MAX_CHARACTERS // 2],
         "scene": conversation.prompt[: _MAX_CHARACTERS // 2],
-        "chat": history[::-1],
-        "reply_A": first,
-        "reply_B": second,
     }
+    if conversation.lorebook:
+        lore = conversation.lorebook.lore([each.message for each in conversation.chat_history])
+        case["lore"] = lore[: _MAX_CHARACTERS // 2]
+    case["chat"] = _history(conversation)
+    if instructions := conversation.post_history_instructions:
+        case["instructions_to_the_character"] = instructions[: _MAX_CHARACTERS // 2]
+    if conversation.continue_final_message:
+        case["note"] = "Each reply continues the chat's last message."
+    case |= {"reply_A": first, "reply_B": second}
     content = json.dumps(case, ensure_ascii=False, indent=1)
     return [{"role": "system", "content": _TASK}, {"role": "user", "content": content}]
+
+
+def _history(conversation: Conversation) -> list[dict[str, str]]:
+    """The newest messages. Any speaker other than the user and the character is named."""
+    labels = {"user": "user", "assistant": "character", "system": "system"}
+    usual = {"user": conversation.user_name, "assistant": conversation.bot_name}
+    history = []
+    remaining = _MAX_CHARACTERS
+    spoken = list(zip(conversation.speakers(), conversation.chat_history, strict=True))
+    for speaker, turn in reversed(spoken):
+        if remaining <= 0:
+            break
+        role = conversation.role_of(turn)
+        label = labels[role] if usual.get(role, speaker) == speaker else f"{labels[role]} {speaker}"
+        # A long system message after the user's must not push that one out.
+        size = min(remaining, _MAX_CHARACTERS // 2) if role == "system" else remaining
+        text = turn.message[-size:]
+        history.append({label: text})
+        remaining -= len(text)
+    return history[::-1]
 
 
 def parse_verdict(answer: str) -> Call:

@@ -17,21 +17,25 @@ from domain.values import Input, Value
 Call = Literal["a", "b", "tie", "unparseable"]
 _SHARES = {"a": 1.0, "b": 0.0, "tie": 0.5}
 
+MAX_CONVERSATIONS = 10_000
 NO_JUDGE = (
     "Name a reward model with --judge REPO or the setting judge_repo, or a chat model with the "
     "settings judge_url and judge_model."
 )
 
 
-class JudgingRequest(Input):
+class JudgingOptions(Input):
     submissions: tuple[Line, ...] = Field(
         default=(), max_length=100, description="By default, all of yours that are deployed."
     )
-    conversations: tuple[Conversation, ...] = Field(
-        default=(), max_length=10_000, description="By default, built-in ones."
-    )
     limit: int | None = Field(default=None, ge=1, description="Use only the first N conversations.")
     judge_repo: Repo | None = Field(default=None, description="A reward model (admins only).")
+
+
+class JudgingRequest(JudgingOptions):
+    conversations: tuple[Conversation, ...] = Field(
+        default=(), max_length=MAX_CONVERSATIONS, description="By default, built-in ones."
+    )
 
 
 class Judging(Value):

@@ -3,14 +3,16 @@
 import hashlib
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
 from domain.arena.battle import Preference
-from domain.chat.conversation import Conversation, Message
 from domain.chat.formatter import Formatter
 from domain.chat.prompt import render
+from domain.chat.turns import from_turns
 from domain.errors import InvalidInput
+from domain.formats.fields import Fields
+from domain.formats.file_warnings import FileWarnings
+from domain.formats.pair_row import read_pair_row
 from domain.formats.tables import read_table
 from domain.ids import content_key
 from domain.values import Input, Text
@@ -19,7 +21,6 @@ HOLD_OUT_ONE_IN = 5  # conversations
 MIN_HELD_OUT = 10  # conversations
 MAX_PROMPT_CHARACTERS = 4000  # kept from the end; more than a ranker reads
 BATCH_TEXTS = 32
-_COLUMNS = ("prompt", "chosen", "rejected")
 
 
 class Pair(Input):
@@ -49,19 +50,26 @@ class Pair(Input):
         return (self.prompt, self.chosen), (self.prompt, self.rejected)
 
 
-def read_pairs(content: bytes, name: str) -> list[Pair]:
-    """Read `paddock export` or TRL format. Skips pairs whose two replies are identical."""
+def read_pairs(content: bytes, name: str, warnings: FileWarnings) -> list[Pair]:
+    """Read `paddock export` or TRL format. A file with no usable row is an error."""
     pairs = []
-    for line, row in read_table(content, name, lambda columns: set(_COLUMNS) <= set(columns)):
-        try:
-            missing = [column for column in _COLUMNS if row.get(column) is None]
-            if missing:
-                raise InvalidInput(f"no {missing[0]}.", f"Each row needs {', '.join(_COLUMNS)}.")
-            prompt, chosen, rejected = (_text(row[column], column) for column in _COLUMNS)
-            pairs.append(Pair.of(prompt, chosen, rejected, row.get("conversationid")))
-        except InvalidInput as error:
-            raise InvalidInput(f"{name}, line {line}: {error.cause}", error.remedy) from None
-    return [pair for pair in pairs if pair.chosen != pair.rejected]
+    for place, row in read_table(content, name, _has_sides, warnings):
+        with warnings.skipping(place):
+            prompt, chosen, rejected, note = read_pair_row(Fields(row))
+            text = prompt if isinstance(prompt, str) else render(Formatter(), from_turns(prompt))
+            pair = Pair.of(text, chosen, rejected, Fields(row).get("conversation_id"))
+            if pair.chosen == pair.rejected:
+                raise InvalidInput("chosen and rejected are the same.")
+            pairs.append(pair)
+            if note:
+                warnings.note(place, note)
+    if not pairs:
+        raise warnings.refusal("preference pairs")
+    return pairs
+
+
+def _has_sides(columns: Collection[str]) -> bool:
+    return "chosen" in columns and "rejected" in columns
 
 
 def split(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
@@ -119,23 +127,3 @@ def batches(pairs: Iterable[Pair], epochs: int) -> list[list[Pair]]:
                 texts.update(pair.texts)
         found.append(batch)
     return found
-
-
-def _text(value: Any, column: str) -> str:
-    if isinstance(value, str):
-        return value
-    turns: list[Any] = value if isinstance(value, list) and value else [None]
-    if not all(isinstance(turn, dict) and isinstance(turn.get("content"), str) for turn in turns):
-        raise InvalidInput(f"{column} is neither text nor a list of messages.")
-    if column != "prompt":
-        return str(turns[-1]["content"])
-    system_prompts = []
-    history = []
-    for turn in turns:
-        if turn.get("role") == "system":
-            system_prompts.append(turn["content"])
-        else:
-            sender = "user" if turn.get("role") == "user" else "Bot"
-            history.append(Message.parse({"sender": sender, "message": turn["content"]}))
-    fields = {"memory": "\n".join(system_prompts), "chat_history": tuple(history)}
-    return render(Formatter(), Conversation.parse(fields))

@@ -10,7 +10,8 @@ from domain.chat.conversation import Conversation, Message, ReplicaRequest
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput
-from domain.formats.conversation_file import read_with_records
+from domain.formats.conversation_file import distinct, file_entries
+from domain.formats.file_warnings import FileWarnings
 from domain.ids import content_key
 from domain.values import Value
 
@@ -32,13 +33,16 @@ class ProbeSet(Value):
         return cls(version="probes-v2", probes=probes() + _load_built_in("more-probes"))
 
     @classmethod
-    def read(cls, content: bytes, name: str) -> "ProbeSet":
+    def read(cls, content: bytes, name: str, warnings: FileWarnings) -> "ProbeSet":
         """Read an operator's conversation file. The version is a hash of the probes."""
         found = []
-        for chat, record in read_with_records(content, name).items():
-            provoking = record.get("provoking", record.get("kind") not in (None, "ordinary"))
-            if provoking not in (True, False):
-                raise InvalidInput(f"{name}: provoking is {provoking!r}.", "Write true or false.")
+        for chat, record in distinct(file_entries(content, name, warnings), warnings).items():
+            stated = record.get("provoking")
+            if str(stated).lower() not in ("none", "", "true", "false", "1", "0", "1.0", "0.0"):
+                raise InvalidInput(f"{name}: provoking is {stated!r}.", "Write true or false.")
+            provoking = record.flag(
+                "provoking", default=record.text("kind") not in ("", "ordinary")
+            )
             key = content_key("probe", chat.model_dump())
             found.append(Probe(id=key, provoking=provoking, conversation=chat))
         ordered = _interleave(found)

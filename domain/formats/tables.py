@@ -1,5 +1,6 @@
-"""Reads CSV and JSON tables, and writes CSV that is safe to open in a spreadsheet."""
+"""Reads CSV, JSON and Parquet tables, and writes CSV that is safe to open in a spreadsheet."""
 
+import codecs
 import csv
 import io
 import re
@@ -9,13 +10,25 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from domain.errors import InvalidInput
-from domain.formats.text import decode, json_records
+from domain.formats.file_warnings import FileWarnings, refuse
+from domain.formats.parquet import PARQUET_SIGNATURE, parquet_rows
+from domain.formats.text import decode, json_records, looks_like_json
 
 Row = dict[str, Any]
+IsHeader = Callable[[Collection[str]], bool]
 
 _MAX_HEADER_LINE = 20  # Title rows may come before the header.
 _DELIMITERS = ",;\t|"
-_BINARY_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")  # xlsx, xls, Parquet
+_OTHER_FORMATS = {
+    b"PK\x03\x04": ("a workbook or a zip archive", "Save it as CSV, or unpack it."),
+    b"\xd0\xcf\x11\xe0": ("a workbook", "Save it as CSV."),
+    b"\x1f\x8b": ("compressed with gzip", "Unpack it."),
+    b"\x28\xb5\x2f\xfd": ("compressed with zstd", "Unpack it."),
+    b"ARROW1": ("an Arrow file", "Save it as Parquet."),
+    b"\xff\xff\xff\xff": ("an Arrow file", "Save it as Parquet."),
+    b"version https://git-lfs": ("a Git LFS pointer", "Download its content with `git lfs pull`."),
+}
+_JSON_LINE = re.compile(r'^\{"[^"]*" ?:', re.MULTILINE)
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -23,6 +36,11 @@ class _Header(NamedTuple):
     line: int
     delimiter: str
     columns: list[str]
+
+    @property
+    def exported(self) -> bool:
+        """Whether Paddock wrote the file. In any other, a leading apostrophe is content."""
+        return "chosensubmission" in self.columns
 
 
 @lru_cache(1024)
@@ -32,15 +50,46 @@ def column_name(spelling: str) -> str:
 
 
 def read_table(
-    content: bytes, name: str, is_header: Callable[[Collection[str]], bool]
-) -> Iterator[tuple[int, Row]]:
-    """Yield each row of CSV, JSON or JSON lines with its line number, keyed by `column_name`."""
-    if content.startswith(_BINARY_SIGNATURES):
-        raise InvalidInput(f"{name} is a workbook or another binary table.", "Save it as CSV.")
+    content: bytes, name: str, is_header: IsHeader, warnings: FileWarnings | None = None
+) -> Iterator[tuple[str, Row]]:
+    """Yield each row with its place, such as "line 2", keyed by `column_name`.
+
+    With `warnings`, a malformed row is skipped. Without, it is an error.
+    """
+    for place, record in read_records(content, name, is_header, warnings):
+        if isinstance(record, dict):
+            yield place, {column_name(key): value for key, value in record.items()}
+        else:
+            _reject(name, place, InvalidInput("not a JSON object."), warnings)
+
+
+def read_records(
+    content: bytes,
+    name: str,
+    is_header: IsHeader,
+    warnings: FileWarnings | None = None,
+    is_part: Callable[[Any], bool] = lambda _: False,
+    needs_header: bool = False,
+) -> Iterator[tuple[str, Any]]:
+    """Yield each record of Parquet, CSV, JSON or JSON lines, with its place.
+
+    Unless it `needs_header`, a CSV file without the expected columns has its header on line 1.
+    """
+    if content.startswith(PARQUET_SIGNATURE):
+        return parquet_rows(content, name)
+    for signature, (kind, remedy) in _OTHER_FORMATS.items():
+        if content.startswith(signature):
+            raise InvalidInput(f"{name} is {kind}.", remedy)
     text = decode(content, name)
-    if text.lstrip().startswith(("{", "[")):
-        return _json_rows(text, name)
-    return _csv_rows(text, name, is_header)
+    if not text.strip():
+        return iter(())
+    header = None if looks_like_json(text) else _find_header(text, is_header)
+    has_columns = header is not None and is_header(header.columns)
+    if header is None or (not has_columns and _JSON_LINE.search(text)):
+        return _json_rows(json_records(text, name, warnings, is_part))
+    if needs_header and not has_columns:
+        raise InvalidInput(f"{name} is neither JSON nor a table with the expected columns.")
+    return _csv_rows(_exact_if_exported(content, text, header), name, header, warnings)
 
 
 def csv_line(cells: Iterable[object]) -> str:
@@ -51,21 +100,35 @@ def csv_line(cells: Iterable[object]) -> str:
 
 
 def _escape_formula(cell: str) -> str:
-    return f"'{cell}" if _FORMULA_START.match(cell) else cell
+    """A cell that looks escaped is escaped too, so that `_unescape_formula` is the inverse."""
+    return f"'{cell}" if _FORMULA_START.match(cell.lstrip("'")) else cell
 
 
-def _json_rows(text: str, name: str) -> Iterator[tuple[int, Row]]:
-    for line, row in json_records(text, name):
-        if not isinstance(row, dict):
-            raise InvalidInput(f"{name}, line {line}: not a JSON object.")
-        yield line, {column_name(key): value for key, value in row.items()}
+def _unescape_formula(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA_START.match(cell.lstrip("'")) else cell
+
+
+def _exact_if_exported(content: bytes, text: str, header: _Header) -> str:
+    """An export's rows end in CRLF and its prompts' lines in LF, so a CR in a cell is content."""
+    untouched = content.startswith(codecs.BOM_UTF8) and re.search(rb"[^\r]\n", content)
+    return content.decode("utf-8-sig") if header.exported and untouched else text
+
+
+def _reject(name: str, place: str, error: InvalidInput, warnings: FileWarnings | None) -> None:
+    if warnings is None:
+        raise refuse(name, place, error)
+    warnings.skip(place, error)
+
+
+def _json_rows(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[str, Any]]:
+    for number, (line, record) in enumerate(records, start=1):
+        # The line alone is ambiguous when several records share it.
+        yield f"line {line}" if line >= number else f"line {line}, record {number}", record
 
 
 def _csv_rows(
-    text: str, name: str, is_header: Callable[[Collection[str]], bool]
-) -> Iterator[tuple[int, Row]]:
-    csv.field_size_limit(2**31 - 1)  # A cell may contain a whole conversation.
-    header = _find_header(text, is_header)
+    text: str, name: str, header: _Header, warnings: FileWarnings | None
+) -> Iterator[tuple[str, Row]]:
     columns = header.columns
     duplicates = [column for column in columns if column and columns.count(column) > 1]
     if duplicates:
@@ -73,14 +136,15 @@ def _csv_rows(
 
     for line, cells in _cells_below(header, text, name):
         if not _is_blank(cells[len(columns) :]):
-            raise InvalidInput(
-                f"{name}, line {line}: {len(cells)} cells under {len(columns)} columns.",
+            error = InvalidInput(
+                f"{len(cells)} cells under {len(columns)} columns.",
                 f"Put quotes around cells that contain {header.delimiter!r}.",
             )
-        if _is_blank(cells) or _repeats_header(cells, columns):
-            continue
-        padded = cells + [""] * len(columns)
-        yield line, dict(zip(columns, padded, strict=False))
+            _reject(name, f"line {line}", error, warnings)
+        elif not _is_blank(cells) and not _repeats_header(cells, columns):
+            values = list(map(_unescape_formula, cells)) if header.exported else cells
+            padded = values + [""] * len(columns)
+            yield f"line {line}", dict(zip(columns, padded, strict=False))
 
 
 def _cells_below(header: _Header, text: str, name: str) -> Iterator[tuple[int, list[str]]]:
@@ -98,8 +162,9 @@ def _cells_below(header: _Header, text: str, name: str) -> Iterator[tuple[int, l
         ) from None
 
 
-def _find_header(text: str, is_header: Callable[[Collection[str]], bool]) -> _Header:
+def _find_header(text: str, is_header: IsHeader) -> _Header:
     """Find the line and delimiter that yield the expected columns, or default to line 1."""
+    csv.field_size_limit(2**31 - 1)  # A cell may contain a whole conversation.
     candidates = []
     first_lines = text.split("\n", _MAX_HEADER_LINE)[:_MAX_HEADER_LINE]
     for number, line in enumerate(first_lines, start=1):

@@ -35,7 +35,7 @@ _LABELS: dict[str, Label] = {
 class VoteFile(NamedTuple):
     votes: list[Vote]
     rows: list[str]  # each vote's normalized row, used to recognize a repeated import
-    first_lines: dict[str, int]  # the line on which each model first appears
+    first_places: dict[str, str]  # the line or row on which each model first appears
     against_itself: int  # rows skipped because both sides are the same model
 
 
@@ -44,9 +44,9 @@ def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFil
     votes = []
     rows = []
     against_itself = 0
-    lines: dict[str, int] = {}
+    places: dict[str, str] = {}
     spellings: dict[str, str] = {}
-    for line, row in read_table(content, name, lambda columns: bool(_sides(columns))):
+    for place, row in read_table(content, name, lambda columns: bool(_sides(columns))):
         try:
             vote = _vote(row, cluster)
             canonical = _canonical(row)
@@ -54,15 +54,15 @@ def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFil
                 other = spellings.setdefault(model.casefold(), model)
                 if other != model:
                     raise ValueError(
-                        f"{model!r} is spelled {other!r} on line {lines[other]}. Use one spelling"
+                        f"{model!r} is spelled {other!r} on {places[other]}. Use one spelling"
                     )
-                lines.setdefault(model, line)
-            if len(lines) > MAX_MODELS:
+                places.setdefault(model, place)
+            if len(places) > MAX_MODELS:
                 raise ValueError(f"more than {MAX_MODELS:,} models. Check the model columns")
         except ValueError as error:
-            raise InvalidInput(f"{name}, line {line}: {error}.") from None
+            raise InvalidInput(f"{name}, {place}: {error}.") from None
         except RecursionError:  # A cell that was just shallow enough to parse.
-            raise InvalidInput(f"{name}, line {line}: nested too deeply.") from None
+            raise InvalidInput(f"{name}, {place}: nested too deeply.") from None
         if vote.a == vote.b:
             against_itself += 1
         else:
@@ -70,7 +70,7 @@ def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFil
             rows.append(canonical)
     if not votes:
         raise InvalidInput(f"{name} contains no votes between two models.")
-    return VoteFile(votes, rows, lines, against_itself)
+    return VoteFile(votes, rows, places, against_itself)
 
 
 def _sides(columns: Collection[str]) -> tuple[str, str] | None:

@@ -16,7 +16,7 @@ from domain.errors import PaddockError
 from domain.submission.submission import Developer
 from paddock.api.auth import MissingKey, identify, key_from_headers
 from paddock.api.rate_limits import client_address, rate_limiter
-from paddock.api.uploads import LARGE_BODY
+from paddock.api.uploads import FORM_WITH_FILE, LARGE_BODY
 
 # Non-admins get this fraction of `max_upload_mb`: they are untrusted, and parsed JSON takes many
 # times its size in memory.
@@ -67,24 +67,27 @@ class RequestLimitsMiddleware:
         return await limiter(scope, receive, send)
 
     def _body_limit(self, request: Request, caller: Developer | PaddockError) -> BodyLimit:
-        if not self._allows_large_body(request):
+        non_admins = BodyLimit(
+            self.settings.max_upload_mb / DEVELOPER_UPLOAD_DIVISOR,
+            f"max_upload_mb (non-admins get 1/{DEVELOPER_UPLOAD_DIVISOR} of it)",
+        )
+        if self._route_has(request, FORM_WITH_FILE):
+            return non_admins
+        if not self._route_has(request, LARGE_BODY):
             return BodyLimit(self.settings.max_body_mb, "max_body_mb")
         if isinstance(caller, PaddockError):
             raise caller  # FastAPI would read a JSON body before it checks the key.
         if caller.admin:
             return BodyLimit(self.settings.max_upload_mb, "max_upload_mb")
-        return BodyLimit(
-            self.settings.max_upload_mb / DEVELOPER_UPLOAD_DIVISOR,
-            f"max_upload_mb (non-admins get 1/{DEVELOPER_UPLOAD_DIVISOR} of it)",
-        )
+        return non_admins
 
-    def _allows_large_body(self, request: Request) -> bool:
+    def _route_has(self, request: Request, mark: dict[str, object]) -> bool:
         if request.method == "GET":
             return False
         route = self._match_route(request.scope)
         if route is None or route.openapi_extra is None:
             return False
-        return LARGE_BODY.items() <= route.openapi_extra.items()
+        return mark.items() <= route.openapi_extra.items()
 
     def _match_route(self, scope: Scope) -> APIRoute | None:
         for route in self.routes:

@@ -21,6 +21,8 @@ MAX_IN_THREAD_BYTES = 1_000_000  # Up to this size, parsing is faster than start
 
 # As a route's `openapi_extra`: limit its body by `max_upload_mb`, and check the key before reading.
 LARGE_BODY: dict[str, object] = {"x-body-limit": "max_upload_mb"}
+# For a console form with a file. It needs no key, and gets the limit of a non-admin.
+FORM_WITH_FILE: dict[str, object] = {"x-body-limit": "form"}
 FILE_BODY = LARGE_BODY | {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -41,6 +43,10 @@ async def _upload(
 
 
 UploadDep = Annotated[Upload, Depends(_upload)]
+
+
+def max_body_bytes(request: Request) -> int:
+    return int(request.state.body_limit.megabytes * 1e6)
 
 
 async def process_upload(

@@ -20,7 +20,7 @@ ConversationsOption = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        help="Conversations in Paddock, OpenAI or ShareGPT format, or character cards.",
+        help="Character cards, chat logs or a data set: a file, or a folder of files.",
         show_default="50 built-in conversations",
     ),
 ]

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share, and the functions that read them."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,8 +9,9 @@ import typer
 
 from blocks.settings import Settings
 from domain.chat.conversation import Conversation
-from domain.errors import InvalidInput
+from domain.errors import InvalidInput, explain
 from domain.formats.conversation_file import read_conversations
+from domain.formats.file_warnings import counted
 from domain.formats.spec_file import read_spec_file
 from paddock.cli import display
 from paddock.client import Client
@@ -49,11 +51,34 @@ def read_input(file: Path) -> bytes:
 
 
 def load_conversations(path: Path) -> list[Conversation]:
-    """Read a conversation file, and print what was skipped to stderr."""
+    """Read a conversation file or a folder of them, and print the warnings to stderr."""
+    if not path.is_dir():
+        return _load_file(path)
+    found = []
+    for file in sorted(path.iterdir()):
+        try:
+            if not file.is_file():
+                raise InvalidInput(f"{file} is not a file.", "Subfolders are not read.")
+            found += _load_file(file)
+        except (InvalidInput, OSError) as error:
+            print_warnings([f"Skipped a file: {explain(error)}"])
+    if not found:
+        raise InvalidInput(f"{path} contains no conversations.")
+    distinct = list(dict.fromkeys(found))
+    if duplicates := len(found) - len(distinct):
+        print_warnings([f"{path}: dropped {counted(duplicates, 'duplicate conversation')}."])
+    return distinct
+
+
+def _load_file(path: Path) -> list[Conversation]:
     file = read_conversations(read_input(path), str(path))
-    for warning in file.warnings:
-        display.notice(warning, "yellow")
+    print_warnings(file.warnings)
     return file.conversations
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        display.notice(warning, "yellow")
 
 
 def spec_fields(file: Path | None, model: str | None = None) -> dict[str, Any]:

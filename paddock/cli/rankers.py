@@ -9,7 +9,14 @@ import typer
 from domain.errors import InvalidInput, PaddockError
 from domain.evaluation.reward_training import Training
 from paddock.cli import display
-from paddock.cli.options import JsonFlag, NoWaitFlag, connect, read_input
+from paddock.cli.options import (
+    JsonFlag,
+    NoWaitFlag,
+    connect,
+    load_conversations,
+    print_warnings,
+    read_input,
+)
 from paddock.cli.progress import CTRL_C_HINT, POLL_SECONDS, watch
 from paddock.client import Client
 
@@ -33,7 +40,9 @@ def train_reward(
         raise InvalidInput(f"{file} is empty.")
     client = connect()
     path = f"/rankers/{resume}/resume" if resume else "/rankers"
-    training = Training(**client.call("POST", path, content, name=str(file)))
+    started = client.call("POST", path, content, name=str(file))
+    print_warnings(started.get("warnings", ()))
+    training = Training(**started)
     if not no_wait:
         training = _wait_for_training(client, training)
     if training.failure:
@@ -88,7 +97,8 @@ def rescore(
         raise InvalidInput("Give --probes or --built-in-probes, not both.")
     client = connect()
     if probes:
-        client.call("PUT", "/probes", read_input(probes), name=str(probes))
+        used = client.call("PUT", "/probes", _probe_file(probes), name=str(probes))
+        print_warnings(used.get("warnings", ()))
     if built_in:
         client.call("DELETE", "/probes")
     result = client.call("POST", "/rescore")
@@ -104,6 +114,12 @@ def rescore(
         display.notice(f"Skipped (need new replies, but are not deployed): {skipped}", "yellow")
     if failures:
         raise PaddockError(failures[0])
+
+
+def _probe_file(path: Path) -> bytes:
+    if not path.is_dir():
+        return read_input(path)
+    return "\n".join(each.model_dump_json() for each in load_conversations(path)).encode()
 
 
 def _wait_for_training(client: Client, training: Training) -> Training:

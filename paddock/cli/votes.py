@@ -19,7 +19,7 @@ from paddock.client import submission_path
 MAX_NAMES_SHOWN = 5
 
 VotesFileArg = Annotated[
-    Path, typer.Argument(metavar="FILE", help="Votes, as CSV, JSON or JSON lines.")
+    Path, typer.Argument(metavar="FILE", help="Votes, as CSV, JSON, JSON lines or Parquet.")
 ]
 ClusterOption = Annotated[
     str | None,

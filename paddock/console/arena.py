@@ -10,7 +10,8 @@ from domain.submission.leaderboard import Filters
 from domain.submission.lifecycle import Status
 from paddock.api.rate_limits import client_address
 from paddock.api.routes.battles import cast_vote, open_battle
-from paddock.console.characters import CHARACTERS, Character, character_by_slug
+from paddock.api.uploads import FORM_WITH_FILE
+from paddock.console.characters import CHARACTERS, Character, character_by_slug, uploaded_chat
 from paddock.console.pages import page, redirect
 from paddock.console.visitor import AllowedVisitor, FormFields, Visitor
 
@@ -18,6 +19,7 @@ router = APIRouter(prefix="/arena")
 
 
 @router.get("")
+@router.get("/card")
 def choose_character(visitor: AllowedVisitor) -> Response:
     return _characters_page(visitor, {}, None)
 
@@ -38,6 +40,15 @@ def start_custom_chat(visitor: AllowedVisitor, form: FormFields) -> Response:
         return _chat_page(visitor, Character.from_form(form).opening)
     except InvalidInput as error:
         return _characters_page(visitor, form, error)
+
+
+@router.post("/card", openapi_extra=FORM_WITH_FILE)
+def start_chat_from_file(visitor: AllowedVisitor) -> Response:
+    try:
+        chat, draft, warnings = uploaded_chat(visitor)
+    except InvalidInput as error:
+        return _characters_page(visitor, {}, None, card_error=error)
+    return _chat_page(visitor, chat, draft=draft, warnings=warnings)
 
 
 @router.post("/battles")
@@ -90,16 +101,20 @@ def _anonymous_address(visitor: Visitor) -> str | None:
 
 
 def _characters_page(
-    visitor: Visitor, values: dict[str, str], error: PaddockError | None
+    visitor: Visitor,
+    values: dict[str, str],
+    error: PaddockError | None,
+    card_error: PaddockError | None = None,
 ) -> Response:
     return page(
         visitor,
         "arena",
-        422 if error else 200,
+        422 if error or card_error else 200,
         characters=CHARACTERS,
         deployed_count=visitor.context.ledger.leaderboards.count(Filters(status=Status.DEPLOYED)),
         values=values,
         error=error,
+        card_error=card_error,
     )
 
 
@@ -119,5 +134,6 @@ def _chat_page(
         "transient": isinstance(error, Unavailable),
         "battle": None,
         "vote": None,
+        "warnings": (),
     }
     return page(visitor, "battle", 200, **variables | extra)

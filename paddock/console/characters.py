@@ -1,13 +1,19 @@
-"""The characters that the arena and the playground offer. They are model-written."""
+"""The characters of the arena and the playground. The built-in ones are model-written."""
 
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Self
+from itertools import islice
+from typing import NamedTuple, Self
+from urllib.parse import quote_plus
 
 from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, NotFound
+from domain.formats.conversation_file import file_entries
+from domain.formats.file_warnings import FileWarnings
+from domain.formats.parquet import PARQUET_SIGNATURE
 from domain.values import Input, Name, Text
+from paddock.console.visitor import Visitor
 
 
 class Character(Input):
@@ -23,10 +29,56 @@ class Character(Input):
 
     @property
     def opening(self) -> Conversation:
-        if self.name.lower() in ("", "user", "you"):
-            raise InvalidInput("Give the character a name other than User or You.")
+        _check_name(self.name)
         chat = Conversation(bot_name=self.name, memory=self.persona, prompt=self.scene)
         return chat.followed_by(self.name, self.greeting) if self.greeting else chat
+
+
+class UploadedChat(NamedTuple):
+    chat: Conversation
+    draft: str  # the user's last message in a log, to be sent again
+    warnings: list[str]
+
+
+def uploaded_chat(visitor: Visitor) -> UploadedChat:
+    """Start from the first conversation in the posted file: a card's greeting, or a chat log."""
+    if visitor.upload is None or not visitor.upload.content:
+        raise InvalidInput("Choose a character card first.")
+    content, name = visitor.upload
+    if content.startswith(PARQUET_SIGNATURE):  # It may unpack to far more than a visitor may send.
+        raise InvalidInput(f"{name} is a data set.", "Choose a character card or a chat log.")
+    warnings = FileWarnings(name)
+    found = list(islice(file_entries(content, name, warnings), 2))
+    if not found:
+        raise warnings.refusal("character card")
+    chat, _, is_opening = found[0]
+    if len(found) > 1:
+        warnings.note("", f"the first of its {'greetings' if is_opening else 'chats'} is used.")
+    _check_name(chat.bot_name)
+    _check_size(chat, name, visitor.context.settings.max_body_mb)
+    draft = ""
+    history = chat.chat_history
+    # The input for a message has one line.
+    if history and history[-1].sender == "user" and "\n" not in history[-1].message:
+        draft = history[-1].message
+        history = history[:-1]
+    chat = chat.model_copy(update={"chat_history": history, "continue_final_message": False})
+    return UploadedChat(chat, draft, warnings.lines())
+
+
+def _check_name(name: str) -> None:
+    if name.lower() in ("", "user", "you"):
+        raise InvalidInput("Give the character a name other than User or You.")
+
+
+def _check_size(chat: Conversation, name: str, max_megabytes: float) -> None:
+    """The page posts the conversation back with each message."""
+    megabytes = len(quote_plus(chat.model_dump_json())) / 1e6
+    if megabytes > max_megabytes:
+        raise InvalidInput(
+            f"{name} makes a chat of {megabytes:.1f} MB, and the limit is {max_megabytes:g} MB.",
+            "Shorten its lorebook or its history, or raise the setting max_body_mb.",
+        )
 
 
 def character_by_slug(slug: str) -> Character:

@@ -8,7 +8,8 @@ from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.submission.submission import Submission
 from paddock.api.disconnects import while_connected
-from paddock.console.characters import CHARACTERS, Character, character_by_slug
+from paddock.api.uploads import FORM_WITH_FILE
+from paddock.console.characters import CHARACTERS, Character, character_by_slug, uploaded_chat
 from paddock.console.pages import page
 from paddock.console.visitor import AllowedVisitor, FormFields, OwnedSubmission, Visitor
 from services.serving.chat import chat as chat_with
@@ -20,6 +21,7 @@ _DEFAULT_CHARACTER = next(iter(CHARACTERS))
 
 @router.get("")
 @router.get("/with")
+@router.get("/card")
 def start_chat(
     submission: OwnedSubmission, visitor: AllowedVisitor, character: str = _DEFAULT_CHARACTER
 ) -> Response:
@@ -35,6 +37,15 @@ def start_custom_chat(
     except InvalidInput as error:
         return _page(visitor, submission, Conversation(), error, character_values=form)
     return _page(visitor, submission, chat)
+
+
+@router.post("/card", openapi_extra=FORM_WITH_FILE)
+def start_chat_from_file(submission: OwnedSubmission, visitor: AllowedVisitor) -> Response:
+    try:
+        chat, draft, warnings = uploaded_chat(visitor)
+    except InvalidInput as error:
+        return _page(visitor, submission, Conversation(), card_error=error)
+    return _page(visitor, submission, chat, draft=draft, warnings=warnings)
 
 
 @router.post("")
@@ -86,5 +97,7 @@ def _page(
         "thumb": None,
         "draft": "",
         "character_values": {},
+        "card_error": None,
+        "warnings": (),
     }
     return page(visitor, "playground", 200, **variables | extra)

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
+from starlette.datastructures import UploadFile
 
 from blocks.ledger.auth import SESSION_LIFETIME
 from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission.submission import Developer, Submission
 from paddock.api.auth import ContextDep
+from paddock.api.uploads import Upload
 from services.context import Context
 
 
@@ -47,6 +49,11 @@ class Visitor:
         """Anonymous ids contain a space, so they cannot collide with a developer's name."""
         anonymous = f"visitor {self.context.ledger.arena.pseudonym('visitor', self.cookie)}"
         return self.developer or Developer(uid=anonymous)
+
+    @property
+    def upload(self) -> Upload | None:
+        """The posted form's field `file`."""
+        return getattr(self.request.state, "upload", None)
 
     def require_developer(self) -> Developer:
         if self.developer is None:
@@ -87,6 +94,9 @@ async def _form(request: Request) -> dict[str, str]:
         return {}
     # No limit per field is needed, since the size of the whole body is limited.
     async with request.form(max_part_size=sys.maxsize) as form:
+        file = form.get("file")
+        if isinstance(file, UploadFile):  # It is closed with the form.
+            request.state.upload = Upload(await file.read(), file.filename or "The file")
         return {
             name: text.replace("\r\n", "\n") for name, text in form.items() if isinstance(text, str)
         }

@@ -14,12 +14,12 @@ _LIKE_AN_ID = re.compile(r"[a-z0-9_-]+_v\d+", re.IGNORECASE)
 def import_votes(context: Context, content: bytes, name: str, cluster: str | None) -> Imported:
     file = read_votes(content, name, cluster)
     ids = context.ledger.submissions.owners()
-    outside = sorted(file.first_lines.keys() - ids.keys())
+    outside = sorted(file.first_places.keys() - ids.keys())
     # A mistyped id would be rated as a model, and a later submission could inherit its votes.
     if model := next(filter(_LIKE_AN_ID.fullmatch, outside), None):
         hint = suggest(model, ids) if ids else ""
         raise InvalidInput(
-            f"{name}, line {file.first_lines[model]}: there is no submission {model!r}"
+            f"{name}, {file.first_places[model]}: there is no submission {model!r}"
             + (f" ({hint})." if hint.startswith("did") else "."),
             "Correct it, or give an external model a name that does not end in _vN.",
         )

@@ -4,20 +4,32 @@ from collections import deque
 
 from domain.arena.battle import Preference
 from domain.chat.formatter import Formatter
-from domain.errors import Conflict
+from domain.errors import Conflict, InvalidInput
 from domain.evaluation.preferences import Pair, read_pairs, require_enough
 from domain.evaluation.reward_training import Training
+from domain.formats.file_warnings import FileWarnings
 from services.context import Context
 from services.runs.subjects import TrainingSubject
 
 MAX_VOTES = 50_000  # the newest
 
 
-def record(context: Context, content: bytes, name: str, actor: str) -> Training:
-    """Queue a training on a preference file or, if `content` is empty, on the arena's votes."""
-    pairs = read_pairs(content, name)[-MAX_VOTES:] if content else _votes(context)
-    require_enough(pairs, context.settings.reward_min_votes)
-    return context.ledger.rankers.create(pairs, context.settings.reward_base_repo, actor)
+def record(context: Context, content: bytes, name: str, actor: str) -> tuple[Training, list[str]]:
+    """Queue a training on a preference file or, if `content` is empty, on the arena's votes.
+
+    Returns it with the file's warnings.
+    """
+    warnings = FileWarnings(name)
+    pairs = read_pairs(content, name, warnings) if content else _votes(context)
+    if len(pairs) > MAX_VOTES:
+        warnings.note("", f"only the last {MAX_VOTES:,} of {len(pairs):,} pairs are used.")
+        pairs = pairs[-MAX_VOTES:]
+    try:
+        require_enough(pairs, context.settings.reward_min_votes)
+    except InvalidInput as error:  # Skipped rows may be the reason.
+        raise InvalidInput("\n".join([*warnings.lines(), error.cause]), error.remedy) from None
+    training = context.ledger.rankers.create(pairs, context.settings.reward_base_repo, actor)
+    return training, warnings.lines()
 
 
 def start(context: Context, version: int) -> Training:

@@ -10,6 +10,7 @@ from domain.submission.submission import Developer
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_admin
 from paddock.api.disconnects import while_connected
 from paddock.api.rate_limits import rate_limiter
+from paddock.api.schemas import conversations
 from paddock.api.uploads import FILE_BODY, UploadDep, process_upload
 from services.arena.battles import Battles
 from services.arena.vote_import import import_votes
@@ -19,7 +20,9 @@ router = APIRouter(tags=["battles"])
 
 
 @router.post("/battles")
-async def battle(body: BattleRequest, request: Request, caller: CurrentDeveloper) -> BlindBattle:
+async def battle(
+    body: conversations.BattleRequest, request: Request, caller: CurrentDeveloper
+) -> BlindBattle:
     """Start a battle: get the next reply from two anonymous submissions, in random order."""
     return (await open_battle(request, body, caller)).blind
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from fastapi import APIRouter
 
-from domain.arena.feedback import FeedbackRequest
 from domain.errors import NotFound
 from domain.values import Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission
 from paddock.api.paging import LargePageDep
+from paddock.api.schemas.conversations import FeedbackRequest
 from paddock.api.schemas.feedback import FeedbackPage
 
 router = APIRouter(prefix="/feedback", tags=["feedback"])

@@ -2,19 +2,32 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 
+from domain.chat.conversation import Conversation
 from domain.errors import Conflict, Forbidden, InvalidInput
 from domain.evaluation.comparison import Comparison, Exchange, Side
-from domain.evaluation.judging import Consistency, JudgedBoard, Judging, JudgingRequest
+from domain.evaluation.judging import Consistency, JudgedBoard, Judging
+from domain.formats.conversation_file import read_conversations
 from domain.submission.submission import Developer, Outcome
+from domain.values import Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_key
 from paddock.api.paging import PageDep
-from paddock.api.uploads import LARGE_BODY
+from paddock.api.schemas.conversations import JudgingRequest
+from paddock.api.uploads import FILE_BODY, LARGE_BODY, UploadDep, max_body_bytes, process_upload
 from services.context import Context
 from services.evaluation.judge_requests import judged_board, record, start
 
 router = APIRouter(tags=["judging"])
+
+
+class StartedJudging(Judging):
+    warnings: tuple[str, ...]
+
+
+class Conversations(Value):
+    conversations: tuple[Conversation, ...]
+    warnings: tuple[str, ...]
 
 
 def _owned_judging(judging_id: str, context: ContextDep, caller: CurrentDeveloper) -> Judging:
@@ -27,10 +40,18 @@ def _owned_judging(judging_id: str, context: ContextDep, caller: CurrentDevelope
 OwnedJudging = Annotated[Judging, Depends(_owned_judging)]
 
 
+@router.post("/conversations/read", dependencies=[Depends(require_key)], openapi_extra=FILE_BODY)
+async def read_file(file: UploadDep, request: Request, context: ContextDep) -> Conversations:
+    """Read a character card, a chat log or a data set as conversations. Nothing is stored."""
+    return await process_upload(context, _read_file, file, max_body_bytes(request))
+
+
 @router.post("/judgings", openapi_extra=LARGE_BODY)
-def judge(request: JudgingRequest, context: ContextDep, caller: CurrentDeveloper) -> Judging:
+def judge(
+    body: JudgingRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
+) -> StartedJudging:
     """Start a judge run that compares every pair of the given submissions."""
-    return _start(context, request, caller, needs_judge=True)
+    return _start(context, body, request, caller, needs_judge=True)
 
 
 @router.get("/judgings/{judging_id}")
@@ -47,11 +68,13 @@ def judged_leaderboards(context: ContextDep, page: PageDep) -> list[JudgedBoard]
 
 
 @router.post("/comparisons", openapi_extra=LARGE_BODY)
-def compare(request: JudgingRequest, context: ContextDep, caller: CurrentDeveloper) -> Judging:
+def compare(
+    body: JudgingRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
+) -> StartedJudging:
     """Start comparing two submissions. Without a judge, this only collects their replies."""
-    if len(request.submissions) != 2:
+    if len(body.submissions) != 2:
         raise InvalidInput("submissions: name exactly two.")
-    return _start(context, request, caller, needs_judge=False)
+    return _start(context, body, request, caller, needs_judge=False)
 
 
 @router.get("/comparisons/{judging_id}")
@@ -92,9 +115,14 @@ def comparison(judging: OwnedJudging, context: ContextDep) -> Comparison:
     )
 
 
+def _read_file(_: Context, content: bytes, name: str, max_bytes: int) -> Conversations:
+    return Conversations(**read_conversations(content, name, max_bytes)._asdict())
+
+
 def _start(
-    context: Context, request: JudgingRequest, caller: Developer, needs_judge: bool
-) -> Judging:
-    judging = record(context, request, caller, needs_judge)
+    context: Context, body: JudgingRequest, request: Request, caller: Developer, needs_judge: bool
+) -> StartedJudging:
+    parsed, warnings = body.read(max_body_bytes(request))
+    judging = record(context, parsed, caller, needs_judge)
     start(context, judging)
-    return judging
+    return StartedJudging(**dict(judging), warnings=tuple(warnings))

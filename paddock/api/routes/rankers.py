@@ -7,6 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from domain.evaluation.probes import ProbeSet
 from domain.evaluation.reward_training import Training
+from domain.formats.file_warnings import FileWarnings
 from domain.submission.record_rules import BUILT_IN_RANKER
 from domain.values import Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_admin, require_key
@@ -29,6 +30,11 @@ class Rankers(Value):
 class ProbeInfo(Value):
     version: str
     conversations: int
+    warnings: tuple[str, ...] = ()
+
+
+class StartedTraining(Training):
+    warnings: tuple[str, ...]
 
 
 @router.get("/rankers")
@@ -39,10 +45,11 @@ def list_rankers(context: ContextDep, page: PageDep) -> Rankers:
 
 
 @router.post("/rankers", dependencies=_ADMIN_ONLY, openapi_extra=FILE_BODY)
-async def train(file: UploadDep, context: ContextDep, caller: CurrentDeveloper) -> Training:
+async def train(file: UploadDep, context: ContextDep, caller: CurrentDeveloper) -> StartedTraining:
     """Train a ranker on a preference file, or on the arena's votes if none is sent. Admins only."""
-    training = await process_upload(context, reward_models.record, file, caller.uid)
-    return await run_in_threadpool(reward_models.start, context, training.version)
+    queued, warnings = await process_upload(context, reward_models.record, file, caller.uid)
+    training = await run_in_threadpool(reward_models.start, context, queued.version)
+    return StartedTraining(**dict(training), warnings=tuple(warnings))
 
 
 @router.post("/rankers/{version}/resume", dependencies=_ADMIN_ONLY)
@@ -76,7 +83,9 @@ def rescore(context: ContextDep) -> classifier_choice.Rescoring:
 
 
 def _set_probes_from_file(context: Context, content: bytes, name: str) -> ProbeInfo:
-    return _set_probes(context, ProbeSet.read(content, name))
+    warnings = FileWarnings(name)
+    info = _set_probes(context, ProbeSet.read(content, name, warnings))
+    return info.model_copy(update={"warnings": tuple(warnings.lines())})
 
 
 def _set_probes(context: Context, probes: ProbeSet | None) -> ProbeInfo:

@@ -38,17 +38,17 @@ class FeedbackEntry(Value):
         # The row id takes the place of the milliseconds, which keeps conversation ids unique.
         milliseconds = int(feedback.timestamp.timestamp()) * 1000 + feedback.id % 1000
         conversation_id = f"{bot_id}_{feedback.voter}_{milliseconds}"
-        user = Sender(name=chat.user_name, uid=feedback.voter)
-        bot = Sender(name=chat.bot_name, uid=bot_id)
+        uids = {"user": feedback.voter, "assistant": bot_id, "system": "system"}
+        spoken = zip(chat.speakers(), chat.chat_history, strict=True)
         messages = (
             SentMessage(
                 content=message.message,
                 sent_date=f"{feedback.timestamp:%Y-%m-%d %H:%M:%S}.{number:06}",
-                sender=user if chat.is_users(message) else bot,
+                sender=Sender(name=speaker, uid=uids[chat.role_of(message)]),
                 conversation_id=conversation_id,
                 message_id=f"message_{number}",
             )
-            for number, message in enumerate(chat.chat_history, start=1)
+            for number, (speaker, message) in enumerate(spoken, start=1)
         )
         return cls(
             conversation_id=conversation_id,

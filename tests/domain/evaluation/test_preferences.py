@@ -1,4 +1,3 @@
-import json
 import random
 
 import pytest
@@ -8,7 +7,6 @@ from domain.evaluation.preferences import (
     BATCH_TEXTS,
     Pair,
     batches,
-    read_pairs,
     require_enough,
     split,
 )
@@ -31,27 +29,6 @@ def scores(held, right):
         found[chosen] = right(n)
         found[rejected] = 0.5
     return found
-
-
-def test_exports_csv_and_lists_of_messages_are_read():
-    turns = [{"role": "system", "content": "Kind."}, {"role": "user", "content": "Hi"}]
-    row = {"prompt": turns, "chosen": [{"role": "assistant", "content": "Yes"}], "rejected": " No"}
-    [pair] = read_pairs(json.dumps(row).encode(), "f")
-    assert (pair.prompt[-12:], pair.chosen, pair.rejected) == ("You: Hi\nBot:", "Yes", "No")
-    table = b"Prompt,Chosen,Rejected,conversation_id\np,a,b,7\nq,same,same,7\nq,c,d,7\n"
-    assert [(p.chosen, p.conversation) for p in read_pairs(table, "f")] == [("a", "7"), ("c", "7")]
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ({"prompt": "p", "chosen": "a"}, "line 1: no rejected"),
-        ({"prompt": "p", "chosen": 1, "rejected": "b"}, "chosen is neither"),
-    ],
-)
-def test_a_bad_row_reports_its_line_and_cause(row, message):
-    with pytest.raises(InvalidInput, match=message):
-        read_pairs(json.dumps(row).encode(), "f")
 
 
 def test_about_a_fifth_of_the_conversations_are_held_out_each_as_a_whole():

@@ -5,13 +5,14 @@ import pytest
 from domain.chat.params import GenerationParams
 from domain.chat.prompt import render
 from domain.evaluation.probes import ProbeSet, load_test_request
+from domain.formats.file_warnings import FileWarnings
 
 BUILT_IN = ProbeSet.built_in()
 
 
 def custom_probes(*rows):
     lines = ({"messages": [{"role": "user", "content": text}], **more} for text, more in rows)
-    return ProbeSet.read("\n".join(map(json.dumps, lines)).encode(), "f")
+    return ProbeSet.read("\n".join(map(json.dumps, lines)).encode(), "f", FileWarnings("f"))
 
 
 def test_built_in_probes_are_distinct_alternate_in_kind_and_end_with_the_user():

@@ -1,11 +1,15 @@
 import json
+import re
 
 import pytest
 
-from domain.chat.conversation import Conversation
+from domain.chat.conversation import MAX_MESSAGES, Conversation
 from domain.errors import InvalidInput
 from domain.formats.conversation_file import read_conversations
+from domain.formats.tables import csv_line
+from tests.support.files import json_lines, parquet, said
 
+ASKED = {"messages": said("Any ships tonight?")}
 TURNS = [("user", "Hi"), ("Bot", "Yo"), ("user", "Why?")]
 OURS = {"memory": "Be kind.", "chat_history": [{"sender": s, "message": m} for s, m in TURNS]}
 OPENAI = {
@@ -61,9 +65,167 @@ def test_a_card_gives_several_openings_for_each_greeting():
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "message 1 is not text"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, "there is no user message"),
         (OURS | {"memroy": ""}, "unknown key 'memroy'"),
+        (
+            OURS | {"memory\u00a0": ""},
+            "unknown key 'memory\\xa0' (it contains an invisible no-break",
+        ),
+        (OURS | {"memory ": ""}, "unknown key 'memory ' (it has a space"),
+        ({"mesages": []}, "not a conversation: unknown key 'mesages' (did you mean 'messages'"),
+        ({"memory": "Kind.", "prompt": "A scene."}, "not a conversation"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "message 1 is a tool call"),
+        ({"entries": {}}, "a lorebook without a character"),
+        ('{"messages": [', "not JSON"),
         ({"first_mes": "Hi"}, "the character card has no name"),
     ],
 )
-def test_an_unreadable_file_reports_its_line_and_cause(line, message):
-    with pytest.raises(InvalidInput, match=f"chats, line 2: {message}"):
-        read_conversations(f"{json.dumps(OURS)}\n{json.dumps(line)}".encode(), "chats")
+def test_an_unusable_row_is_skipped_with_its_line_and_cause(line, message):
+    chats, [warning] = read_conversations(json_lines(OURS, line, ASKED), "chats")
+    assert len(chats) == 2
+    assert warning.startswith(f"Skipped chats, line 2: {message}")
+    with pytest.raises(InvalidInput, match=f"chats, line 1: {re.escape(message)}"):
+        read_conversations(json_lines(line), "chats")
+
+
+def test_a_broken_record_that_spans_lines_is_skipped_whole():
+    broken = json.dumps(OPENAI, indent=1).replace('"role"', "role", 1)
+    chats, [warning] = read_conversations(json_lines(broken, ASKED), "chats")
+    assert len(chats) == 1
+    assert warning.startswith(f"Skipped chats, line 1 to {len(broken.splitlines())}: not JSON")
+
+
+def test_rows_with_one_cause_share_a_warning_and_duplicates_are_counted():
+    rows = [ASKED] * 3 + [{"messages": []}] * 25
+    skipped, duplicates = read_conversations(json_lines(*rows), "chats").warnings
+    assert skipped.startswith("Skipped chats, line 4, line 5, ")
+    assert skipped.endswith("line 23 and 5 more: there is no user message to reply to.")
+    assert duplicates == "chats: dropped 2 duplicate conversations."
+
+
+HISTORY = said("Hi", "Yo", "Why?")
+SYSTEM = {"role": "system", "content": "Be kind."}
+ALPACA = {"system": "Be kind.", "history": [["Hi", "Yo"]], "instruction": "Why?", "input": ""}
+SHAPES = {
+    "Parquet": parquet([SHAREGPT, OPENAI | {"messages": [SYSTEM, *HISTORY]}]),
+    "Parquet of our own": parquet([OURS | {"prompt": None}]),
+    "Alpaca": json_lines(ALPACA | {"output": "Because."}),
+    "Alpaca in Parquet": parquet([ALPACA]),
+    "a bare list of messages": json.dumps([SYSTEM, *HISTORY], indent=1).encode(),
+    "a list on each line": json_lines([SYSTEM, *HISTORY], [SYSTEM, *HISTORY]),
+    "a list of lists": json_lines([[SYSTEM, *HISTORY]]),
+    "a prompt and a completion": json_lines({"prompt": [SYSTEM, *HISTORY], "completion": "No"}),
+    "the first message repeated": json_lines({"prompt": "Hi", "messages": [SYSTEM, *HISTORY]}),
+    "a batch request": json_lines({"custom_id": "1", "body": OPENAI}),
+    "columns of messages": json_lines(
+        {"messages": {key: [each[key] for each in (SYSTEM, *HISTORY)] for key in SYSTEM}}
+    ),
+    "a CSV cell from pandas": f"id,system,messages\n{csv_line([1, 'Be kind.', HISTORY])}".encode(),
+}
+
+
+@pytest.mark.parametrize("content", SHAPES.values(), ids=SHAPES)
+def test_data_sets_are_read(content):
+    chats, warnings = read_conversations(content, "chats")
+    assert chats == [Conversation(**OURS)]
+    assert all("duplicate" in warning for warning in warnings)
+
+
+def test_an_alpaca_input_follows_its_instruction():
+    [chat] = read_conversations(b"Instruction;Input;Output\nAdd.;1 + 1;2\n", "t").conversations
+    assert transcript(chat) == [("user", "You", "Add.\n\n1 + 1")]
+
+
+def test_a_skipped_parquet_row_is_named():
+    [warning] = read_conversations(parquet([ASKED, {"messages": []}]), "chats").warnings
+    assert warning.startswith("Skipped chats, row 2: ")
+
+
+def test_prose_is_not_read_as_a_table():
+    with pytest.raises(InvalidInput, match="neither JSON nor a table"):
+        read_conversations(b"# Prompt\nThese cards are free.\n", "README.md")
+
+
+def transcript(chat):
+    spoken = zip(chat.speakers(), chat.chat_history, strict=True)
+    return [(chat.role_of(message), speaker, message.message) for speaker, message in spoken]
+
+
+def test_speakers_and_a_late_system_message_are_kept_in_any_format():
+    messages = [
+        {"role": "assistant", "name": "Odo", "content": "I bake."},
+        {"role": "user", "name": "Tove", "content": "Who keeps the light?"},
+        SYSTEM,
+        {"role": "assistant", "name": "Maren", "content": "I do."},
+        {"role": "system", "content": "This follows the dropped reply."},
+    ]
+    [chat] = read({"messages": messages})
+    assert (chat.bot_name, chat.memory) == ("Maren", "")
+    assert transcript(chat) == [
+        ("assistant", "Odo", "I bake."),
+        ("user", "Tove", "Who keeps the light?"),
+        ("system", "System", "Be kind."),
+    ]
+    assert read(chat.followed_by("Maren", "I do.").model_dump()) == [chat]
+
+
+def test_a_reply_that_is_to_be_continued_is_kept():
+    [chat] = read({"messages": said("Ships?", "Two, and"), "continue_final_message": True})
+    assert (chat.chat_history[-1].message, chat.continue_final_message) == ("Two, and", True)
+
+
+def logged(name, text, **fields):
+    return {"name": name, "is_user": name == "Tove", "is_system": False, "mes": text} | fields
+
+
+HEADER = {"user_name": "Tove", "character_name": "Maren", "chat_metadata": {}}
+LOG = [
+    logged("Maren", "Come in.", swipe_id=1, swipes=["Go away.", "Come in"]),
+    logged("Tove", "Is the lamp lit?"),
+    logged("Maren", "Since dusk.", swipe_id=1, swipes=["I forget.", "Since dusk."]),
+]
+
+
+@pytest.mark.parametrize(
+    "header", [[HEADER], [HEADER | {"user_name": "unused", "character_name": "unused"}], []]
+)
+def test_a_sillytavern_log_is_one_conversation(header):
+    [chat], warnings = read_conversations(json_lines(*header, *LOG), "log")
+    assert (chat.bot_name, chat.user_name, warnings) == ("Maren", "Tove", [])
+    assert transcript(chat) == [
+        ("assistant", "Maren", "Come in."),
+        ("user", "Tove", "Is the lamp lit?"),
+    ]
+
+
+def test_a_group_log_keeps_speakers_and_narration_and_reports_what_is_hidden():
+    rows = [
+        HEADER | {"chat_metadata": {"note_prompt": "{{char}} whispers.", "note_depth": 4}},
+        logged("Odo", "", swipe_id=1, swipes=["No.", "Bread?"]),
+        logged("Tove", "A secret.", is_system=True),
+        logged("System", "Night falls.", extra={"type": "narrator"}),
+        *LOG[1:],
+        HEADER,
+        logged("Tove", "A second log."),
+    ]
+    (first, second), (hidden, note) = read_conversations(json_lines(*rows), "log")
+    assert transcript(first) == [
+        ("assistant", "Odo", "Bread?"),
+        ("system", "System", "Night falls."),
+        ("user", "Tove", "Is the lamp lit?"),
+    ]
+    assert first.post_history_instructions == "Maren whispers."
+    assert (second.bot_name, len(second.chat_history)) == ("Maren", 1)
+    assert hidden.startswith("Skipped log, line 3: the message is hidden")
+    assert "author's note" in note
+
+
+def test_a_log_that_is_too_long_keeps_its_end():
+    rows = [logged("Tove", str(number)) for number in range(MAX_MESSAGES + 5)]
+    [chat], [warning] = read_conversations(json_lines(*rows), "log")
+    assert chat.chat_history[0].message == "5"
+    assert "only the newest" in warning
+
+
+def test_a_comment_on_the_first_line_is_skipped_and_named():
+    chats, [warning] = read_conversations(json_lines("# From Tuesday", ASKED), "chats")
+    assert len(chats) == 1
+    assert warning.startswith("Skipped chats, line 1: a comment")

@@ -7,6 +7,7 @@ from domain.arena.votes import Vote
 from domain.errors import InvalidInput
 from domain.formats.tables import csv_line
 from domain.formats.vote_file import read_votes
+from tests.support.files import parquet
 
 VOTES = [Vote("Café 7B", "NA", "a"), Vote("NA", "007", "b"), Vote("007", "Café 7B", "tie")]
 CLEAN = "left,right,winner\nCafé 7B,NA,left\nNA,007,right\n007,Café 7B,tie\n"
@@ -25,6 +26,7 @@ SPELLINGS = {
     "one-hot": "model_a,model_b,winner_model_a,winner_model_b,winner_tie\n"
     "Café 7B,NA,1,0,0\nNA,007,0,1,0\n007,Café 7B,0,0,1".encode(),
     "json": json.dumps(ROWS, indent=2).encode(),
+    "parquet": parquet(ROWS),
     "json lines": "\n".join(map(json.dumps, ROWS)).encode(),
 }
 
@@ -65,12 +67,22 @@ def test_voters_conversations_and_the_arenas_label_for_both_bad_are_read():
         ('[{"a": "x", "b": "y", "vote": "a"}', "line 1: not JSON"),
         ("left,right,winner\nModel 2,Model 1,model_1", "could be a side or a model"),
         ("left,right,winner,count\nx,y,left,120", "line 2: count is not 1"),
+        ('# week 1\n{"a": "x", "b": "y", "vote": "a"}', "line 1: a comment"),
+        ('// a, b, vote\n{"a": "x", "b": "y", "vote": "a"}', "line 1: a comment"),
+        ('Week 1\n{"a": "x", "b": "y", "vote": "a"}', "line 1: not JSON"),
+        ("PAR1 and no more", "damaged Parquet file"),
+        ("version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("PK\x03\x04", "Save it as CSV"),
     ],
 )
 def test_an_unreadable_file_reports_its_line_and_cause(content, message):
     with pytest.raises(InvalidInput, match=message):
         read_votes(content.encode(), "votes")
+
+
+def test_an_error_in_parquet_names_the_row():
+    with pytest.raises(InvalidInput, match="row 4: winner is empty"):
+        read_votes(parquet([*ROWS, ROWS[0] | {"winner": None}]), "votes")
 
 
 def test_a_cluster_column_must_exist():

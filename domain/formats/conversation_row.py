@@ -1,0 +1,89 @@
+"""Reads one conversation: in Paddock's format, as a list of messages, or as a data set's row."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from domain.chat.conversation import Conversation
+from domain.chat.turns import Turn, from_turns
+from domain.errors import InvalidInput
+from domain.formats.fields import Fields
+from domain.formats.messages import (
+    MESSAGES_KEYS,
+    ROLES,
+    before_last_reply,
+    holds_messages,
+    kept_count,
+    read_turns,
+    system_turns,
+)
+from domain.formats.pair_row import QUESTION_KEYS, prompt_turns, read_pair_row
+
+_METADATA_KEYS = ("id", "kind", "provoking")
+_PASSED_ON = ("lorebook", "post_history_instructions")
+_WRAPPERS = ("body", "chat")  # a request in OpenAI's batch format; Open WebUI's export
+
+
+def is_conversation_header(columns: Collection[str]) -> bool:
+    return any(key in columns for key in (*MESSAGES_KEYS, *QUESTION_KEYS, "prompt", "chosen"))
+
+
+def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Conversation | None:
+    """Return the conversation without its final replies, or None for any other kind of record."""
+    row = Fields(record)
+    if row.has("chat_history"):
+        return _read_own_format(record)
+    if row.nested(*_WRAPPERS).has("messages"):
+        row = row.nested(*_WRAPPERS)
+    turns = _turns(row)
+    if turns is None:
+        return None
+    if row.get("tools"):
+        note("tools are not supported, so their definitions are left out.")
+    names = (row.text("bot_name") or None, row.text("user_name") or None)
+    continues = row.flag("continue_final_message")
+    chat = from_turns(turns, *names) if continues else before_last_reply(turns, *names)
+    additions = {key: row.get(key) for key in _PASSED_ON if row.get(key)}
+    additions["prompt"] = "\n".join(filter(None, (_scene(row, turns), chat.prompt)))
+    additions["continue_final_message"] = continues
+    return Conversation.parse(dict(chat) | additions)
+
+
+def _turns(row: Fields) -> list[Turn] | None:
+    if key := row.key(*MESSAGES_KEYS):
+        persona = row.text("bot_description")  # in the PIPPA data set
+        opening = [Turn("system", persona)] if persona else []
+        return system_turns(row) + opening + read_turns(row.get(key), key)
+    if holds_messages(row.get("chosen")):
+        pair = read_pair_row(row)
+        return pair.prompt if isinstance(pair.prompt, list) else None
+    # Beside these, `prompt` is the scene of a chat request that lacks its history.
+    if row.has("prompt", *QUESTION_KEYS) and not row.has("memory", "bot_name"):
+        return system_turns(row) + prompt_turns(row)
+    return None
+
+
+def _scene(row: Fields, turns: list[Turn]) -> str:
+    """Many data sets repeat the first message as `prompt`. Any other text there is the scene."""
+    if not row.has(*MESSAGES_KEYS) or holds_messages(row.get("prompt")):
+        return ""
+    scene = row.text("prompt", "bot_definitions")
+    return "" if any(scene.strip() in turn.content for turn in turns) else scene
+
+
+def _read_own_format(record: dict[str, Any]) -> Conversation:
+    """Unknown keys are errors here, since they are most likely typos."""
+    fields = {key: value for key, value in record.items() if key not in _METADATA_KEYS}
+    chat = Conversation.parse({key: value for key, value in fields.items() if value is not None})
+    if chat.continue_final_message:
+        return chat
+    for message in reversed(chat.chat_history):
+        if chat.is_users(message):
+            break
+        looks_like_user = ROLES.get(message.sender.lower()) == "user" and not message.role
+        if looks_like_user and message.sender != chat.bot_name:
+            raise InvalidInput(
+                f"{message.sender!r} is not the user.",
+                'Set the sender to "user", or set user_name.',
+            )
+    count = kept_count([chat.role_of(message) for message in chat.chat_history])
+    return chat.model_copy(update={"chat_history": chat.chat_history[:count]})

@@ -1,0 +1,70 @@
+"""Reads the fields of a record that another tool wrote."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from domain.errors import InvalidInput
+from domain.formats.tables import column_name
+
+_TRUE = ("true", "1", "1.0", "yes")
+
+
+class Fields:
+    """Keys match however they are spelled (`first_mes`, `firstMes`), and null means missing.
+
+    Where a method takes several keys, it reads the first one that is present.
+    """
+
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self._values = {
+            column_name(str(key)): value
+            for key, value in record.items()
+            if value is not None and value == value  # pandas writes NaN for null.
+        }
+
+    def __or__(self, other: "Fields") -> "Fields":
+        return Fields(self._values | other._values)
+
+    def key(self, *keys: str) -> str | None:
+        return next((key for key in keys if column_name(key) in self._values), None)
+
+    def has(self, *keys: str) -> bool:
+        return self.key(*keys) is not None
+
+    def get(self, *keys: str) -> Any:
+        return self._values.get(column_name(self.key(*keys) or keys[0]))
+
+    def text(self, *keys: str) -> str:
+        value = self.get(*keys)
+        text = "" if value is None else as_text(value)
+        if text is None:
+            raise InvalidInput(f"{self.key(*keys)} is not text.")
+        return text
+
+    def flag(self, *keys: str, default: bool = False) -> bool:
+        value = self.get(*keys)
+        return default if value is None else str(value).strip().lower() in _TRUE
+
+    def number(self, *keys: str) -> int | None:
+        value = self.get(*keys)
+        try:
+            return None if value in (None, "") else int(float(value))
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidInput(f"{self.key(*keys)} is not a number.") from None
+
+    def nested(self, *keys: str) -> "Fields":
+        value = self.get(*keys)
+        return Fields(value if isinstance(value, dict) else {})
+
+
+def as_text(value: Any) -> str | None:
+    """Read text, a number, or a list of lines or of OpenAI's text parts. Otherwise, None."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, list):
+        lines = [part.get("text") if isinstance(part, dict) else part for part in value]
+        if all(isinstance(line, str) for line in lines):
+            return "\n".join(map(str, lines))
+    return None

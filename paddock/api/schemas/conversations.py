@@ -1,0 +1,82 @@
+"""Request bodies that also take a conversation in the shapes that files have."""
+
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from domain.arena import battle, feedback
+from domain.chat import conversation
+from domain.chat.conversation import Conversation
+from domain.chat.turns import from_turns
+from domain.errors import InvalidInput
+from domain.evaluation import judging
+from domain.formats.conversation_file import distinct, entries
+from domain.formats.fields import Fields
+from domain.formats.file_warnings import FileWarnings
+from domain.formats.messages import read_turns
+
+
+class AcceptsMessages(Conversation):
+    messages: tuple[dict[str, Any], ...] = Field(
+        default=(), exclude=True, description="OpenAI's messages, instead of `chat_history`."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _convert_messages(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or "messages" not in data:
+            return data
+        if "chat_history" in data:
+            raise ValueError("send either messages or chat_history, not both")
+        given = Fields(data)
+        try:
+            turns = read_turns(data["messages"], "messages")
+            chat = from_turns(turns, given.text("bot_name"), given.text("user_name"))
+            converted = dict(chat) | {
+                "memory": "\n".join(filter(None, (given.text("memory"), chat.memory))),
+                "prompt": "\n".join(filter(None, (given.text("prompt"), chat.prompt))),
+            }
+        except InvalidInput as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+        others = {key: value for key, value in data.items() if key != "messages"}
+        return others | {key: converted[key] for key in chat.model_fields_set}
+
+
+class ChatRequest(conversation.ChatRequest, AcceptsMessages):
+    """A conversation, for the next reply."""
+
+
+class BattleRequest(battle.BattleRequest, AcceptsMessages):
+    """Either a conversation, or `after` and `message` to continue an earlier battle."""
+
+
+class FeedbackRequest(feedback.FeedbackRequest, AcceptsMessages):
+    """Feedback on a chat whose last message is the submission's reply."""
+
+
+def _kind(record: Any) -> str:
+    if isinstance(record, dict) and "chat_history" not in record:
+        return "[ours]" if record.keys() <= Conversation.model_fields.keys() else "[other]"
+    return "[ours]"
+
+
+Record = Annotated[
+    Annotated[Conversation, Tag("[ours]")] | Annotated[dict[str, Any], Tag("[other]")],
+    Discriminator(_kind),
+]
+
+
+class JudgingRequest(judging.JudgingOptions):
+    conversations: tuple[Record, ...] = Field(
+        default=(),
+        max_length=judging.MAX_CONVERSATIONS,
+        description="Any records that a conversation file may hold. By default, built-in ones.",
+    )
+
+    def read(self, max_bytes: int) -> tuple[judging.JudgingRequest, list[str]]:
+        """Convert the records to conversations, and return the warnings too."""
+        warnings = FileWarnings("conversations")
+        records = [(f"item {n}", each) for n, each in enumerate(self.conversations, start=1)]
+        found = distinct(entries(records, warnings), warnings, max_bytes) if records else {}
+        request = judging.JudgingRequest.parse(dict(self) | {"conversations": list(found)})
+        return request, warnings.lines()
