@@ -25,6 +25,8 @@ class BattleRequest(Conversation):
 
     @model_validator(mode="after")
     def _check_continuation(self) -> Self:
+        if self.continue_final_message:
+            raise ValueError("a battle compares new replies: leave out continue_final_message")
         if self.after is None:
             return self
         if self.message is None:

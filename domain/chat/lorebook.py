@@ -65,6 +65,8 @@ class Lorebook(Input):
             if not found:
                 break
             active |= found
+        if time.thread_time() > deadline:
+            log.warning("Scanning the lorebook timed out, so some keys count as not found.")
         return "\n".join(active[index].content for index in sorted(active))
 
     def _scan(

@@ -111,6 +111,7 @@ def test_a_battle_takes_messages_and_its_csv_export_reads_back(site, monkeypatch
     [
         ({"messages": GROUP, "chat_history": []}, "either messages or chat_history"),
         ({"messages": [{"role": "tool", "content": "4"}]}, "message 1 is from 'tool'"),
+        ({"messages": GROUP[:3], "continue_final_message": True}, "compares new replies"),
         ({"messages": GROUP, "after": "b", "message": "Hi"}, "comes from that battle"),
     ],
 )

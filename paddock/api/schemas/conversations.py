@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from domain.arena import battle, feedback
 from domain.chat import conversation
@@ -54,15 +54,17 @@ class FeedbackRequest(feedback.FeedbackRequest, AcceptsMessages):
     """Feedback on a chat whose last message is the submission's reply."""
 
 
-def _kind(record: Any) -> str:
-    if isinstance(record, dict) and "chat_history" not in record:
-        return "[ours]" if record.keys() <= Conversation.model_fields.keys() else "[other]"
-    return "[ours]"
+def _validate_if_ours(record: Any) -> Conversation | dict[str, Any]:
+    """Paddock's own format is checked strictly, and is used as it is. The rest is read later."""
+    if not isinstance(record, dict) or "chat_history" in record:
+        return Conversation.model_validate(record)
+    is_ours = record.keys() <= Conversation.model_fields.keys()
+    return Conversation.model_validate(record) if is_ours else record
 
 
 Record = Annotated[
-    Annotated[Conversation, Tag("[ours]")] | Annotated[dict[str, Any], Tag("[other]")],
-    Discriminator(_kind),
+    Conversation | dict[str, Any],
+    PlainValidator(_validate_if_ours, json_schema_input_type=Conversation | dict[str, Any]),
 ]
 
 
