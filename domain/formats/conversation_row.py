@@ -39,7 +39,7 @@ def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Co
         return None
     if row.get("tools"):
         note("tools are not supported, so their definitions are left out.")
-    names = (row.text("bot_name") or None, row.text("user_name") or None)
+    names = (row.speaker("bot_name"), row.speaker("user_name"))
     continues = row.flag("continue_final_message")
     chat = from_turns(turns, *names) if continues else before_last_reply(turns, *names)
     additions = {key: row.get(key) for key in _PASSED_ON if row.get(key)}

@@ -1,5 +1,6 @@
 """Reads the fields of a record that another tool wrote."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,10 @@ class Fields:
         if text is None:
             raise InvalidInput(f"{self.key(*keys)} is not text.")
         return text
+
+    def speaker(self, *keys: str) -> str | None:
+        """A name, normalized so that two that look the same are one speaker."""
+        return unicodedata.normalize("NFC", self.text(*keys)).strip() or None
 
     def flag(self, *keys: str, default: bool = False) -> bool:
         value = self.get(*keys)

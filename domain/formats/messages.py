@@ -95,4 +95,4 @@ def _turn(message: Fields, what: str) -> Turn:
     content = as_text(message.get(*_CONTENT_KEYS))
     if content is None:
         raise InvalidInput(f"{what} is not text.")
-    return Turn(role, content, message.text("name") or None)
+    return Turn(role, content, message.speaker("name"))

@@ -86,7 +86,7 @@ def _turn(message: Fields) -> Turn:
     if message.nested("extra").get("type") == "narrator":
         return Turn("system", text)
     role: Role = "user" if message.flag("is_user") else "assistant"
-    return Turn(role, text, message.text("name") or None)
+    return Turn(role, text, message.speaker("name"))
 
 
 def _chosen_swipe(message: Fields) -> str:

@@ -11,9 +11,11 @@ import yaml
 
 from domain.errors import InvalidInput
 from domain.formats.text import decode
+from domain.values import invisible_character
 
 _TOO_DEEP = "nested too deeply"
 _JSON_WORDS = {"true": True, "false": False, "null": None}
+_KEY_WITHOUT_SPACE = re.compile(r"^ *[a-z_]+:([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
 _PASTED_SECTION = re.compile(r"^(\w+):[ \t]*(\{\s*'.*\})[ \t]*$", re.MULTILINE)
 
 
@@ -38,7 +40,8 @@ def read_literal(text: str) -> Any:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        found = invisible_character(text[error.pos : error.pos + 1].strip("\n\t"))
+        problem = f"line {error.lineno}, column {error.colno}: {found or error.msg}"
     try:
         unindented = re.sub(r"\A(\s*\n)?\s*", r"\1", text.rstrip())  # keeps line numbers
         return _literal_value(ast.parse(unindented, mode="eval").body)
@@ -70,6 +73,9 @@ def _literal_value(node: ast.expr | None) -> Any:
 
 def _read_yaml(text: str) -> Any:
     text = textwrap.dedent(text).removesuffix("\n") + "\n"  # A `|` block needs its last newline.
+    if key := _KEY_WITHOUT_SPACE.search(text):
+        line = text.count("\n", 0, key.start()) + 1
+        raise ValueError(f"line {line}: {invisible_character(key[1])}, follows the key's colon")
     text = _PASTED_SECTION.sub(_section_as_json, text)
     try:
         return yaml.load(text, _Loader)

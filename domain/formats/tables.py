@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from domain.errors import InvalidInput
 from domain.formats.file_warnings import FileWarnings, refuse
 from domain.formats.parquet import PARQUET_SIGNATURE, parquet_rows
-from domain.formats.text import decode, json_records, looks_like_json
+from domain.formats.text import decode, json_records, looks_like_json, without_code_fence
 
 Row = dict[str, Any]
 IsHeader = Callable[[Collection[str]], bool]
@@ -80,7 +80,7 @@ def read_records(
     for signature, (kind, remedy) in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise InvalidInput(f"{name} is {kind}.", remedy)
-    text = decode(content, name)
+    text = without_code_fence(decode(content, name))
     if not text.strip():
         return iter(())
     header = None if looks_like_json(text) else _find_header(text, is_header)

@@ -21,6 +21,7 @@ _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # an invalid byte, after "surroga
 _RECORD_START = re.compile(r"[^\s\ufeff,\[\]]")
 _COMMENT = re.compile(r"(#|//).*|/\*(?s:.*?)(\*/|\Z)")
 _UNINDENTED_LINE = re.compile(r"\n(?=[^\s}\]])")
+_CODE_FENCE = re.compile(r"\s*```\w*\n")
 _DECODER = json.JSONDecoder()
 _JSON_REMEDY = "Write one JSON object per line, or one array of objects."
 
@@ -34,8 +35,19 @@ def decode(content: bytes, name: str) -> str:
         raise InvalidInput(f"{name}, line {line}: not UTF-8.", "Save the file as UTF-8.")
     text = str(match)
     if "\0" in text:
-        raise InvalidInput(f"{name} is not UTF-8 text.", "Save the file as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InvalidInput(
+            f"{name} is not UTF-8 text: line {line} has a NUL byte.", "Save the file as UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def without_code_fence(text: str) -> str:
+    """Unwrap text that was copied from Markdown as one code block. Line numbers are kept."""
+    opening = _CODE_FENCE.match(text)
+    if opening and text.rstrip().endswith("\n```"):
+        return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def looks_like_json(text: str) -> bool:
@@ -105,6 +117,8 @@ def _explain(error: json.JSONDecodeError) -> InvalidInput:
         return InvalidInput(f"a comment at {position}, which JSON does not allow.", "Remove it.")
     if found.startswith(("'", "\u201c", "\u201d")):
         return InvalidInput(f"not JSON ({found[0]} at {position}).", 'JSON quotes text with ".')
+    if found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return InvalidInput(f"not JSON (a trailing comma before {position}).", "Remove it.")
     if invisible := invisible_character(found[:1].strip("\n\t")):
         return InvalidInput(f"not JSON ({invisible} at {position}).", "Remove it.")
     return InvalidInput(f"not JSON ({error.msg}: {position}).", _JSON_REMEDY)

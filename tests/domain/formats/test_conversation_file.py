@@ -111,6 +111,7 @@ SHAPES = {
     "Alpaca in Parquet": parquet([ALPACA]),
     "a bare list of messages": json.dumps([SYSTEM, *HISTORY], indent=1).encode(),
     "a list on each line": json_lines([SYSTEM, *HISTORY], [SYSTEM, *HISTORY]),
+    "copied from Markdown": b"```json\n" + json_lines(OPENAI) + b"```\n",
     "a list of lists": json_lines([[SYSTEM, *HISTORY]]),
     "a prompt and a completion": json_lines({"prompt": [SYSTEM, *HISTORY], "completion": "No"}),
     "the first message repeated": json_lines({"prompt": "Hi", "messages": [SYSTEM, *HISTORY]}),

@@ -3,6 +3,7 @@ import pytest
 from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput
 from domain.formats.spec_file import read_spec_file
+from domain.submission.spec import Spec
 
 FIELDS = {"model_name": "Café", "formatter": {"bot_template": "{message}\n", "flag": True}}
 SPELLINGS = {
@@ -72,3 +73,22 @@ def test_deep_nesting_is_rejected_in_every_syntax(form, message):
     assert read('"' + "[" * 1000 + '"') == {"a": "[" * 1000}
     with pytest.raises(InvalidInput, match=message):
         read("[" * 100_000 + "1" + "]" * 100_000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model_repo:\u00a0a/b\nmodel_name: x",
+        "model_name: x\nmodel_repo:\u00a0a/b",
+        "model_repo:\u00a0a/b",
+        "model_repo\u00a0: a/b",
+        '{"model_repo\u00a0": "a/b"}',
+        '{"model_repo":\u00a0"a/b"}',
+        "model_repo: a/b\ngeneration_params:\n  temperature\u00a0: 1",
+        "model_repo: a/b\ngeneration_params:\n  temperature:\u00a01",
+        "model_repo: a/b\ngeneration_params:\n\u00a0\u00a0temperature: 1",
+    ],
+)
+def test_a_no_break_space_is_named(text):
+    with pytest.raises(InvalidInput, match="no-break space"):
+        Spec.parse(read_spec_file(text.encode(), "spec"))
