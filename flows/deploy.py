@@ -114,15 +114,16 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
     """A smoke test: a few requests in a row, all of which must succeed."""
     run = current()
     chats = [probe.conversation for probe in probes() if not probe.provoking][:STRESS_REQUESTS]
+    overrides = {}
     if max(submission.output_tokens) > STRESS_OUTPUT_TOKENS:
-        submission = submission.with_params({"max_output_tokens": STRESS_OUTPUT_TOKENS})
+        overrides["max_output_tokens"] = STRESS_OUTPUT_TOKENS
     latencies = []
     errors = []
     for number, conversation in enumerate(chats, start=1):
         run.report(f"request {number} of {len(chats)}")
         began = time.perf_counter()
         try:
-            reply(replicas, submission, conversation)
+            reply(replicas, submission, conversation, **overrides)
         except Interrupted:
             raise
         except PaddockError as error:

@@ -43,7 +43,7 @@ def expand(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _is_axis(name: str, value: object) -> bool:
-    if name == "stopping_words":
+    if name in ("stopping_words", "dry_sequence_breakers"):
         return isinstance(value, list) and any(isinstance(item, list) for item in value)
     return isinstance(value, list)
 

@@ -68,8 +68,8 @@ class Engine(BaseEngine):
         while self._wait_for_work():
             for generation in list(self._prefilling):
                 self._prefill(generation)
-            while generation := self._start_next():
-                self._prefill(generation)
+            while started := self._start_next():
+                self._prefill(started)
             for _ in range(STEPS_PER_CHUNK if self._prefilling else 1):
                 self._step()
 

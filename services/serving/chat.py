@@ -69,9 +69,10 @@ def reply(
     submission: Submission,
     conversation: Conversation,
     seed: int | None = None,
+    **overrides: object,
 ) -> Reply:
     """A synchronous `chat`, for a flow that already holds the replicas' slots."""
-    return asyncio.run(_reply(replicas, submission, Query(conversation, seed)))
+    return asyncio.run(_reply(replicas, submission, Query(conversation, seed, overrides)))
 
 
 async def _answer(

@@ -17,7 +17,7 @@ Finish = Literal["stop", "length"]
 
 class Usage(Value):
     prompt_tokens: int = 0
-    completion_tokens: int = 0
+    completion_tokens: int = Field(default=0, description="Of each choice, and of any thinking.")
     total_tokens: int = 0
 
 
@@ -33,7 +33,7 @@ class Completion(Value):
 
     def finished(self, replies: Sequence[Reply]) -> Self:
         prompt_tokens = replies[0].input_tokens
-        completion_tokens = sum(reply.chosen.tokens for reply in replies)
+        completion_tokens = sum(reply.thinking_tokens + reply.chosen.tokens for reply in replies)
         usage = Usage(
             prompt_tokens=prompt_tokens,
             completion_tokens=completion_tokens,
@@ -41,8 +41,9 @@ class Completion(Value):
         )
         # A blend's members can have different budgets, so each choice may lose another part.
         losses = [reply.truncated for reply in replies if reply.truncated]
+        choices = (self._choice(index, reply.chosen) for index, reply in enumerate(replies))
         changes = {
-            "choices": tuple(self._choice(*each) for each in enumerate(r.chosen for r in replies)),
+            "choices": tuple(choices),
             "usage": usage,
             "truncated": losses[0] if losses else Truncation(),
             "warnings": (*self.warnings, *dict.fromkeys(loss.warning for loss in losses)),

@@ -16,14 +16,12 @@ def test_lists_of_values_give_every_combination_each_with_a_name():
     assert all(s.generation_params.stopping_words == ["\n", "###"] for s in specs)
 
 
-def test_stopping_words_vary_only_as_a_list_of_lists():
-    plain = {"generation_params": {"stopping_words": ["a", "b"]}}
+@pytest.mark.parametrize("name", ["stopping_words", "dry_sequence_breakers"])
+def test_a_parameter_that_is_a_list_varies_only_as_a_list_of_lists(name):
+    plain = {"generation_params": {name: ["a", "b"]}}
     assert expand(plain) == [plain]
-    _, last = expand({"model_name": "Mine", "generation_params": {"stopping_words": [["a"], []]}})
-    assert last == {
-        "model_name": "Mine (stopping_words #2)",
-        "generation_params": {"stopping_words": []},
-    }
+    _, last = expand({"model_name": "Mine", "generation_params": {name: [["a"], []]}})
+    assert last == {"model_name": f"Mine ({name} #2)", "generation_params": {name: []}}
 
 
 @pytest.mark.parametrize(
