@@ -13,6 +13,7 @@ from pydantic import Field
 
 from domain.arena.ratings import Ratings
 from domain.arena.standing import ranked
+from domain.chat.truncation import Truncation, warning_for_many
 from domain.errors import Cancelled, Conflict
 from domain.evaluation.judging import (
     Consistency,
@@ -95,9 +96,8 @@ def generate(judging: Judging, batch: Batch) -> None:
     submission = batch.submission
     conversations = judge_runs.conversations(judging)
     stored = judge_runs.replies(submission.id)
-    missing = [
-        key for key in batch.conversations if key not in stored
-    ]  # A retry skips stored replies.
+    # A retry skips stored replies.
+    missing = [key for key in batch.conversations if key not in stored]
     already_done = len(conversations.keys() & stored.keys())
     specs = run.context.replica_specs(submission)
 
@@ -105,16 +105,19 @@ def generate(judging: Judging, batch: Batch) -> None:
         start_for_run(run, specs, held_slots, batch.keep_awake)
         replicas = await_for_run(run, specs)
 
-        def ask(key: str) -> None:
+        def ask(key: str) -> Truncation:
             run.check_cancelled()
-            text = reply(
-                replicas, submission, conversations[key], conversation_seed(key)
-            ).model_output
-            judge_runs.save_reply(submission.id, key, text)
+            answer = reply(replicas, submission, conversations[key], conversation_seed(key))
+            judge_runs.save_reply(submission.id, key, answer.model_output)
+            return answer.truncated
 
+        prompts = []
         with ThreadPoolExecutor(batch.concurrency) as pool:
-            for done, _ in enumerate(pool.map(ask, missing), start=already_done + 1):
-                run.report(f"{done} of {len(conversations)} replies")
+            for truncated in pool.map(ask, missing):
+                prompts.append(truncated)
+                run.report(f"{already_done + len(prompts)} of {len(conversations)} replies")
+    if warning := warning_for_many(prompts):
+        run.log(warning, "WARNING")
 
 
 @stage("rule")

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from blocks.hub_errors import blame_setting
+from domain.chat.truncation import Truncation, warning_for_many
 from domain.errors import Cancelled, Interrupted, PaddockError
 from domain.evaluation.probes import ProbeSet
 from domain.submission.friendliness import Sample, Score, method, samples_due
@@ -86,12 +87,15 @@ def generate(
     """Store a reply for each sample number, and return all the samples so far."""
     run = current()
     done: list[Sample] = []
+    prompts: list[Truncation] = []
 
     def ask(number: int) -> None:
         run.report(f"{len(done)} of {len(numbers)} replies")
         probe = scoring.probes.for_sample(number)
         try:
-            text = reply(replicas, submission, probe.conversation, seed=number).model_output
+            answer = reply(replicas, submission, probe.conversation, seed=number)
+            prompts.append(answer.truncated)
+            text = answer.model_output
             outcome = "replied" if text else "empty"
         except Interrupted:  # A crashed replica must not count against the model.
             raise
@@ -107,6 +111,8 @@ def generate(
 
     with ThreadPoolExecutor(run.settings.score_concurrency) as pool:
         list(pool.map(ask, numbers))
+    if warning := warning_for_many(prompts):
+        run.log(warning, "WARNING")
     return run.ledger.samples.of(submission.id, scoring.name)
 
 

@@ -9,6 +9,7 @@ from domain.arena.votes import Label
 from domain.chat.conversation import Conversation
 from domain.chat.formatter import Formatter
 from domain.chat.prompt import render
+from domain.chat.truncation import Truncation
 from domain.errors import Conflict
 from domain.values import Input, Name, Text, Value
 
@@ -58,6 +59,9 @@ class DecidedBattle(BlindBattle):
     vote: Label
     submission_a: str
     submission_b: str
+    # Budgets differ between submissions, so these would identify them before the vote.
+    truncated_a: Truncation = Truncation()
+    truncated_b: Truncation = Truncation()
 
 
 class Battle(Value):
@@ -71,6 +75,8 @@ class Battle(Value):
     b: str
     reply_a: str
     reply_b: str
+    truncated_a: Truncation = Truncation()
+    truncated_b: Truncation = Truncation()
     label: Label | None = None
 
     @property
@@ -82,7 +88,12 @@ class Battle(Value):
         if self.label is None:
             raise Conflict(f"The battle {self.id} has no vote yet.", "Vote first.")
         return DecidedBattle(
-            **dict(self.blind), vote=self.label, submission_a=self.a, submission_b=self.b
+            **dict(self.blind),
+            vote=self.label,
+            submission_a=self.a,
+            submission_b=self.b,
+            truncated_a=self.truncated_a,
+            truncated_b=self.truncated_b,
         )
 
     @property

@@ -1,5 +1,7 @@
 """What was left out of a prompt to fit its token budget."""
 
+from collections.abc import Sequence
+
 from domain.values import Value, omitted
 
 
@@ -32,3 +34,14 @@ class Truncation(Value):
     @property
     def warning(self) -> str:
         return f"Left out to fit max_input_tokens: {self}."
+
+
+def warning_for_many(prompts: Sequence[Truncation]) -> str | None:
+    """One warning for a batch of prompts, or None if all of them were whole."""
+    losses = [loss for loss in prompts if loss]
+    if not losses:
+        return None
+    return (
+        f"{len(losses):,} of {len(prompts):,} prompts were truncated to fit max_input_tokens. "
+        f"One lost {losses[0]}."
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from transformers import AutoModelForSequenceClassification, PreTrainedConfig, PreTrainedModel
 
-from domain.chat.chat_template import derive_formatter
+from domain.chat.derived_formatter import derive_formatter
 from domain.chat.formatter import Formatter
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.source import CONFIG, Shapes

@@ -79,12 +79,14 @@ async def send_message(visitor: AllowedVisitor, form: FormFields) -> Response:
 def show_battle(battle_id: str, visitor: AllowedVisitor) -> Response:
     battle = visitor.context.ledger.arena.battle(battle_id, visitor.voter.uid)
     # The template gets no names before the vote, so it cannot leak them.
-    sides = None
+    shown: dict[str, object] = {"battle": battle.blind}
     if battle.label:
-        sides = visitor.context.records.many([battle.a, battle.b], public=True)
-    return _chat_page(
-        visitor, battle.conversation, battle.id, battle=battle.blind, vote=battle.label, sides=sides
-    )
+        shown |= {
+            "vote": battle.label,
+            "sides": visitor.context.records.many([battle.a, battle.b], public=True),
+            "truncated": [battle.truncated_a, battle.truncated_b],
+        }
+    return _chat_page(visitor, battle.conversation, battle.id, "", None, **shown)
 
 
 @router.post("/battles/{battle_id}/vote")

@@ -21,7 +21,7 @@ TEXT_FIELDS = (
     "gpu",
     "reward_repo",
 )
-NUMBER_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
+SAMPLING_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
 TEMPLATE_FIELDS = tuple(Formatter().templates)
 CUSTOM = "custom"
 SAMPLING_PRESETS = {
@@ -66,7 +66,7 @@ def fields_of(spec: Spec | None) -> dict[str, str]:
 
 
 def sampling_fields(params: GenerationParams) -> dict[str, str]:
-    return {name: str(getattr(params, name)) for name in NUMBER_FIELDS}
+    return {name: str(getattr(params, name)) for name in SAMPLING_FIELDS}
 
 
 def template_fields(formatter: Formatter) -> dict[str, str]:
@@ -77,7 +77,9 @@ def template_fields(formatter: Formatter) -> dict[str, str]:
 
 def overrides_of(fields: Fields) -> dict[str, Any]:
     """Convert the form for `Spec.with_overrides`. A blank field resets to its default."""
-    params: dict[str, Any] = {name: fields.get(name, "").strip() or None for name in NUMBER_FIELDS}
+    params: dict[str, Any] = {
+        name: fields.get(name, "").strip() or None for name in SAMPLING_FIELDS
+    }
     words = fields.get("stopping_words", "").split("\n")
     params["stopping_words"] = [unescaped(word) for word in words if word]
     overrides: dict[str, Any] = {name: fields.get(name, "").strip() or None for name in TEXT_FIELDS}

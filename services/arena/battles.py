@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from blocks.concurrency import gather
 from domain.arena.battle import Battle, BattleRequest
-from domain.chat.conversation import Conversation
+from domain.chat.conversation import Conversation, Reply
 from domain.errors import Conflict, Interrupted, Overloaded, ReplicaError, Unavailable
 from domain.submission.submission import Developer, Submission
 from services.arena.matchmaker import Matchmaker
@@ -62,8 +62,10 @@ class Battles:
             **turn._asdict(),
             a=a.id,
             b=b.id,
-            reply_a=reply_a,
-            reply_b=reply_b,
+            reply_a=reply_a.model_output,
+            reply_b=reply_b.model_output,
+            truncated_a=reply_a.truncated,
+            truncated_b=reply_b.truncated,
         )
         await run_sync(self._context.ledger.arena.open, battle)
         return battle
@@ -100,15 +102,15 @@ class Battles:
 
     async def _replies(
         self, pair: tuple[Submission, Submission], conversation: Conversation
-    ) -> list[str]:
+    ) -> list[Reply]:
         context = self._context
         plans = [plan for submission in pair for plan in submission.planned.replicas]
         # If they cannot both be awake, they take turns in the slots, and the voter waits.
         ask = chat if fit_together(context, plans) else chat_when_awake
 
-        async def answer(submission: Submission) -> str:
+        async def answer(submission: Submission) -> Reply:
             try:
-                return (await ask(context, submission, conversation)).model_output
+                return await ask(context, submission, conversation)
             except Unavailable:
                 raise
             except (ReplicaError, Interrupted) as error:

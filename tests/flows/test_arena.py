@@ -79,6 +79,17 @@ def test_a_battle_is_blind_until_its_one_vote_and_goes_on_from_the_chosen_reply(
     assert says(arena, second["submission_a"], chat_history=history) == second["reply_a"]
 
 
+def test_a_battle_says_what_was_truncated_only_after_the_vote(arena, rivals):
+    long = {"chat_history": HELLO["chat_history"] * 400}
+    opened = battle(arena.http, **long)
+    assert opened.keys() == {"battle_id", "reply_a", "reply_b"}
+    shown = vote(arena.http, opened, "tie").json()
+    for side in "ab":
+        lost = arena.chat(shown[f"submission_{side}"], **long).json()["truncated"]
+        assert lost["messages"] > 0
+        assert shown[f"truncated_{side}"] == lost
+
+
 def test_a_battle_is_discarded_when_a_replica_fails(arena, rivals):
     entries = [json.loads(path.read_text()) for path in arena.home.glob("replicas/replica-*.json")]
     ours = arena.listening_on(*(entry["port"] for entry in entries))

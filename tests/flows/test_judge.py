@@ -57,6 +57,15 @@ def test_a_round_leaves_a_slot_for_chats(local, pair, slots, rounds):
     assert [len(batches) for batches in generation_rounds(context, judging)] == rounds
 
 
+def test_truncated_prompts_are_counted_in_the_log(local, pair):
+    turn = [{"sender": "user", "message": "Tell me more."}]
+    conversations = [{"chat_history": turn}, {"chat_history": turn * 400}]
+    request = {"submissions": pair, "conversations": conversations}
+    judging_id = local.http.post("/judgings", json=request).raise_for_status().json()["id"]
+    assert ended(local, judging_id)["outcome"] == "completed"
+    assert "1 of 2 prompts were truncated" in local.log(pair[0])
+
+
 def test_a_killed_run_is_restarted_and_generates_no_reply_twice(local, pair):
     before = generations(local, pair[0])
     local.kill_at("before judge: rule")

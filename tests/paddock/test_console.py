@@ -269,8 +269,14 @@ def test_form_errors_appear_beside_their_fields_and_input_is_kept(context):
 )
 def test_a_spec_round_trips_through_the_form(formatter):
     params = {"stopping_words": ["\n", "\\n", " a "], "temperature": 0.123456789}
+    params |= {"thinking": True, "logit_bias": {7: -5}, "dry_sequence_breakers": ["\n", '"']}
     spec = Spec(model_repo="a/b", revision="v1", formatter=formatter, generation_params=params)
     assert spec_form.read(spec_form.fields_of(spec)) == (spec, {})
+
+
+def test_the_form_has_an_input_for_every_field_so_that_a_resubmission_loses_none(context):
+    page = browser(context, ANN).get("/submit").text
+    assert set(spec_form.SAMPLING_FIELDS) <= set(re.findall(r'name="(\w+)"', page))
 
 
 def test_the_form_refuses_a_broken_placeholder(context):
@@ -297,6 +303,29 @@ def test_a_resubmission_keeps_edited_templates_and_drops_the_old_repos_revision(
     post(browser(context, ANN), f"/submit?again={old.id}", **spec_form.fields_of(old.spec) | typed)
     new = context.ledger.submissions.get("c-d_v1").spec
     assert (new.revision, new.formatter.bot_template) == ("dev", "Mine {message}")
+
+
+def test_the_playground_and_a_decided_battle_say_what_was_truncated(context, monkeypatch):
+    a, b = (submit(context.ledger, ANN) for _ in range(2))
+    lost = {"messages": 12}
+    chat = Conversation().followed_by("user", "Hi")
+    people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a.id, "b": b.id}
+    replies = {"reply_a": "A", "reply_b": "B", "truncated_b": lost}
+    context.ledger.arena.open(
+        Battle(id="x", timestamp=now(), conversation=chat, **replies, **people)
+    )
+    ann = browser(context, ANN)
+    assert "12 messages" not in ann.get("/arena/battles/x").text
+    post(ann, "/arena/battles/x/vote", vote="a")
+    assert ann.get("/arena/battles/x").text.count("It did not see 12 messages") == 1
+
+    move(context.ledger, a, Status.DEPLOYED)
+    candidates = [Candidate(text="A", score=1, tokens=1, finish="stop")]
+    texts = dict.fromkeys(("model_output", "model_input", "reward_input"), "A")
+    reply = Reply(input_tokens=1, candidates=candidates, truncated=lost, **texts)
+    monkeypatch.setattr(playground, "chat_with", AsyncMock(return_value=reply))
+    page = post(ann, f"/s/{a.id}/play", conversation=chat.model_dump_json(), message="Hi")
+    assert "Left out to fit max_input_tokens: 12 messages." in page.text
 
 
 def test_empty_states_say_what_to_do(context):

@@ -272,6 +272,8 @@ battles = Table(
     _required("timestamp", Utc),
     *map(_required, ("developer_uid", "voter", "conversation_id", "a", "b", "reply_a", "reply_b")),
     _required("conversation", Document),
+    Column("truncated_a", Document, nullable=False, server_default="{}"),
+    Column("truncated_b", Document, nullable=False, server_default="{}"),
 )
 
 # Separate from the battles' texts, so that a million votes are quick to read.

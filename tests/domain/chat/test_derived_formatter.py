@@ -1,7 +1,7 @@
 import pytest
 
-from domain.chat.chat_template import derive_formatter
 from domain.chat.conversation import Conversation
+from domain.chat.derived_formatter import derive_formatter
 from domain.chat.prompt import render
 
 TURNS = [("user", "Hi"), ("assistant", "Yo"), ("user", "Well?")]
