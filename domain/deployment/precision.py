@@ -28,10 +28,11 @@ _REMEDY = "Submit the full-precision model that it was made from."
 def check_not_quantized(repo: str, config: Mapping[str, Any], dtypes: Mapping[str, str]) -> None:
     """`dtypes` maps each tensor's name to its safetensors dtype."""
     for name, dtype in dtypes.items():
-        if dtype not in _FULL_PRECISION and _WEIGHT.search(name):
+        # bitsandbytes can disguise its packed weights as floats.
+        if name.endswith(".absmax") or (dtype not in _FULL_PRECISION and _WEIGHT.search(name)):
             raise UnusableModel(
                 f"{repo} is already quantized ({_format(dtypes, dtype)}): "
-                f"its tensor {name} is {dtype}.",
+                f"it has the {dtype} tensor {name}.",
                 _REMEDY,
             )
     scheme = config.get("quantization_config")

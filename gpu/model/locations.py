@@ -76,12 +76,15 @@ def _stored_tensors(
     for stored in sorted(shapes, key=dot_natural_key):
         if match := names.match(stored):
             groups[match.target][stored] = match
+    # Fused experts are packed singly under their original names, so their routers must follow.
+    restores_names = any(names.per_expert_layers(target) for target in names.fused.keys() & groups)
     for target, group in groups.items():
         stored, match = next(iter(group.items()))
         if target in names.fused:
             yield from _expert_slices(model, names, target, group, shapes)
         elif match.converter is None:
-            yield target, Location((stored,), (match.exported,), match.exported), shapes[stored]
+            name = names.original(match.exported) if restores_names else match.exported
+            yield target, Location((stored,), (name,), name), shapes[stored]
         else:
             exported = tuple(match.exported for match in group.values())
             for name, shape in _converted_shapes(model, group, shapes).items():

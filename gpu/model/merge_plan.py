@@ -12,7 +12,7 @@ from domain.deployment.adapter import AdapterConfig, Change, Merge, group_tensor
 from domain.deployment.source import Shapes
 from domain.errors import UnusableModel
 from gpu.model.architecture import empty_model, sanitized_config
-from gpu.model.experts import PROJECTIONS, expert_weight
+from gpu.model.experts import LLAMA4_EXPERTS, PROJECTIONS, expert_weight
 from gpu.model.locations import Location, locate_tensors
 from gpu.model.tensor_names import TensorNames
 from gpu.model.wrappers import OTHER_MODALITY
@@ -137,7 +137,8 @@ def _expert_changes(
     """peft adapts a fused weight with one pair of factors, which holds every expert's."""
     trained, name = _fused_weight(adapter, base, module, tensors)
     fused = base.names.fused[name]
-    experts, outputs, inputs = fused.experts, *fused.matrix_shape
+    experts = fused.experts
+    outputs, inputs = _update_shape(base, name)
     rank = experts * adapter.config.rank(trained)
     fields = {"scale": adapter.config.scale(trained), "experts": experts, **tensors}
     changes = {}
@@ -150,7 +151,7 @@ def _expert_changes(
             [stored] = location.stored
             place: dict[str, Any] = {"expert": expert, "part": (part, len(fused.projections))}
             if location.slice:
-                place = {"transposed": location.slice.transposed}
+                place = {"transposed": location.slice.transposed != _is_flipped(base, name)}
             change = Change(base=stored, shape=base.shapes[stored], **fields, **place)
             changes[layer] = change
     adapter.check_factors(trained, change, (rank, inputs), (outputs, rank), None)
@@ -167,8 +168,19 @@ def _fused_weight(
         for trained in (f"{module}.{name}" for name in PROJECTIONS)
         if (match := base.names.match(trained))
         and match.target in base.names.fused
-        and base.names.fused[match.target].matrix_shape == b[:1] + a[1:]
+        and _update_shape(base, match.target) == b[:1] + a[1:]
     ]
     if len(fitting) != 1:
         raise unsupported(adapter.repo, f"factors of the shapes {[a, b]} on the experts {module}")
     return fitting[0]
+
+
+def _update_shape(base: _Base, fused: str) -> tuple[int, ...]:
+    """The shape of B @ A for one expert."""
+    shape = base.names.fused[fused].matrix_shape
+    return shape[::-1] if _is_flipped(base, fused) else shape
+
+
+def _is_flipped(base: _Base, fused: str) -> bool:
+    """peft takes the inputs of Llama 4's experts for their outputs."""
+    return type(base.model.get_submodule(fused.rpartition(".")[0])).__name__ == LLAMA4_EXPERTS

@@ -4,6 +4,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
+from blocks.hub import Hub
+from domain.submission.plan import Part
+from domain.submission.spec import Spec
+from services.submissions import build, planning, sources
+from tests.support.artifacts import ADMIN
+
 
 def save_adapter(folder, base, *, seed=0, noise=0.05, tokens=None, **options):
     """Save an adapter and return its peft model. `base` is a folder or a repo."""
@@ -18,3 +24,15 @@ def save_adapter(folder, base, *, seed=0, noise=0.05, tokens=None, **options):
             parameter.data += noise * torch.randn_like(parameter)
     adapted.save_pretrained(folder)
     return adapted.eval()
+
+
+def merge(adapter, out, quantization="none", access=ADMIN, **spec):
+    hub = Hub(cache=out.with_name("cache"))
+    source = hub.resolve(str(adapter), None, ADMIN)
+    base = sources.resolve_base(hub, source, Spec(model_repo=str(adapter), **spec), access)
+    facts = planning.examine(source, sources.prepare_layout(hub, source, base, ADMIN), "model")
+    part = Part(source=source, facts=facts, quantization=quantization, base=base)
+    manifest = build.convert(hub, part, ADMIN, out, lambda _: None, lambda _: None)
+    if quantization == "none":
+        return manifest
+    return build.gate(hub, part, ADMIN, out, manifest, print)

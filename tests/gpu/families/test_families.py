@@ -1,6 +1,5 @@
 """Wrappers, hybrids and mixtures, compared with transformers. On a GPU machine they run on CUDA."""
 
-import json
 import re
 
 import pytest
@@ -13,19 +12,17 @@ from gpu.device import device
 from gpu.engine.builtin import Engine
 from gpu.engine.decoders import load_decoder
 from gpu.engine.generation import GenerationRequest
-from gpu.quantize.calibration import held_out_tokens
-from gpu.quantize.fidelity import compare, measure_fidelity
+from gpu.quantize.fidelity import measure_fidelity
 from tests.gpu.families.adjustments import ADJUSTMENTS
+from tests.gpu.families.comparison import MAX_KL, config_of, divergence
 from tests.gpu.families.tiny import edit_tensors, load_reference, save_family, stored_tensors
 from tests.support.artifacts import inspect, quantize
 from tests.support.checkpoints import edit_config
-from tests.support.decoding import CPU, assert_decodes_like, engine_logits
+from tests.support.decoding import CPU, assert_decodes_like
 
 FAMILIES = ("mistral3", "gemma4", "qwen3_5", "mixtral", "qwen3_moe")
 OTHERS = ("gemma3", "llama4", "qwen3_5_moe", "qwen3_vl")
 PROMPT = list(range(20, 60))
-# CUDA computes in bfloat16, and the reference in float32.
-MAX_KL = 5e-3 if device().type == "cuda" else 1e-5
 
 
 @pytest.fixture(scope="module")
@@ -39,23 +36,6 @@ def source(tmp_path_factory):
         return saved[family]
 
     return save
-
-
-@pytest.fixture(autouse=True)
-def short_calibration(monkeypatch):
-    monkeypatch.setattr("gpu.quantize.calibration.CALIBRATION_ROWS", 2)
-
-
-def config_of(folder):
-    return json.loads((folder / "config.json").read_text())
-
-
-@torch.no_grad()
-def divergence(served, reference):
-    """The KL divergence of the engine on one folder from transformers on another."""
-    tokens = held_out_tokens(served)[0, :32]
-    expected = load_reference(reference, complete=True)(tokens[None]).logits[0, 7:]
-    return compare(expected, engine_logits(served, tokens.tolist(), device=device())).mean_kl
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -3,16 +3,12 @@ import shutil
 
 import pytest
 import torch
+from peft import MontecloraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from blocks.hub import Hub
 from domain.deployment.source import Access
 from domain.errors import UnusableModel
-from domain.submission.plan import Part
-from domain.submission.spec import Spec
-from services.submissions import build, planning, sources
-from tests.support.adapters import save_adapter
-from tests.support.artifacts import ADMIN
+from tests.support.adapters import merge, save_adapter
 from tests.support.checkpoints import VOCABULARY, save_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -29,6 +25,9 @@ VARIANTS = {
         },
     ),
     "rslora": ({}, {"use_rslora": True, "layers_to_transform": [1], "target_modules": ["up_proj"]}),
+    "mica": ({}, {"init_lora_weights": "mica"}),
+    "velora": ({}, {"velora_config": {"num_groups": 4}}),
+    "monteclora": ({}, {"monteclora_config": MontecloraConfig()}),
     "dora": ({}, {"use_dora": True}),
     "biases": ({"model_type": "qwen2"}, {"bias": "all"}),
     "conv1d": ({"model_type": "gpt2"}, {"target_modules": ["c_attn", "c_proj"]}),
@@ -49,18 +48,6 @@ def lora(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lora")
     save_adapter(folder, tiny)
     return folder
-
-
-def merge(adapter, out, quantization="none", access=ADMIN, **spec):
-    hub = Hub(cache=out.with_name("cache"))
-    source = hub.resolve(str(adapter), None, ADMIN)
-    base = sources.resolve_base(hub, source, Spec(model_repo=str(adapter), **spec), access)
-    facts = planning.examine(source, sources.prepare_layout(hub, source, base, ADMIN), "model")
-    part = Part(source=source, facts=facts, quantization=quantization, base=base)
-    manifest = build.convert(hub, part, ADMIN, out, lambda _: None, lambda _: None)
-    if quantization == "none":
-        return manifest
-    return build.gate(hub, part, ADMIN, out, manifest, print)
 
 
 @torch.no_grad()
@@ -146,3 +133,18 @@ def test_base_repo_overrides_the_base_must_match_and_uses_the_submitters_permiss
     edit(adapter, base_model_name_or_path="gpt2")
     merge(adapter, out, base_repo=str(tiny))
     assert logits(out).allclose(expected, atol=1e-4)
+
+
+def test_what_training_tools_leave_in_the_config_does_not_change_the_merge(tmp_path, tiny):
+    expected = logits(save_adapter(tmp_path / "adapter", tiny))
+    edit(
+        tmp_path / "adapter",
+        unsloth_training_method="lora",
+        use_gradient_checkpointing="unsloth",
+        use_qlora=True,
+        loraplus_lr_ratio=16,
+        training_config={"epochs": 3},
+        loftq_config={"loftq_bits": 4},  # It counts only with init_lora_weights "loftq".
+    )
+    merge(tmp_path / "adapter", tmp_path / "out")
+    assert logits(tmp_path / "out").allclose(expected, atol=1e-4)
