@@ -28,14 +28,19 @@ import textwrap
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def encodable(message: str) -> str:
+    """Escape lone surrogates, which a message may quote from JSON or from a file's name."""
+    return message.encode(errors="backslashreplace").decode()
+
+
 class PaddockError(Exception):
     http_status = 500
     stage = ""  # set by the innermost flow stage that the error passes through
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
-        self.cause = cause
-        self.remedy = remedy
+        self.cause = encodable(cause)
+        self.remedy = encodable(remedy)
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()

@@ -6,7 +6,7 @@ from domain.chat.conversation import Candidate, ReplicaRequest, Reply
 from domain.chat.replies import pick_best
 from domain.errors import InvalidInput
 from gpu.engine.base import BaseEngine
-from gpu.model.prompter import Prompter
+from gpu.prompting.prompter import Prompter
 from gpu.scoring.reward import RewardModel
 from gpu.writer import OnText, Writer
 

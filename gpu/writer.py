@@ -8,7 +8,7 @@ from domain.chat.fitting import fit_text
 from domain.chat.replies import stopping_words
 from gpu.engine.base import BaseEngine
 from gpu.engine.generation import GenerationRequest
-from gpu.model.prompter import Prompt
+from gpu.prompting.prompter import Prompt
 
 OnText = Callable[[str], None]
 

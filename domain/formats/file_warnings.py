@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from domain.errors import InvalidInput
+from domain.errors import InvalidInput, encodable
 
 MAX_CAUSES = 20  # of each kind, listed for one file
 MAX_PLACES = 20  # listed for one cause
@@ -47,7 +47,7 @@ class FileWarnings:
         rest = [place for _, places in causes[MAX_CAUSES:] for place in places]
         if rest:
             lines.append(f"{self._where(rest)}: other causes, too many to list.")
-        return lines
+        return list(map(encodable, lines))
 
     def _where(self, places: list[str]) -> str:
         distinct = [place for place in dict.fromkeys(places) if place]

@@ -16,8 +16,8 @@ from domain.errors import UnusableModel
 from gpu.device import compute_dtype, device
 from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
-from gpu.model.prompter import Prompter
 from gpu.model.tokenizer import Tokenizer
+from gpu.prompting.prompter import Prompter
 
 
 class RewardModel:

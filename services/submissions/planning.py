@@ -83,8 +83,8 @@ def _check_template(run: ActiveRun, part: Part, choice: Formatter | Preset) -> N
     """Refuse a chat template that is missing or cannot render a chat."""
     if not uses_chat_template(choice) or part.facts.chat_formatter:
         return  # Inspection derived that formatter by rendering chats.
-    from gpu.model.prompter import Prompter
     from gpu.model.tokenizer import Tokenizer
+    from gpu.prompting.prompter import Prompter
 
     if part.source.repo.startswith(TRAINED_PREFIX):
         raise InvalidInput(f"{part.source.repo} has no chat template.", "Choose another formatter.")

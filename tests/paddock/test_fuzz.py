@@ -152,10 +152,12 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
     spec = spec_form.fields_of(None) | {"model_repo": "o/m", "hf_auth_token": ""}
     forms = {
         "/arena/with": character,
+        "/arena/card": {},
         "/arena/battles": chat | {"after": ""},
         "/arena/battles/{battle_id}/vote": {"vote": "a"},
         "/s/{submission_id}/play": chat,
         "/s/{submission_id}/play/with": character,
+        "/s/{submission_id}/play/card": {},
         "/s/{submission_id}/play/thumbs": chat | {"up": "true"},
         "/s/{submission_id}/do/{action}": {},
         "/submit": {name: spec[name] for name in ("model_repo", "revision", "formatter")},
@@ -181,7 +183,8 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
                 path, content=b"--x\r\n\xff=%ff%00&&", headers={"Content-Type": kind}
             )
             assert response.status_code in (400, 403), (path, kind)
-        assert ada.form(path, **form).status_code < 400 or path == "/sign-in", path
+        needs_a_key_or_file = path.endswith(("/sign-in", "/card"))
+        assert ada.form(path, **form).status_code < 400 or needs_a_key_or_file, path
         for name in form or ["other"]:
             for text in TEXTS:
                 response = ada.form(path, **form | {name: text})

@@ -14,6 +14,7 @@ from domain.chat.params import (
     StoppingWords,
     Whole,
 )
+from domain.errors import encodable
 from domain.values import Name, Value
 from paddock.api.schemas import foreign_fields
 
@@ -181,7 +182,7 @@ class SamplingRequest(Value):
 
     def _describe(self, name: str) -> str:
         fields = type(self).model_fields
-        shown = name[:100].encode(errors="backslashreplace").decode()
+        shown = encodable(name[:100])
         winner = "max_completion_tokens" if name == "max_tokens" else _ALIASES.get(name)
         if winner in fields:
             return f"{shown} (it disagrees with {winner})"

@@ -58,8 +58,8 @@ def prompt(
 
 def _prompts(spec: Spec, chats: list[Conversation]) -> list[ShownPrompt]:
     from blocks.hub import Hub
-    from gpu.model.prompter import Prompter
     from gpu.model.tokenizer import Tokenizer
+    from gpu.prompting.prompter import Prompter
     from services.submissions import planning, sources
 
     access = Access(admin=True, token=spec.hf_auth_token)

@@ -22,7 +22,7 @@ class _Worker:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "gpu.model.template_worker"],
+                    [sys.executable, "-P", "-m", "gpu.prompting.template_worker"],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,

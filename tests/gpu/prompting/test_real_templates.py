@@ -8,8 +8,8 @@ from domain.chat.conversation import ReplicaRequest
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
 from domain.chat.turns import Turn, from_turns
-from gpu.model.prompter import Prompter
 from gpu.model.tokenizer import Tokenizer
+from gpu.prompting.prompter import Prompter
 from tests.support.checkpoints import config
 from tests.support.real_templates import PACKAGES, real_templates
 from tests.support.scripted import byte_tokenizer

@@ -13,8 +13,8 @@ from domain.chat.prompt import FormatterPrompt
 from domain.chat.repo_template import Ending, RepoTemplate, TemplatePrompt
 from domain.chat.truncation import Truncation
 from domain.errors import InvalidInput
-from gpu.model.jinja import run_template
 from gpu.model.tokenizer import Tokenizer
+from gpu.prompting.jinja import run_template
 
 _MERGE_SLACK = 8  # Texts can take a few more tokens when they are joined.
 

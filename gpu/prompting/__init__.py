@@ -1,0 +1,1 @@
+"""Builds a model's prompt with its tokenizer and its chat template."""
