@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -32,8 +33,8 @@ from gpu.quantize.fidelity import compare, streamed_logits
 LAYERS_PER_SHARD = 4
 
 
-def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
-    """A sharded bf16 Llama with random weights and a real tokenizer."""
+def synthesize(out: Path, layers: int, width: int, inner: int, experts: int = 0) -> Path:
+    """A sharded bf16 Llama, or Qwen3-MoE, with random weights and a real tokenizer."""
     out.mkdir()
     real = download(SMALL)
     for name in SMALL_FILES:
@@ -47,6 +48,13 @@ def synthesize(out: Path, layers: int, width: int, inner: int) -> Path:
         "num_key_value_heads": 8,
         "tie_word_embeddings": False,
     }
+    if experts:
+        config |= {
+            "model_type": "qwen3_moe",
+            "num_experts": experts,
+            "num_experts_per_tok": 4,
+            "moe_intermediate_size": inner,
+        }
     (out / CONFIG).write_text(json.dumps(config))
 
     shapes = {name: tensor.shape for name, tensor in empty_model(out).state_dict().items()}
@@ -101,22 +109,33 @@ def speed(scratch: Path, peers: Path, rounds: int) -> Samples:
     return {"vs_llm_compressor": gain, **times, "gate_seconds": [gate]}
 
 
+def peak_memory(sources: Mapping[str, Path], out: Path, rounds: int) -> Samples:
+    def peak(source: Path) -> float:
+        return fresh(out, [PADDOCK, "quantize", source, out]).peak_megabytes
+
+    return interleave(rounds, {key: partial(peak, source) for key, source in sources.items()})
+
+
 def memory(scratch: Path, rounds: int) -> Samples:
-    out = scratch / "out"
-    shallow, deep = (synthesize(scratch / f"{n} layers", n, 1024, 2816) for n in (4, 40))
-    peaks = interleave(
-        rounds,
-        {
-            "megabytes_4_layers": lambda: (
-                fresh(out, [PADDOCK, "quantize", shallow, out]).peak_megabytes
-            ),
-            "megabytes_40_layers": lambda: (
-                fresh(out, [PADDOCK, "quantize", deep, out]).peak_megabytes
-            ),
-        },
-    )
+    sources = {
+        f"megabytes_{layers}_layers": synthesize(scratch / f"{layers} layers", layers, 1024, 2816)
+        for layers in (4, 40)
+    }
+    peaks = peak_memory(sources, scratch / "out", rounds)
+    shallow, deep = peaks.values()
+    return {"memory_growth": ratios(deep, shallow), **peaks}
+
+
+def mixture_memory(scratch: Path, rounds: int) -> Samples:
+    sources = {}
+    for layers, experts in ((2, 8), (16, 8), (2, 128)):
+        name = f"{layers}_layers_{experts}_experts"
+        sources[f"megabytes_{name}"] = synthesize(scratch / name, layers, 1024, 768, experts)
+    peaks = peak_memory(sources, scratch / "out", rounds)
+    small, deep, wide = peaks.values()
     return {
-        "memory_growth": ratios(peaks["megabytes_40_layers"], peaks["megabytes_4_layers"]),
+        "mixture_growth_with_layers": ratios(deep, small),
+        "mixture_growth_with_experts": ratios(wide, small),
         **peaks,
     }
 
@@ -145,11 +164,13 @@ def q4(scratch: Path, peers: Path) -> Samples:
 
 
 def main() -> None:
-    args = arguments(__doc__, ["speed", "memory", "q4"])
+    args = arguments(__doc__, ["speed", "memory", "mixture", "q4"])
     results: Samples = {}
     with tempfile.TemporaryDirectory() as scratch:
         if "memory" in args.only:
             results |= memory(Path(scratch), args.rounds)
+        if "mixture" in args.only:
+            results |= mixture_memory(Path(scratch), args.rounds)
         if "speed" in args.only:
             results |= speed(Path(scratch), args.peers, args.rounds)
         if "q4" in args.only:

@@ -93,6 +93,8 @@ def served_fields(folder: Path, tensors: Collection[str] = ()) -> dict[str, Any]
         fields["eos_token_id"] = end_tokens(fields)
     if config.model_type != fields["model_type"]:
         fields["model_type"] = config.model_type
+    if config.model_type == "rwkv":
+        fields["rescale_every"] = 0  # It would divide weights in place, which only float16 needs.
     native = CAUSAL_LMS.get(config.model_type)
     if native and str(fields.get("architectures")).lower() != str([native]).lower():
         fields["architectures"] = [native]  # vLLM chooses its code by this name.

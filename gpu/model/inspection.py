@@ -141,7 +141,7 @@ def _loading(repo: str, part: str) -> Iterator[None]:
     except Exception as error:
         reason = whole_message(error)
         if isinstance(error, KeyError):  # Its message is only the key.
-            reason += " is missing or unknown."
+            reason += " is missing or unknown"
         raise UnusableModel(
-            f"The {part} of {repo} cannot be loaded: {reason}", _REMEDIES[part]
+            f"The {part} of {repo} cannot be loaded: {reason.removesuffix('.')}.", _REMEDIES[part]
         ) from error

@@ -14,6 +14,18 @@ from gpu.model.wrappers import CAUSAL_LMS
 _CLASSIFIERS = modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
 _WRAPPERS = modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES
 _ENCODERS = modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+# transformers lists these among its language models, but they cannot continue a text on their own.
+_OTHER_KINDS = {
+    "a model that needs an image with each prompt": ("blip", "idefics", "kosmos-2"),
+    "a draft model for speculative decoding": ("gemma4_assistant", "gemma4_unified_assistant"),
+    "a diffusion model": ("diffusion_gemma",),
+    "a bidirectional model": ("cpmant", "xlnet"),
+    "an encoder-decoder model": ("prophetnet",),
+    "an audio model": ("moshi", "musicgen", "musicgen_melody"),
+    "an image classifier": ("shieldgemma2",),
+    "a robot control model": ("pi0", "pi05"),
+}
+_KIND_OF_TYPE = {name: kind for kind, names in _OTHER_KINDS.items() for name in names}
 
 
 def check_known_type(repo: str, fields: Mapping[str, Any]) -> None:
@@ -37,8 +49,15 @@ def check_causal(
     repo: str, fields: Mapping[str, Any], config: PreTrainedConfig, tensors: Collection[str]
 ) -> None:
     """`config` is that of the model that would be served."""
+    if config.model_type == "ernie4_5_vl_moe":
+        raise UnusableModel(
+            f"{repo} stores its text and vision experts together, and Paddock cannot split them.",
+            "Submit a text-only ERNIE 4.5 model.",
+        )
     known = config.model_type in CAUSAL_LMS or config.model_type in _WRAPPERS
-    if has_classifier_head(tensors) and not any("lm_head." in name for name in tensors):
+    if fields["model_type"] in _KIND_OF_TYPE:
+        kind = _KIND_OF_TYPE[fields["model_type"]]
+    elif has_classifier_head(tensors) and not any("lm_head." in name for name in tensors):
         kind = "a classifier"
     elif config.is_encoder_decoder or fields.get("is_encoder_decoder"):
         kind = "an encoder-decoder model"

@@ -84,7 +84,8 @@ def _stored_tensors(
             yield from _expert_slices(model, names, target, group, shapes)
         elif match.converter is None:
             name = names.original(match.exported) if restores_names else match.exported
-            yield target, Location((stored,), (name,), name), shapes[stored]
+            packed_as = name if name.endswith(".weight") else None  # The format needs this ending.
+            yield target, Location((stored,), (name,), packed_as), shapes[stored]
         else:
             exported = tuple(match.exported for match in group.values())
             for name, shape in _converted_shapes(model, group, shapes).items():

@@ -59,7 +59,7 @@ def choose_scheme(
     matrices = [name for name in matrices if not (experts and _ROUTER.search(name))]
 
     # The format covers only nn.Linear, which excludes GPT-2's Conv1D layers.
-    widths = {name: linear[name].in_features for name in matrices if name in linear}
+    widths = {name: linear[name].in_features for name in matrices if _is_plain(linear.get(name))}
     group_size = _group_size(widths.values()) if quantization == "q4" else None
     fitting = {name for name, width in widths.items() if width % (group_size or 1) == 0}
     if not experts <= fitting:  # vLLM runs all of an expert's layers in one kernel.
@@ -80,6 +80,11 @@ def choose_scheme(
         unquantized_layers=tuple(name for name in matrices if name not in covered),
         rounded_on_load=frozenset(f"{name}.weight" for name in experts & fitting - covered),
     )
+
+
+def _is_plain(layer: nn.Module | None) -> bool:
+    """A subclass of nn.Linear may compute something else, such as a product for each head."""
+    return type(layer) is nn.Linear or type(layer).__name__ == "FalconLinear"
 
 
 def _group_size(widths: Collection[int]) -> int:

@@ -45,6 +45,7 @@ class TensorNames:
         name = self._without_prefixes(stored)
         # GPT-2, and the text models of most wrappers, omit the base model's prefix.
         attempts = [(name, ""), (f"{self._base}.{name}", ""), (name, f"{self._base}.")]
+        attempts.append((stored, ""))  # Some families' own rules need the text model's prefix.
         for exported, prefix in attempts:
             target, pattern = rename_source_key(exported, self._renamings, self._converters)
             if prefix + target in self._known:

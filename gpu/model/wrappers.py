@@ -6,17 +6,23 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL_LMS
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.models.auto.tokenization_auto import (
     MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS,
     TOKENIZER_MAPPING_NAMES,
 )
 
+CAUSAL_LMS = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 # The text model's place in a wrapper has moved between versions of transformers.
 TEXT_PREFIX = re.compile(r"((model|thinker)\.)*((language_model|text_model|llm)\.)+")
 OTHER_MODALITY = re.compile(r"vision|visual|audio|image|video|projector|connector")
 # On text, these differ from their text model alone, in their arithmetic or their tensor names.
-_INSEPARABLE: frozenset[str] = frozenset()
+_INSEPARABLE = frozenset(
+    {
+        *("cohere2_vision", "inkling_mm_model", "kimi_k25", "llava_onevision1_5"),
+        *("minimax_m3_vl", "qianfan_ocr"),
+    }
+)
 
 
 def text_model_type(config: PreTrainedConfig) -> str | None:
@@ -48,7 +54,7 @@ def text_fields(
 
 def end_tokens(fields: Mapping[str, Any]) -> int | list[int] | None:
     """Those that either level of the config names. A class's default may be an ordinary token."""
-    found = []
+    found: list[object] = []
     for level in (fields, fields.get("text_config") or {}):
         value = level.get("eos_token_id")
         found += value if isinstance(value, list) else [value]

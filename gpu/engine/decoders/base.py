@@ -26,6 +26,7 @@ StateT = TypeVar("StateT", bound=DecoderState)
 
 
 class Decoder(ABC, Generic[StateT]):
+    @abstractmethod
     def prefill_in_chunks(
         self, prompt: list[int], candidates: int, steps: int
     ) -> Iterator[tuple[StateT, Tensor] | None]:
@@ -33,11 +34,10 @@ class Decoder(ABC, Generic[StateT]):
 
         Chunks also bound the attention masks and activations of a long prompt.
         """
-        yield self.prefill(prompt, candidates, steps)
 
-    @abstractmethod
     def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[StateT, Tensor]:
         """Run the prompt once. Return the state, and the first token's logits [vocabulary]."""
+        return next(filter(None, self.prefill_in_chunks(prompt, candidates, steps)))
 
     @abstractmethod
     def step(self, states: list[StateT], tokens: list[list[int]]) -> Tensor:

@@ -1,5 +1,6 @@
-"""The fallback for any transformers model: its own code and cache, one request at a time."""
+"""The fallback for most transformers models: its own code and cache, one request at a time."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from gpu.engine.linear import load_packed
 from gpu.model.lazy_model import LazyModel
 
 PREFILL_CHUNK = 1024  # tokens per pass, which bounds the attention mask and the activations
+# In transformers, these compute several tokens correctly only on an empty cache.
+SINGLE_PASS_TYPES = frozenset({"falcon_mamba", "jamba", "mamba", "zamba"})
+# Without position ids, these start each pass at position 0. Others count in their own ways.
+NEEDS_POSITIONS = frozenset({"bamba"})
 
 
 def rope_depends_on_length(config: object) -> bool:
@@ -24,7 +29,7 @@ class SharedPromptLayer(DynamicLayer):
     """A full-attention layer's cache, with one copy of the prompt for all candidates."""
 
     def __init__(self, prompt: DynamicLayer) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._prompt: Any = prompt
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:  # type: ignore[override]
@@ -62,19 +67,31 @@ class PlainDecoder(Decoder[Candidates]):
     def __init__(self, lazy: LazyModel) -> None:
         self._model = load_packed(lazy)
         self._device = lazy.device
-        self._in_chunks = not rope_depends_on_length(self._model.config.get_text_config())
+        config = self._model.config.get_text_config()
+        self._single_pass = config.model_type in SINGLE_PASS_TYPES or rope_depends_on_length(config)
 
-    def prefill(self, prompt: list[int], candidates: int, steps: int) -> tuple[Candidates, Tensor]:
+    def prefill_in_chunks(
+        self, prompt: list[int], candidates: int, steps: int
+    ) -> Iterator[tuple[Candidates, Tensor] | None]:
         tokens = torch.tensor([prompt], device=self._device)
+        *earlier, last = tokens.split(len(prompt) if self._single_pass else PREFILL_CHUNK, dim=1)
         cache = None
-        for chunk in tokens.split(PREFILL_CHUNK if self._in_chunks else len(prompt), dim=1):
-            output = self._model(chunk, cache=cache, use_cache=True, logits_to_keep=1)
-            cache = output.cache
-        return Candidates(output.cache, candidates, self._device), output.logits[0, -1]
+        for chunk in earlier:
+            cache = self._run(chunk, cache).cache
+            yield None
+        output = self._run(last, cache)
+        yield Candidates(output.cache, candidates, self._device), output.logits[0, -1]
 
     def step(self, states: list[Candidates], tokens: list[list[int]]) -> Tensor:
         logits = []
         for state, request in zip(states, tokens, strict=True):
             column = torch.tensor(request, device=self._device)[:, None]
-            logits.append(self._model(column, cache=state.cache, use_cache=True).logits[:, -1])
+            logits.append(self._run(column, state.cache).logits[:, -1])
         return torch.cat(logits)
+
+    def _run(self, tokens: Tensor, cache: Cache | None) -> Any:
+        inputs = {}
+        if cache is not None and self._model.config.model_type in NEEDS_POSITIONS:
+            positions = torch.arange(tokens.shape[1], device=self._device) + cache.get_seq_length()
+            inputs["position_ids"] = positions[None]
+        return self._model(tokens, cache=cache, use_cache=True, logits_to_keep=1, **inputs)

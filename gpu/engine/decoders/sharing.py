@@ -17,6 +17,7 @@ SHARING_TYPES = frozenset(
     {
         *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
         *("mistral", "olmo2", "phi", "phi3", "qwen2", "qwen3", "smollm3", "starcoder2"),
+        *("mixtral", "qwen3_moe"),  # Experts treat each token alone, so a batch can be shared.
     }
 )
 

@@ -18,7 +18,7 @@ from tests.gpu.families.comparison import MAX_KL, config_of, divergence
 from tests.gpu.families.tiny import edit_tensors, load_reference, save_family, stored_tensors
 from tests.support.artifacts import inspect, quantize
 from tests.support.checkpoints import edit_config
-from tests.support.decoding import CPU, assert_decodes_like
+from tests.support.decoding import CPU, assert_decodes_like, engine_logits
 
 FAMILIES = ("mistral3", "gemma4", "qwen3_5", "mixtral", "qwen3_moe")
 OTHERS = ("gemma3", "llama4", "qwen3_5_moe", "qwen3_vl")
@@ -83,6 +83,16 @@ def test_candidates_keep_separate_states_after_a_prompt_in_chunks(
     assert_decodes_like(load_decoder(tmp_path, CPU), reference, tolerance=5e-4)
 
 
+@pytest.mark.parametrize("family", ["gemma4", "qwen3_5"])
+@torch.inference_mode()
+def test_a_hybrid_equals_transformers_after_a_long_prompt(source, tmp_path, family):
+    quantize(source(family), tmp_path, "none")
+    tokens = torch.randint(4, 500, (2502,), generator=torch.Generator().manual_seed(0))
+    expected = load_reference(source(family))(tokens[None], logits_to_keep=3).logits[0]
+    served = engine_logits(tmp_path, tokens.tolist(), prompt=2500)
+    torch.testing.assert_close(served, expected, atol=5e-4, rtol=0)
+
+
 @torch.inference_mode()
 def test_a_long_prompt_is_run_in_chunks_and_cached_once(source, tmp_path):
     quantize(source("qwen3_5"), tmp_path, "none")
@@ -91,7 +101,8 @@ def test_a_long_prompt_is_run_in_chunks_and_cached_once(source, tmp_path):
     for name, seen in lengths.items():
         module = decoder._model.get_submodule(name)
         module.register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0].shape[1]))
-    state, _ = decoder.prefill([5] * 2500, 8, 4)
+    *pauses, (state, _) = decoder.prefill_in_chunks([5] * 2500, 8, 4)
+    assert pauses == [None, None]  # Other requests run in these.
     assert lengths == {"lm_head": [1, 1, 1], "model.norm": [1024, 1024, 452]}
     decoder.step([state], [[6] * 8])
     attention = state.cache.layers[-1]

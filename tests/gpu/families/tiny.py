@@ -97,8 +97,10 @@ def save_family(folder, model_type, text=(), *, original_format=True, **outer):
 
 def load_reference(folder, complete=False):
     """The model as transformers loads it. `complete` demands a value for every text weight."""
-    model_type = json.loads((folder / "config.json").read_text())["model_type"]
-    model, loading = auto_class(model_type).from_pretrained(
+    fields = json.loads((folder / "config.json").read_text())
+    is_text_only = fields.get("architectures") == [CAUSAL.get(fields["model_type"])]
+    loader = AutoModelForCausalLM if is_text_only else auto_class(fields["model_type"])
+    model, loading = loader.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     if complete:

@@ -118,7 +118,7 @@ def test_the_prefix_that_torch_compile_leaves_is_removed(folder, tiny, tmp_path)
         (
             dict,
             {"model_type": "qwen2", "layer_types": ["full_attention"] * 3},
-            r"`num_hidden_layers` \(2\) must be equal to .*\(3\).* Correct that in config\.json",
+            r"`num_hidden_layers` \(2\) must be equal to .*\(3\)\. Correct that in config\.json",
         ),
     ],
 )
