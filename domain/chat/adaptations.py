@@ -29,8 +29,15 @@ def drop_empty(messages: Messages) -> Messages:
 
 
 def late_system_as_user(messages: Messages) -> Messages:
-    later = (each._replace(role="user") if each.role == "system" else each for each in messages[1:])
-    return [*messages[:1], *later]
+    """It joins the user messages next to it, because few models have seen two turns in a row."""
+    start = _after_persona(messages)
+    result = messages[:start]
+    for _, neighbours in groupby(messages[start:], key=lambda each: each.role == "assistant"):
+        run = list(neighbours)
+        if any(each.role == "system" for each in run):
+            run = join_same_role([each._replace(role="user") for each in run])
+        result += run
+    return result
 
 
 def persona_as_user(messages: Messages) -> Messages:
@@ -47,7 +54,7 @@ def join_same_role(messages: Messages) -> Messages:
 
 
 def user_first(messages: Messages) -> Messages:
-    start = 1 if messages and messages[0].role == "system" else 0
+    start = _after_persona(messages)
     if start < len(messages) and messages[start].role == "user":
         return messages
     return [*messages[:start], ChatMessage("user", OPENER), *messages[start:]]
@@ -62,6 +69,10 @@ def user_last(messages: Messages) -> Messages:
 def content_in_parts(messages: Messages) -> Messages:
     """The templates of some multimodal models read only lists of parts."""
     return [message._replace(in_parts=True) for message in messages]
+
+
+def _after_persona(messages: Messages) -> int:
+    return 1 if messages and messages[0].role == "system" else 0
 
 
 # In the order in which they are applied. Of two that would do, the later is preferred.

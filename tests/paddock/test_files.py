@@ -120,6 +120,15 @@ def test_messages_that_cannot_be_used_are_refused_with_the_cause(site, body, cau
     assert (response.status_code, cause in response.text) == (422, True)
 
 
+def test_a_chat_takes_messages(site):
+    client = site.client(ADA)
+    replies = [
+        client.post(f"/models/{PAIR[0]}/chat", json=body).raise_for_status().json()
+        for body in ({"messages": GROUP}, GROUP_CHAT.model_dump(mode="json"))
+    ]
+    assert replies[0] == replies[1]
+
+
 def test_messages_combine_with_the_other_fields_of_a_request():
     chat = ChatRequest.parse(
         {"messages": GROUP, "memory": "A keeper.", "prompt": "Dusk", "seed": 1}

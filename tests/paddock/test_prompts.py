@@ -19,6 +19,7 @@ JOINS_LAST_TURN = (
 NO_SYSTEM = (
     "{{ raise_exception('no system') if 'system' in messages | map(attribute='role') }}" + CHATML
 )
+DROPS_SYSTEM = "{% set messages = messages | rejectattr('role', 'eq', 'system') %}" + CHATML
 SPEC = {"formatter": "chat_template"}
 
 
@@ -59,6 +60,7 @@ def show(local, tmp_path):
         (NO_SYSTEM, ["s Kind.", "u Hi"], ["u Kind.\n\nHi"]),
         (NO_SYSTEM, ["s Kind.", "a Yo", "u Hi"], ["u Kind.", "a Yo", "u Hi"]),
         (CHATML, ["s Kind.", "a Yo", "u Hi", "s Be brief."], None),
+        (DROPS_SYSTEM, ["u Hi", "a Yo", "u Well?", "s Go."], ["u Hi", "a Yo", "u Well?\n\nGo."]),
     ],
 )
 def test_messages_are_adapted_only_as_far_as_the_template_demands(

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Depends, Header, Query, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BeforeValidator
 
-from domain.chat.conversation import ChatReply, ChatRequest
+from domain.chat.conversation import ChatReply
 from domain.errors import InvalidInput
 from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.friendliness import Sample
@@ -25,6 +25,7 @@ from paddock.api.auth import (
 )
 from paddock.api.disconnects import while_connected
 from paddock.api.paging import LargePageDep, PageDep
+from paddock.api.schemas.conversations import ChatRequest
 from services.context import Context
 from services.serving.chat import chat as chat_with
 from services.submissions import actions
