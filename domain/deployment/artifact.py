@@ -143,7 +143,7 @@ class Manifest(Value):
     def unquantized_warning(self) -> str:
         return (
             f"{len(self.unquantized_layers)} layers do not fit the {self.quantization} format "
-            f"and keep their full precision, such as {', '.join(self.unquantized_layers[:2])}."
+            f"and are stored in full, such as {', '.join(self.unquantized_layers[:2])}."
         )
 
     @classmethod
