@@ -61,6 +61,8 @@ def read_pairs(content: bytes, name: str, warnings: FileWarnings) -> list[Pair]:
             if pair.chosen == pair.rejected:
                 raise InvalidInput("chosen and rejected are the same.")
             pairs.append(pair)
+            if not (pair.chosen and pair.rejected):
+                warnings.note(place, "one of the replies is empty.")
             if note:
                 warnings.note(place, note)
     if not pairs:

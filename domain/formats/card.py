@@ -14,24 +14,30 @@ USER_NAME = "User"
 MAX_GREETINGS = 100
 
 _ONLY_IN_CARDS = ("first_mes", "personality", "mes_example", "char_persona", "char_greeting")
+_ALSO_IN_CARDS = ("scenario", "greeting", "first_message")
+_UNUSED = (
+    *("group_only_greetings", "persona", "sample_chat", "definition"),
+    *("tavern_personality", "embedded_lorebook", "user_bio"),
+)
 _SCRIPTS = ("regex_scripts", "tavern_helper", "TavernHelper_scripts")
 _RISU_SCRIPTS = ("customScripts", "triggerscript")
 
 
 def is_card(record: Fields) -> bool:
     card = record | record.nested("data")
-    from_text_generation_webui = all(map(card.has, ("name", "context", "greeting")))
-    return (
-        str(record.get("spec")).startswith("chara_card")
-        or card.has(*_ONLY_IN_CARDS, "bot_label")
-        or from_text_generation_webui
-    )
+    if str(record.get("spec")).startswith("chara_card"):
+        return True
+    if card.has(*_ONLY_IN_CARDS) or _is_bot_config(card):
+        return True
+    # Without a card's own keys. A name and a description alone could describe anything.
+    described = card.has("description") and card.mentions(*_ONLY_IN_CARDS, *_ALSO_IN_CARDS)
+    return card.has("name") and (described or card.has("context")) and not card.has("prompt")
 
 
 def read_card(record: Fields, note: Callable[[str], None]) -> list[Conversation]:
     """Return a conversation for each greeting, in which the user has not spoken yet."""
     card = record | record.nested("data")
-    if card.has("bot_label"):
+    if _is_bot_config(card):
         return [_read_bot_config(card)]
     name = card.text("name", "char_name").strip()
     if not name:
@@ -49,7 +55,7 @@ def read_card(record: Fields, note: Callable[[str], None]) -> list[Conversation]
         note("depth_prompt is placed after the history, whatever its depth and role.")
     _note_unsupported(card, note)
     description = card.text("description", "char_persona", "context")
-    examples = card.text("mes_example", "example_dialogue")
+    examples = card.text("mes_example", "example_dialogue", "example_dialogues", "example_dialogs")
     if examples.strip().upper() == "<START>":  # a separator, left by an editor
         examples = ""
     character = {
@@ -61,10 +67,17 @@ def read_card(record: Fields, note: Callable[[str], None]) -> list[Conversation]
     return [_opening(name, USER_NAME, text, character) for text in _greetings(card, macros) or [""]]
 
 
+def _is_bot_config(card: Fields) -> bool:
+    return card.has("bot_label") or (card.has("memory") and card.has("first_message"))
+
+
 def _read_bot_config(config: Fields) -> Conversation:
     """The conversation that Chaiverse's client sends for this config."""
+    name = config.speaker("bot_label", "bot_name", "name")
+    if name is None:
+        raise InvalidInput("the bot config has no bot_label.")
     character = {"memory": config.text("memory"), "prompt": config.text("prompt")}
-    return _opening(config.text("bot_label"), "You", config.text("first_message"), character)
+    return _opening(name, "You", config.text("first_message"), character)
 
 
 def _opening(name: str, user: str, greeting: str, character: dict[str, Any]) -> Conversation:
@@ -76,7 +89,7 @@ def _greetings(card: Fields, macros: Macros) -> list[str]:
     alternates = card.get("alternate_greetings") or []
     if not isinstance(alternates, list):
         alternates = [alternates]
-    texts = [card.text("first_mes", "char_greeting", "greeting")]
+    texts = [card.text("first_mes", "char_greeting", "greeting", "first_message")]
     texts += [as_text(each or "") or "" for each in alternates]
     if any(as_text(each or "") is None for each in alternates):
         macros.note("an alternate greeting is skipped: it is not text.")
@@ -96,5 +109,5 @@ def _note_unsupported(card: Fields, note: Callable[[str], None]) -> None:
         note(f"the lorebook {extensions.get('world')!r:.80} is linked, but not in the card.")
     if card.get("character_book") and not card.nested("character_book").has("entries"):
         note("character_book is not used: it is not an object with entries.")
-    if card.get("group_only_greetings"):
-        note("group_only_greetings are not used.")
+    for key in filter(card.get, _UNUSED):
+        note(f"the field {key} is not used.")

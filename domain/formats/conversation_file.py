@@ -12,8 +12,9 @@ from domain.formats.embedded_card import embedded_card
 from domain.formats.fields import Fields
 from domain.formats.file_warnings import FileWarnings, counted
 from domain.formats.messages import MESSAGES_KEYS, is_message
+from domain.formats.pair_row import QUESTION_KEYS
 from domain.formats.sillytavern_log import ChatLog, group_logs
-from domain.formats.spec_file import read_spec_file
+from domain.formats.spec_file import read_document
 from domain.formats.tables import read_records
 from domain.values import suggest
 
@@ -26,6 +27,10 @@ OPENERS = (
     "Can I trust you?",
 )
 _KNOWN_KEYS = ("chat_history", *MESSAGES_KEYS, "instruction", "first_mes")
+_EXPECTED = (
+    "A table needs a column such as messages, instruction or prompt. "
+    "The name of a YAML file must end in .yaml, and that of a table with one column in .csv."
+)
 
 
 class ConversationFile(NamedTuple):
@@ -50,9 +55,9 @@ def file_entries(content: bytes, name: str, warnings: FileWarnings) -> Iterator[
     if (card := embedded_card(content, name, warnings)) is not None:
         return entries([("", {"spec": "chara_card"} | card)], warnings)
     if name.lower().endswith((".yaml", ".yml")):
-        return entries([("", read_spec_file(content, name))], warnings)
+        return entries(_yaml_records(read_document(content, name)), warnings)
     is_header = is_conversation_header if name.lower().endswith((".csv", ".tsv")) else _is_table
-    records = read_records(content, name, is_header, warnings, is_message, needs_header=True)
+    records = read_records(content, name, is_header, warnings, _is_only_a_message, _EXPECTED)
     return entries(records, warnings)
 
 
@@ -87,6 +92,21 @@ def distinct(
     return records
 
 
+def _yaml_records(document: Any) -> list[tuple[str, Any]]:
+    if isinstance(document, list) and not any(map(_is_only_a_message, document)):
+        return [(f"item {n}", record) for n, record in enumerate(document, start=1)]
+    return [("", document)] if document else []
+
+
+def _is_only_a_message(value: Any) -> bool:
+    """A data set's row may have a `role` and a `text` too."""
+    return is_message(value) and not _has_chat(Fields(value))
+
+
+def _has_chat(fields: Fields) -> bool:
+    return fields.has("chat_history", *MESSAGES_KEYS, *QUESTION_KEYS)
+
+
 def _is_table(columns: Iterable[str]) -> bool:
     """Unless a file is named as a table, one column is too little: it may be a README."""
     names = list(columns)
@@ -104,11 +124,25 @@ def _read_record(record: Any, place: str, warnings: FileWarnings) -> list[Entry]
     if not isinstance(record, dict):
         raise InvalidInput("not a JSON object.")
     fields = Fields(record)
-    if is_card(fields) and not fields.has("chat_history", *MESSAGES_KEYS):
+    if key := _key_of_rows(record):
+        raise InvalidInput(f"the rows are inside {key[:100]!r}.", "Save that list by itself.")
+    if is_card(fields) and (fields.has("spec") or not _has_chat(fields)):
         return [Entry(opening, fields, is_opening=True) for opening in read_card(fields, note)]
     if conversation := read_conversation(record, note):
+        if is_card(fields):
+            note("the character card's fields beside the conversation are not used.")
         return [Entry(conversation, fields)]
     raise _not_a_conversation(record)
+
+
+def _key_of_rows(record: dict[str, Any]) -> str | None:
+    """Some files wrap their list of rows in an object."""
+    for key in ("data", "conversations"):
+        rows = record.get(key)
+        first = rows[0] if isinstance(rows, list) and rows else None
+        if isinstance(first, dict) and _has_chat(Fields(first)) and not is_message(first):
+            return key
+    return None
 
 
 def _not_a_conversation(record: dict[str, Any]) -> InvalidInput:

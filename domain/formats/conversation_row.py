@@ -7,6 +7,7 @@ from domain.chat.conversation import Conversation
 from domain.chat.turns import Turn, from_turns
 from domain.errors import InvalidInput
 from domain.formats.fields import Fields
+from domain.formats.macros import Macros
 from domain.formats.messages import (
     MESSAGES_KEYS,
     ROLES,
@@ -24,7 +25,8 @@ _WRAPPERS = ("body", "chat")  # a request in OpenAI's batch format; Open WebUI's
 
 
 def is_conversation_header(columns: Collection[str]) -> bool:
-    return any(key in columns for key in (*MESSAGES_KEYS, *QUESTION_KEYS, "prompt", "chosen"))
+    keys = (*MESSAGES_KEYS, *QUESTION_KEYS, "prompt", "chosen")
+    return any(key in columns for key in keys) or ("input" in columns and "output" in columns)
 
 
 def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Conversation | None:
@@ -39,32 +41,42 @@ def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Co
         return None
     if row.get("tools"):
         note("tools are not supported, so their definitions are left out.")
+    if row.get("images", "image"):
+        note("the row's image is left out.")
     names = (row.speaker("bot_name"), row.speaker("user_name"))
+    scene = _scene(row, turns)
+    if row.has("bot_description"):  # PIPPA keeps a character's macros in its rows.
+        macros = Macros(names[0] or "Bot", names[1] or "You", note)
+        turns = [Turn("system", row.text("bot_description")), *turns]
+        turns = [turn._replace(content=macros.fill(turn.content)) for turn in turns]
+        scene = macros.fill(scene)
     continues = row.flag("continue_final_message")
     chat = from_turns(turns, *names) if continues else before_last_reply(turns, *names)
     additions = {key: row.get(key) for key in _PASSED_ON if row.get(key)}
-    additions["prompt"] = "\n".join(filter(None, (_scene(row, turns), chat.prompt)))
+    additions["prompt"] = "\n".join(filter(None, (scene, chat.prompt)))
     additions["continue_final_message"] = continues
     return Conversation.parse(dict(chat) | additions)
 
 
 def _turns(row: Fields) -> list[Turn] | None:
-    if key := row.key(*MESSAGES_KEYS):
-        persona = row.text("bot_description")  # in the PIPPA data set
-        opening = [Turn("system", persona)] if persona else []
-        return system_turns(row) + opening + read_turns(row.get(key), key)
-    if holds_messages(row.get("chosen")):
+    key = row.key(*MESSAGES_KEYS)
+    # Beside these, `prompt` is the scene of a chat request that lacks its history.
+    has_prompt = row.has("prompt") and not row.has("memory", "bot_name")
+    if key and row.get(key):
+        turns = read_turns(row.get(key), key)
+    elif holds_messages(row.get("chosen")):
         pair = read_pair_row(row)
         return pair.prompt if isinstance(pair.prompt, list) else None
-    # Beside these, `prompt` is the scene of a chat request that lacks its history.
-    if row.has("prompt", *QUESTION_KEYS) and not row.has("memory", "bot_name"):
-        return system_turns(row) + prompt_turns(row)
-    return None
+    elif key or has_prompt or row.has(*QUESTION_KEYS) or (row.has("input") and row.has("output")):
+        turns = prompt_turns(row)
+    else:
+        return None
+    return system_turns(row, turns) + turns
 
 
 def _scene(row: Fields, turns: list[Turn]) -> str:
     """Many data sets repeat the first message as `prompt`. Any other text there is the scene."""
-    if not row.has(*MESSAGES_KEYS) or holds_messages(row.get("prompt")):
+    if not row.get(*MESSAGES_KEYS) or holds_messages(row.get("prompt")):
         return ""
     scene = row.text("prompt", "bot_definitions")
     return "" if any(scene.strip() in turn.content for turn in turns) else scene

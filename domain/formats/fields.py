@@ -13,10 +13,11 @@ _TRUE = ("true", "1", "1.0", "yes")
 class Fields:
     """Keys match however they are spelled (`first_mes`, `firstMes`), and null means missing.
 
-    Where a method takes several keys, it reads the first one that is present.
+    Where a method takes several keys, it reads the first one that is present and not empty.
     """
 
     def __init__(self, record: Mapping[str, Any]) -> None:
+        self._keys = record.keys()
         self._values = {
             column_name(str(key)): value
             for key, value in record.items()
@@ -24,13 +25,18 @@ class Fields:
         }
 
     def __or__(self, other: "Fields") -> "Fields":
-        return Fields(self._values | other._values)
+        return Fields(dict.fromkeys([*self._keys, *other._keys]) | self._values | other._values)
 
     def key(self, *keys: str) -> str | None:
-        return next((key for key in keys if column_name(key) in self._values), None)
+        present = [key for key in keys if column_name(key) in self._values]
+        return min(present, key=lambda key: self._values[column_name(key)] == "", default=None)
 
     def has(self, *keys: str) -> bool:
         return self.key(*keys) is not None
+
+    def mentions(self, *keys: str) -> bool:
+        """Like `has`, but null counts too."""
+        return Fields(dict.fromkeys(self._keys, True)).has(*keys)
 
     def get(self, *keys: str) -> Any:
         return self._values.get(column_name(self.key(*keys) or keys[0]))

@@ -20,20 +20,22 @@ ROLES: dict[str, Role] = {
 }
 _ROLE_KEYS = ("role", "from", "speaker")
 _CONTENT_KEYS = ("content", "value", "text", "message")
-_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value|name)["']\s*:""")
+_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
+_QUOTED_KEY = re.compile(r"""["'](\w++)["']\s*+:""")
+_STRING_OR_GAP = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)|\}\s+(?=\{)""")
 
 
 def is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     fields = Fields(value)
-    return fields.has(*_ROLE_KEYS) and fields.has(*_CONTENT_KEYS)
+    return fields.has(*_ROLE_KEYS, "is_human") and fields.has(*_CONTENT_KEYS)
 
 
 def holds_messages(value: Any) -> bool:
     """Whether a value is structured, even if a CSV cell stores it as text."""
-    if isinstance(value, str):
-        return _MESSAGES_AS_TEXT.match(value) is not None
+    if isinstance(value, str) and _LIST_OF_OBJECTS.match(value):
+        return is_message(dict.fromkeys(_QUOTED_KEY.findall(value), ""))
     return isinstance(value, list | dict)
 
 
@@ -44,9 +46,11 @@ def read_turns(value: Any, key: str) -> list[Turn]:
     return [_turn(Fields(each), f"message {n}") for n, each in enumerate(messages, start=1)]
 
 
-def system_turns(record: Fields) -> list[Turn]:
-    """The system prompt that a record keeps beside its messages."""
-    return [Turn("system", text) for key in SYSTEM_KEYS if (text := record.text(key))]
+def system_turns(record: Fields, turns: Sequence[Turn] = ()) -> list[Turn]:
+    """The system prompt that a record keeps beside its messages, unless `turns` repeat it."""
+    known = {turn.content.strip() for turn in turns if turn.role == "system"}
+    texts = dict.fromkeys(filter(None, map(record.text, SYSTEM_KEYS)))
+    return [Turn("system", text) for text in texts if text.strip() not in known]
 
 
 def kept_count(roles: Sequence[Role]) -> int:
@@ -70,8 +74,8 @@ def before_last_reply(
 
 def _as_list(value: Any, key: str) -> Any:
     if isinstance(value, str) and holds_messages(value):
-        try:  # NumPy writes an array of messages with line breaks instead of commas.
-            return read_literal(re.sub(r"\}\n +\{", "}, {", value))
+        try:  # NumPy writes no commas between the items of an array.
+            return read_literal(_STRING_OR_GAP.sub(lambda match: match[1] or "},", value))
         except ValueError as error:
             raise InvalidInput(f"{key} is a broken list of messages ({error}).") from None
     if isinstance(value, dict) and is_message(value):

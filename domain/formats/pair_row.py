@@ -2,15 +2,18 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from domain.chat.turns import Turn
 from domain.errors import InvalidInput
 from domain.formats.fields import Fields
 from domain.formats.messages import MESSAGES_KEYS, holds_messages, read_turns, system_turns
+from domain.formats.spec_file import read_literal
 
 QUESTION_KEYS = ("instruction", "question", "query")
-PROMPT_KEYS = ("prompt", *MESSAGES_KEYS, *QUESTION_KEYS, "input")
+_INPUT_KEYS = ("input", "context")
+_HISTORY_KEYS = ("prompt", *MESSAGES_KEYS, *_INPUT_KEYS)  # any of which may hold messages
 _SIDES = ("chosen", "rejected")
 _UP_TO_LAST_REPLY = re.compile(r".*\nAssistant:", re.DOTALL)  # as in Anthropic's HH data
 _UP_TO_LAST_SPACE = re.compile(r".*\S(?=\s)", re.DOTALL)
@@ -32,30 +35,62 @@ def read_pair_row(row: Fields) -> PairRow:
         return _from_whole_conversations(row, chosen, rejected)
 
     replies = (chosen[0].content, rejected[0].content)
-    if not row.has(*PROMPT_KEYS):
+    if not row.has(*_HISTORY_KEYS, *QUESTION_KEYS):
         return _split_shared_start(*replies)
     prompt = row.get("prompt")
-    structured = any(holds_messages(row.get(key)) for key in ("prompt", *_SIDES))
-    if isinstance(prompt, str) and not structured and not system_turns(row):
-        return PairRow(prompt, *replies)
-    return PairRow(system_turns(row) + prompt_turns(row), *replies)
+    values = filter(None, map(row.get, ("prompt", *MESSAGES_KEYS, *_SIDES)))
+    structured = any(map(holds_messages, values)) or system_turns(row) or _alpaca_history(row)
+    if isinstance(prompt, str) and not structured:
+        return PairRow(prompt, *replies, note="" if prompt.strip() else "the prompt is empty.")
+    turns = prompt_turns(row)
+    if turns[-1:] in (chosen, rejected):  # `messages` is often the chosen conversation.
+        turns.pop()
+    if not turns:
+        raise InvalidInput("the prompt is empty.")
+    if turns[-1].role == "assistant" and _history_key(row) != "prompt":
+        turns += _question(row)  # The messages are only the history.
+    return PairRow(system_turns(row, turns) + turns, *replies)
 
 
 def prompt_turns(row: Fields) -> list[Turn]:
     """Read a prompt that is a list of messages, plain text, or Alpaca's instruction and input."""
-    for key in ("prompt", *MESSAGES_KEYS, "input"):
-        if holds_messages(row.get(key)):
-            return read_turns(row.get(key), key)
-    parts = [row.text("prompt")]
-    if row.has(*QUESTION_KEYS) or not row.has("prompt"):
-        parts = [row.text(*QUESTION_KEYS), row.text("input", "context")]
-    text = "\n\n".join(part for part in parts if part.strip())
-    return [*_alpaca_history(row), Turn("user", text)] if text else []
+    if key := _history_key(row):
+        return read_turns(row.get(key), key)
+    question = _question(row)
+    return _alpaca_history(row) + question if question else []
+
+
+def _history_key(row: Fields) -> str | None:
+    """Beside an instruction, the input is the user's data, even if it looks like messages."""
+    has_question = any(map(row.get, QUESTION_KEYS))
+    keys = ("prompt", *MESSAGES_KEYS) if has_question else _HISTORY_KEYS
+    return next((key for key in keys if row.get(key) and holds_messages(row.get(key))), None)
+
+
+def _question(row: Fields) -> list[Turn]:
+    """The user's message, from the columns of text."""
+    history_key = _history_key(row)
+
+    def texts(*keys: str) -> list[str]:
+        found = (row.text(key) for key in keys if key != history_key)
+        return list(dict.fromkeys(filter(str.strip, found)))
+
+    parts = texts(*QUESTION_KEYS)
+    prompt = "".join(texts("prompt"))
+    inputs = texts(*_INPUT_KEYS)
+    # `prompt` often repeats the other columns in some template.
+    if prompt and not any(part.strip() in prompt for part in parts):
+        parts.append(prompt)
+        inputs = [text for text in inputs if text.strip() not in prompt]
+    return [Turn("user", "\n\n".join(parts + inputs))] if parts or inputs else []
 
 
 def _alpaca_history(row: Fields) -> list[Turn]:
     history = row.get("history")
-    if history in (None, "", "[]"):
+    if isinstance(history, str) and history.startswith("["):  # a CSV cell
+        with suppress(ValueError):
+            history = read_literal(history)
+    if not history:
         return []
     if not isinstance(history, list) or not all(map(_is_exchange, history)):
         return read_turns(history, "history")
@@ -82,23 +117,33 @@ def _side(row: Fields, side: str) -> list[Turn]:
 
 def _from_whole_conversations(row: Fields, chosen: list[Turn], rejected: list[Turn]) -> PairRow:
     """Each side repeats the history. A prompt beside them is part of it, or comes before it."""
-    history = chosen[:-1]
-    if history != rejected[:-1]:
+    history = chosen[:-1] or rejected[:-1]
+    if rejected[:-1] not in ([], history):
         raise InvalidInput(
             "chosen and rejected differ before their last message.",
             "A pair is two replies to the same conversation.",
         )
     prompt = prompt_turns(row)
     note = ""
-    if not any(holds_messages(row.get(key)) for key in PROMPT_KEYS):
+    if _history_key(row):
+        history = _merged(prompt, history)
+    elif not all(any(new.content.strip() in old.content for old in history) for new in prompt):
         # TRL also ignores a text prompt here.
-        if not all(any(new.content.strip() in old.content for old in history) for new in prompt):
-            note = "the prompt is not used, since chosen and rejected hold their own conversation."
-    elif not all(turn in history for turn in prompt):
-        overlap = max(n for n in range(len(prompt) + 1) if prompt[len(prompt) - n :] == history[:n])
-        history = prompt + history[overlap:]
-    system = [turn for turn in system_turns(row) if turn not in history]
-    return PairRow(system + history, chosen[-1].content, rejected[-1].content, note)
+        note = "the prompt is not used, since chosen and rejected hold their own conversation."
+    return PairRow(
+        system_turns(row, history) + history, chosen[-1].content, rejected[-1].content, note
+    )
+
+
+def _merged(prompt: list[Turn], history: list[Turn]) -> list[Turn]:
+    """Put before the history the part of the prompt that it does not repeat."""
+    if prompt[-2:-1] == history[-1:]:  # `messages` is often the chosen conversation.
+        prompt = prompt[:-1]
+    missing = [turn for turn in prompt if turn not in history]
+    if all(turn.role == "system" for turn in missing):
+        return missing + history
+    overlap = max(n for n in range(len(prompt) + 1) if prompt[len(prompt) - n :] == history[:n])
+    return prompt + history[overlap:]
 
 
 def _split_shared_start(chosen: str, rejected: str) -> PairRow:

@@ -26,6 +26,7 @@ def parquet_rows(content: bytes, name: str) -> Iterator[tuple[str, dict[str, Any
             _check_size(unpacked, name)
             for row in batch.to_pylist():
                 number += 1
+                row.pop("__index_level_0__", None)  # pandas' index
                 yield f"row {number}", {key: _decoded(value) for key, value in row.items()}
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InvalidInput(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from domain.chat.conversation import MAX_MESSAGES, Conversation, Role
+from domain.chat.conversation import MAX_MESSAGES, Conversation, Message, Role
 from domain.chat.turns import Turn
 from domain.errors import InvalidInput
 from domain.formats.fields import Fields, as_text
@@ -25,7 +25,10 @@ class ChatLog:
         turns = []
         for place, message in self.messages:
             with warnings.skipping(place):
-                turns.append(_turn(message))
+                turn = _turn(message)
+                # Validated here, so that one bad message does not refuse the whole log.
+                Message.parse({"sender": turn.name or "", "message": turn.content})
+                turns.append(turn)
                 if any(map(message.nested("extra").get, _ATTACHMENTS)):
                     warnings.note(place, "the message's attachment is left out.")
         excess = kept_count([turn.role for turn in turns]) - MAX_MESSAGES
@@ -42,7 +45,11 @@ class ChatLog:
             note("the author's note is placed after the history, whatever its depth and role.")
         if metadata.get("world_info"):
             note("the chat's lorebook is linked, but not in the log.")
+        history = list(chat.chat_history)
+        if not chat.is_users(history[0]):  # SillyTavern may save a greeting with its macros.
+            history[0] = history[0].model_copy(update={"message": macros.fill(history[0].message)})
         additions = {
+            "chat_history": history,
             "prompt": macros.fill(metadata.text("scenario")),
             "post_history_instructions": macros.fill(authors_note),
         }

@@ -5,12 +5,13 @@ import json
 import re
 import textwrap
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
 from domain.errors import InvalidInput
-from domain.formats.text import decode
+from domain.formats.text import decode, explain_json, without_code_fence
 from domain.values import invisible_character
 
 _TOO_DEEP = "nested too deeply"
@@ -20,17 +21,22 @@ _PASTED_SECTION = re.compile(r"^(\w+):[ \t]*(\{\s*'.*\})[ \t]*$", re.MULTILINE)
 
 
 def read_spec_file(content: bytes, name: str) -> dict[str, Any]:
-    text = decode(content, name)
-    try:
-        fields = read_literal(text) if text.lstrip().startswith(("{", "[")) else _read_yaml(text)
-    except ValueError as error:
-        raise InvalidInput(f"{name}: {error}.") from None
+    fields = read_document(content, name)
     if not isinstance(fields, dict):
         raise InvalidInput(
             f"{name} does not contain a spec.",
             'Write one object, such as {"generation_params": {"temperature": 0.8}}.',
         )
     return fields
+
+
+def read_document(content: bytes, name: str) -> Any:
+    text = without_code_fence(decode(content, name))
+    is_literal = text.lstrip().startswith(("{", "[", "//", "/*"))
+    try:
+        return read_literal(text) if is_literal else _read_yaml(text)
+    except ValueError as error:
+        raise InvalidInput(f"{name}: {error}.") from None
 
 
 def read_literal(text: str) -> Any:
@@ -40,15 +46,12 @@ def read_literal(text: str) -> Any:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        found = invisible_character(text[error.pos : error.pos + 1].strip("\n\t"))
-        problem = f"line {error.lineno}, column {error.colno}: {found or error.msg}"
+        problem = str(explain_json(error)).removesuffix(".")
     try:
         unindented = re.sub(r"\A(\s*\n)?\s*", r"\1", text.rstrip())  # keeps line numbers
         return _literal_value(ast.parse(unindented, mode="eval").body)
     except SyntaxError as error:
-        if re.match(
-            r"\s*\{\s*'", text
-        ):  # It looks like Python, so Python's error is the useful one.
+        if re.match(r"[\s\[]*\{\s*'", text):  # It looks like Python, so Python's error is better.
             problem = f"line {error.lineno}: {error.msg}"
     except (RecursionError, MemoryError, TypeError):
         pass
@@ -73,9 +76,7 @@ def _literal_value(node: ast.expr | None) -> Any:
 
 def _read_yaml(text: str) -> Any:
     text = textwrap.dedent(text).removesuffix("\n") + "\n"  # A `|` block needs its last newline.
-    if key := _KEY_WITHOUT_SPACE.search(text):
-        line = text.count("\n", 0, key.start()) + 1
-        raise ValueError(f"line {line}: {invisible_character(key[1])}, follows the key's colon")
+    _check_spaces(text)
     text = _PASTED_SECTION.sub(_section_as_json, text)
     try:
         return yaml.load(text, _Loader)
@@ -86,6 +87,19 @@ def _read_yaml(text: str) -> Any:
         raise ValueError(_TOO_DEEP) from None
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
         raise ValueError("neither JSON nor YAML") from None
+
+
+def _check_spaces(text: str) -> None:
+    """YAML reads `key:` and a no-break space as text, which is right only in quotes or a block."""
+    keys = list(_KEY_WITHOUT_SPACE.finditer(text))
+    with suppress(yaml.YAMLError):
+        for token in yaml.scan(text) if keys else ():
+            if isinstance(token, yaml.ScalarToken) and not token.plain:
+                quoted = range(token.start_mark.index, token.end_mark.index)
+                keys = [key for key in keys if key.start(1) not in quoted]
+    if keys:
+        line = text.count("\n", 0, keys[0].start()) + 1
+        raise ValueError(f"line {line}: {invisible_character(keys[0][1])}, follows the key's colon")
 
 
 def _section_as_json(section: re.Match[str]) -> str:

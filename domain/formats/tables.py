@@ -26,6 +26,7 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": ("compressed with zstd", "Unpack it."),
     b"ARROW1": ("an Arrow file", "Save it as Parquet."),
     b"\xff\xff\xff\xff": ("an Arrow file", "Save it as Parquet."),
+    b"<!DOCTYPE html": ("a web page", "Download the file itself, not the page that shows it."),
     b"version https://git-lfs": ("a Git LFS pointer", "Download its content with `git lfs pull`."),
 }
 _JSON_LINE = re.compile(r'^\{"[^"]*" ?:', re.MULTILINE)
@@ -69,16 +70,17 @@ def read_records(
     is_header: IsHeader,
     warnings: FileWarnings | None = None,
     is_part: Callable[[Any], bool] = lambda _: False,
-    needs_header: bool = False,
+    header_remedy: str = "",
 ) -> Iterator[tuple[str, Any]]:
     """Yield each record of Parquet, CSV, JSON or JSON lines, with its place.
 
-    Unless it `needs_header`, a CSV file without the expected columns has its header on line 1.
+    A CSV file without the expected columns is refused if there is a `header_remedy`. Otherwise,
+    its header is line 1.
     """
     if content.startswith(PARQUET_SIGNATURE):
         return parquet_rows(content, name)
     for signature, (kind, remedy) in _OTHER_FORMATS.items():
-        if content.startswith(signature):
+        if content[:30].lower().startswith(signature.lower()):
             raise InvalidInput(f"{name} is {kind}.", remedy)
     text = without_code_fence(decode(content, name))
     if not text.strip():
@@ -86,9 +88,11 @@ def read_records(
     header = None if looks_like_json(text) else _find_header(text, is_header)
     has_columns = header is not None and is_header(header.columns)
     if header is None or (not has_columns and _JSON_LINE.search(text)):
-        return _json_rows(json_records(text, name, warnings, is_part))
-    if needs_header and not has_columns:
-        raise InvalidInput(f"{name} is neither JSON nor a table with the expected columns.")
+        return _json_rows(json_records(text, name, warnings, is_part), name, warnings)
+    if header_remedy and not has_columns:
+        raise InvalidInput(
+            f"{name} is neither JSON nor a table with the expected columns.", header_remedy
+        )
     return _csv_rows(_exact_if_exported(content, text, header), name, header, warnings)
 
 
@@ -120,10 +124,24 @@ def _reject(name: str, place: str, error: InvalidInput, warnings: FileWarnings |
     warnings.skip(place, error)
 
 
-def _json_rows(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[str, Any]]:
+def _json_rows(
+    records: Iterator[tuple[int, Any]], name: str, warnings: FileWarnings | None
+) -> Iterator[tuple[str, Any]]:
     for number, (line, record) in enumerate(records, start=1):
         # The line alone is ambiguous when several records share it.
-        yield f"line {line}" if line >= number else f"line {line}, record {number}", record
+        place = f"line {line}" if line >= number else f"line {line}, record {number}"
+        if isinstance(record, dict) and len(record) > 1 and all(map(_is_column, record.values())):
+            remedy = 'Write one object per row: in pandas, use to_json(orient="records").'
+            _reject(name, place, InvalidInput("a table stored by column.", remedy), warnings)
+        else:
+            yield place, record
+
+
+def _is_column(value: Any) -> bool:
+    """A list of texts, or an object keyed by row number."""
+    if isinstance(value, dict):
+        return bool(value) and all(map(str.isdigit, value))
+    return isinstance(value, list) and bool(value) and all(isinstance(each, str) for each in value)
 
 
 def _csv_rows(
@@ -168,9 +186,11 @@ def _find_header(text: str, is_header: IsHeader) -> _Header:
     candidates = []
     first_lines = text.split("\n", _MAX_HEADER_LINE)[:_MAX_HEADER_LINE]
     for number, line in enumerate(first_lines, start=1):
+        in_cell = "".join(first_lines[: number - 1]).count('"') % 2 == 1
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             cells = next(csv.reader([line], delimiter=delimiter))
-            candidates.append(_Header(number, delimiter, _column_names(cells)))
+            if len(cells) > 1 or not in_cell:  # A cell may have the line "### Instruction:".
+                candidates.append(_Header(number, delimiter, _column_names(cells)))
     return next((each for each in candidates if is_header(each.columns)), candidates[0])
 
 

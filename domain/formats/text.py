@@ -105,12 +105,12 @@ def _parse(text: str, start: int) -> tuple[Any, int]:
     except RecursionError:
         raise InvalidInput("nested too deeply.", _JSON_REMEDY) from None
     except json.JSONDecodeError as error:
-        raise _explain(error) from None
+        raise explain_json(error, _JSON_REMEDY) from None
     except ValueError as error:
         raise InvalidInput(f"not JSON ({error}).", _JSON_REMEDY) from None
 
 
-def _explain(error: json.JSONDecodeError) -> InvalidInput:
+def explain_json(error: json.JSONDecodeError, remedy: str = "") -> InvalidInput:
     found = error.doc[error.pos : error.pos + 2]
     position = f"line {error.lineno} column {error.colno}"
     if found.startswith(("#", "//", "/*")):
@@ -121,7 +121,12 @@ def _explain(error: json.JSONDecodeError) -> InvalidInput:
         return InvalidInput(f"not JSON (a trailing comma before {position}).", "Remove it.")
     if invisible := invisible_character(found[:1].strip("\n\t")):
         return InvalidInput(f"not JSON ({invisible} at {position}).", "Remove it.")
-    return InvalidInput(f"not JSON ({error.msg}: {position}).", _JSON_REMEDY)
+    if error.msg.startswith("Invalid control character"):
+        return InvalidInput(
+            f"not JSON (a line break or a tab inside quotes at {position}).",
+            r"Close the quotes, or write it as \n or \t.",
+        )
+    return InvalidInput(f"not JSON ({error.msg}: {position}).", remedy)
 
 
 def _end_of_broken_record(text: str, start: int) -> int:

@@ -114,12 +114,37 @@ def test_nulls_and_odd_types_are_read():
         {"name": "Ann", "context": "Kind.", "greeting": "Hi"},
         {"bot_label": "Ann", "memory": "Kind.", "prompt": "", "first_message": "Hi"},
         {"Name": "Ann", "description\u00a0": "Kind.", "firstMes": "Hi"},
+        {"name": "Ann", "personality": "Kind.", "first_message": "Hi"},
+        {"bot_name": "Ann", "memory": "Kind.", "first_message": "Hi"},
+        {"name": "Ann", "description": "", "first_mes": ""}
+        | {"char_persona": "Kind.", "char_greeting": "Hi"},
     ],
-    ids=["Pygmalion", "text-generation-webui", "Chaiverse", "other spellings"],
+    ids=[
+        "Pygmalion",
+        "text-generation-webui",
+        "Chaiverse",
+        "spellings",
+        "first_message",
+        "bot_name",
+        "both",
+    ],
 )
 def test_other_tools_characters_are_read(card):
     chat = read(card).conversations[0]
     assert (chat.bot_name, chat.memory, chat.chat_history[0].message) == ("Ann", "Kind.", "Hi")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"description": "Kind.", "first_mes": None},
+        {"description": "Kind.", "scenario": ""},
+        {"context": "Kind."},
+    ],
+)
+def test_a_card_needs_no_greeting(fields):
+    chat = read({"name": "Ann"} | fields).conversations[0]
+    assert (chat.bot_name, chat.memory, len(chat.chat_history)) == ("Ann", "Kind.", 1)
 
 
 def test_a_bot_config_gives_the_request_that_chaiverses_client_sends():
@@ -197,6 +222,7 @@ def book(**entry):
         ({"extensions": {"depth_prompt": {"prompt": "Rhyme.", "depth": 4}}}, "depth_prompt"),
         ({"extensions": {"regex_scripts": [{"findRegex": "a"}]}}, "regex_scripts are not run"),
         ({"extensions": {"world": "Isles"}, "character_book": None}, "'Isles' is linked"),
+        ({"sampleChat": "Maren: Aye."}, "sample_chat is not used"),
         ({"character_book": "Isles"}, "character_book is not used"),
         ({"alternate_greetings": [None, {"a": 1}]}, "greeting is skipped"),
         (book(extensions={"probability": 50}), "probability is not applied"),

@@ -58,7 +58,12 @@ def test_a_card_gives_several_openings_for_each_greeting():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ({"name": "My set", "description": "Chats", "data": [OURS]}, "not a conversation"),
+        ({"name": "My set", "description": "Chats", "data": [OURS]}, "the rows are inside 'data'"),
+        ({"conversations": [OURS], "warnings": []}, "the rows are inside 'conversations'"),
+        ({"name": "a-package", "description": "Not a character"}, "not a conversation"),
+        ({"instruction": ["Hi", "Why?"], "output": ["Yo", "So."]}, "a table stored by column"),
+        ({"instruction": {"0": "Hi"}, "output": {"0": "Yo"}}, "a table stored by column"),
+        ({"memory": "Kind.", "first_message": "Hi"}, "the bot config has no bot_label"),
         ({"chat_history": [{"sender": "User", "message": "Hi"}]}, "'User' is not the user"),
         ({"messages": "Hi"}, "messages should be a list"),
         ({"messages": [{"role": "tool", "content": "4"}]}, "message 1 is from 'tool'"),
@@ -107,6 +112,13 @@ ALPACA = {"system": "Be kind.", "history": [["Hi", "Yo"]], "instruction": "Why?"
 SHAPES = {
     "Parquet": parquet([SHAREGPT, OPENAI | {"messages": [SYSTEM, *HISTORY]}]),
     "Parquet of our own": parquet([OURS | {"prompt": None}]),
+    "Parquet with pandas' index": parquet([OURS | {"__index_level_0__": 7}]),
+    "a system prompt given twice": json_lines({"system": "Be kind."} | OPENAI),
+    "Alpaca in CSV": ("messages," + csv_line(ALPACA) + csv_line(["", *ALPACA.values()])).encode(),
+    "rows that have a role and a text": json_lines([ALPACA | {"role": "Keeper", "text": "Hi"}]),
+    "messages as text": json_lines(
+        {"messages": json.dumps([{"weight": 0} | each for each in (SYSTEM, *HISTORY)])}
+    ),
     "Alpaca": json_lines(ALPACA | {"output": "Because."}),
     "Alpaca in Parquet": parquet([ALPACA]),
     "a bare list of messages": json.dumps([SYSTEM, *HISTORY], indent=1).encode(),
@@ -135,14 +147,70 @@ def test_an_alpaca_input_follows_its_instruction():
     assert transcript(chat) == [("user", "You", "Add.\n\n1 + 1")]
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Add.", "input": "1 + 1"},
+        {"prompt": "Add.\n\n1 + 1", "context": "1 + 1"},
+        {"instruction": "Add.", "question": "1 + 1"},
+        {"instruction": "Add.", "prompt": "1 + 1"},
+        {"instruction": "", "prompt": "Add.", "input": "", "context": "1 + 1"},
+        {"instruction": "Add.", "input": "1 + 1", "prompt": "### Task: Add. ### Input: 1 + 1"},
+        {"instruction": "Add.", "input": "1 + 1", "bot_name": "Bot"},
+        {"input": "Add.\n\n1 + 1", "output": "2"},
+    ],
+)
+def test_each_part_of_a_question_is_used_once(row):
+    assert transcript(*read(row)) == [("user", "You", "Add.\n\n1 + 1")]
+
+
+def test_an_input_that_looks_like_messages_is_the_users_text():
+    [chat] = read({"instruction": "Count these.", "input": json.dumps(HISTORY)})
+    assert transcript(chat) == [("user", "You", f"Count these.\n\n{json.dumps(HISTORY)}")]
+
+
+@pytest.mark.parametrize(
+    ("row", "warning"),
+    [
+        (ASKED | {"image": "ship.jpg"}, "image is left out"),
+        (ASKED | CARD, "card's fields beside the conversation are not used"),
+        ({"instruction": "Any ships tonight?"} | CARD, "card's fields beside the conversation"),
+    ],
+)
+def test_what_a_row_has_beside_its_conversation_is_reported(row, warning):
+    chats, [reported] = read_conversations(json_lines(row), "chats")
+    assert (chats, warning in reported) == (read(ASKED), True)
+
+
+def test_the_macros_of_a_role_play_data_set_are_filled_in():
+    turns = [{"is_human": False, "message": "I am {{char}}."}, {"is_human": True, "message": "Hi"}]
+    character = {"bot_description": "{{char}} is kind.", "bot_definitions": "{{user}}: Bees?"}
+    [chat] = read({"bot_name": "Ann", "conversation": turns} | character)
+    assert (chat.memory, chat.prompt) == ("Ann is kind.", "You: Bees?")
+    assert chat.chat_history[0].message == "I am Ann."
+
+
+def test_a_yaml_file_may_list_records():
+    assert read_conversations(f"- {OURS}".encode(), "a.yml").conversations == read(OURS)
+
+
 def test_a_skipped_parquet_row_is_named():
     [warning] = read_conversations(parquet([ASKED, {"messages": []}]), "chats").warnings
     assert warning.startswith("Skipped chats, row 2: ")
 
 
-def test_prose_is_not_read_as_a_table():
-    with pytest.raises(InvalidInput, match="neither JSON nor a table"):
-        read_conversations(b"# Prompt\nThese cards are free.\n", "README.md")
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("README.md", b"# Prompt\nThese cards are free.\n", "neither JSON nor a table"),
+        ("a.csv", b'text\n"A task.\n### Instruction:\nAdd."\n', "needs a column such as"),
+        ("-", b"name: Ann\ncontext: Kind.\n", "must end in .yaml"),
+        ("card.png", b"<!doctype html>\n<html>", "is a web page"),
+    ],
+)
+def test_other_text_is_not_read_as_a_table(name, content, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        read_conversations(content, name)
 
 
 def transcript(chat):
@@ -217,6 +285,18 @@ def test_a_group_log_keeps_speakers_and_narration_and_reports_what_is_hidden():
     assert (second.bot_name, len(second.chat_history)) == ("Maren", 1)
     assert hidden.startswith("Skipped log, line 3: the message is hidden")
     assert "author's note" in note
+
+
+def test_the_macros_of_a_logs_greeting_are_filled_in():
+    rows = [logged("Maren", "{{char}} greets {{user}}."), logged("Tove", "What is {{char}}?")]
+    [chat] = read(rows)
+    assert [text for *_, text in transcript(chat)] == ["Maren greets Tove.", "What is {{char}}?"]
+
+
+def test_one_bad_message_does_not_refuse_a_log():
+    chats, [warning] = read_conversations(json_lines(logged("Maren", "\ud83d"), *LOG), "log")
+    assert chats == read(LOG)
+    assert warning.startswith("Skipped log, line 1: message: is not valid Unicode")
 
 
 def test_a_log_that_is_too_long_keeps_its_end():

@@ -10,6 +10,7 @@ from domain.formats.tables import csv_line, read_table
 from tests.support.files import json_lines, parquet, said
 
 HISTORY = said("Is the lamp lit?", "Since dusk.", "Any ships tonight?")
+SYSTEM = {"role": "system", "content": "Be kind."}
 CHOSEN = said("Two.", first="assistant")
 REJECTED = said("No idea.", first="assistant")
 WHOLE = {"chosen": HISTORY + CHOSEN, "rejected": HISTORY + REJECTED}
@@ -26,6 +27,16 @@ SHAPES = {
         "chosen": HISTORY[2:] + CHOSEN,
         "rejected": HISTORY[2:] + REJECTED,
     },
+    "the chosen conversation as messages": {"prompt": "Is the lamp lit?"}
+    | {"messages": HISTORY + CHOSEN}
+    | WHOLE,
+    "the same, with only the replies": {"messages": HISTORY + CHOSEN} | TEXTS,
+    "a question after its messages": {"messages": HISTORY[:2], "prompt": "Any ships tonight?"}
+    | TEXTS,
+    "a question after its history": {"history": HISTORY[:2], "prompt": "Any ships tonight?"}
+    | TEXTS,
+    "the history on one side": {"chosen": HISTORY + CHOSEN, "rejected": REJECTED},
+    "a context": {"context": HISTORY} | TEXTS,
     "ShareGPT": {"conversations": HISTORY, "chosen": CHOSEN[0], "rejected": REJECTED[0]},
     "Alpaca": {
         "history": [["Is the lamp lit?", "Since dusk."]],
@@ -50,9 +61,25 @@ def test_each_conversational_shape_pairs_the_last_replies_with_the_whole_history
     assert (replies, warnings) == (["Two.", "No idea."], [])
 
 
-def test_messages_in_csv_cells_are_read_as_messages():
-    as_numpy = [str(side).replace("}, {", "}\n {") for side in WHOLE.values()]
-    assert read(f"chosen,rejected\n{csv_line(as_numpy)}".encode()) == read(json_lines(WHOLE))
+@pytest.mark.parametrize("gap", ["\n ", " "])
+def test_messages_in_csv_cells_are_read_as_messages(gap):
+    row = {side: said("Is '} {' a typo?", side) for side in WHOLE}
+    as_numpy = [f"[{gap.join(map(str, side))}]" for side in row.values()]
+    assert read(f"chosen,rejected\n{csv_line(as_numpy)}".encode()) == read(json_lines(row))
+
+
+@pytest.mark.parametrize(
+    "fields", [{"system": "Be kind."}, {"prompt": [SYSTEM]}, {"prompt": [SYSTEM, HISTORY[-1]]}]
+)
+def test_a_system_prompt_beside_whole_conversations_counts_once(fields):
+    with_system = {side: [SYSTEM, *messages] for side, messages in WHOLE.items()}
+    expected = read(json_lines(with_system))
+    assert read(json_lines(fields | WHOLE)) == read(json_lines(fields | with_system)) == expected
+
+
+@pytest.mark.parametrize(("row", "warning"), [(",a,b", "prompt is empty"), ("p,a", "is empty")])
+def test_an_empty_cell_is_reported(row, warning):
+    assert warning in read(f"prompt,chosen,rejected\n{row}\n".encode())[1][0]
 
 
 def test_a_system_column_becomes_the_persona():
@@ -68,6 +95,10 @@ HH = "\n\nHuman: Ships?\n\nAssistant:"
     ("row", "pair"),
     [
         ({"prompt": "Sky:", "chosen": " blue", "rejected": " red"}, ("Sky:", "blue", "red")),
+        (
+            {"prompt": "JSON:", "chosen": '[{"name": "A"}]', "rejected": "A"},
+            ("JSON:", '[{"name": "A"}]', "A"),
+        ),
         ({"chosen": "It is blue", "rejected": "It is black"}, ("It is", "blue", "black")),
         ({"chosen": f"{HH} I see 2", "rejected": f"{HH} I see 0"}, (HH, "I see 2", "I see 0")),
     ],
@@ -82,6 +113,8 @@ def test_text_shapes_are_read(row, pair):
         ({"prompt": "p", "chosen": "a"}, "no rejected"),
         ({"prompt": "p", "chosen": 1, "rejected": "b"}, "chosen is neither"),
         ({"prompt": "p", "chosen": "a", "rejected": "a "}, "chosen and rejected are the same"),
+        ({"prompt": []} | REPLIES, "the prompt is empty"),
+        ({"prompt": ["p"], "chosen": ["a"], "rejected": ["b"]}, "a table stored by column"),
         ({"chosen": "Yes", "rejected": "No"}, "no prompt"),
         (WHOLE | {"rejected": said("Other?", "No.")}, "chosen and rejected differ before"),
         (WHOLE | {"chosen": HISTORY}, "chosen does not end with the assistant's reply"),

@@ -14,6 +14,7 @@ SPELLINGS = {
     "indented": '  model_name: Café\n  formatter: {bot_template: "{message}\\n", flag: true}\n',
     "inset": " model_name: Café\n formatter: {'bot_template': '{message}\\n', 'flag': True}",
 }
+SPELLINGS["markdown"] = f"```yaml\n{SPELLINGS['yaml']}```\n"
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -25,6 +26,10 @@ def test_every_spelling_reads_like_the_json(spelling):
 def test_a_file_saved_on_windows_reads_the_same(encoding):
     content = SPELLINGS["yaml"].replace("\n", "\r\n").encode(encoding)
     assert read_spec_file(content, "spec") == FIELDS
+
+
+def test_a_no_break_space_in_a_block_of_text_is_kept():
+    assert read_spec_file("a: |\n  age:\u00a023\n".encode(), "spec") == {"a": "age:\u00a023\n"}
 
 
 def test_yaml_numbers_are_not_read_as_octal_or_base_60():
@@ -44,6 +49,9 @@ def test_yaml_numbers_are_not_read_as_octal_or_base_60():
         (b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
         (b'{"a": 1, "a": 2}', "duplicate key 'a'"),
         (b"{'a': 1, 'a': 2}", "duplicate key 'a'"),
+        (b'// Mine\n{"a": 1}', "a comment at line 1"),
+        (b'{"a": 1 // low\n}', "a comment at line 1"),
+        ("{\u201ca\u201d: 1}".encode(), "JSON quotes text with"),
         (b"a: 1\na: 2", "duplicate key 'a'"),
         (b"{'a': len('code')}", "line 1"),
         (b"a: !!python/name:len", "line 1"),

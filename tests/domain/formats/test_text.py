@@ -81,6 +81,7 @@ def test_a_truncated_emoji_is_read():
         pytest.param('{"a"\u00a0: 1}', "no-break space", id="no-break space"),
         pytest.param("{\u201ca\u201d: 1}", "JSON quotes text with", id="curly quotes"),
         pytest.param('{"a": 1, }', "a trailing comma", id="trailing comma"),
+        pytest.param('{"a": "b\nc"}', "a line break or a tab inside quotes", id="line break"),
         pytest.param("9" * 5000, "not JSON", id="long number"),
     ],
 )
