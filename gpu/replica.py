@@ -4,11 +4,12 @@ import asyncio
 
 from domain.chat.conversation import Candidate, ReplicaRequest, Reply
 from domain.chat.replies import pick_best
+from domain.chat.streaming import OnText
 from domain.errors import InvalidInput
 from gpu.engine.base import BaseEngine
 from gpu.prompting.prompter import Prompter
 from gpu.scoring.reward import RewardModel
-from gpu.writer import OnText, Writer
+from gpu.writer import Writer
 
 
 class Replica:
@@ -44,6 +45,7 @@ class Replica:
             candidates=tuple(candidates),
             truncated=prompt.truncated,
             thinking_tokens=writer.thinking_tokens,
+            reply_start=prompt.reply_start,
         )
 
 

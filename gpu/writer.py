@@ -1,16 +1,17 @@
 """Has an engine write the candidate replies to a prompt, each after any thinking."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 
 from domain.chat.conversation import Candidate, ReplicaRequest
 from domain.chat.fitting import fit_text
+from domain.chat.params import BANNED
 from domain.chat.replies import stopping_words
+from domain.chat.streaming import OnText
 from gpu.engine.base import BaseEngine
 from gpu.engine.generation import GenerationRequest
 from gpu.prompting.prompter import Prompt
-
-OnText = Callable[[str], None]
 
 
 class Writer:
@@ -25,25 +26,36 @@ class Writer:
         self.thinking_tokens = 0
 
     async def sample(self, on_text: OnText | None) -> list[Candidate]:
-        markers = self._markers
-        if self._prompt.continues:
-            return await self._replies("", on_text)
-        if self._request.params.thinking:
-            return await self._replies(self._around(await self._think()), on_text)
+        request = self._request
+        thinking = self._markers.thinking
+        if request.raw_prompt is not None:
+            # The client has formatted the prompt, so it also separates any thought itself.
+            shown = frozenset([thinking.start, thinking.end])
+            return await self._run(replace(await self._generation("", on_text), shown=shown))
+        if request.continues:
+            return await self._without_thinking("", on_text)
+        if request.params.thinking:
+            return await self._without_thinking(self._around(await self._think()), on_text)
 
-        candidates = await self._replies(self._tokenizer.protect(markers.reply_opening), on_text)
-        if any(
-            each.stopping_word == markers.thinking.start and not each.text for each in candidates
-        ):
-            # The model started to think anyway. It replies once it sees a finished thought.
-            return await self._replies(self._around(""), on_text)
+        opening = self._tokenizer.protect(self._markers.reply_opening)
+        # Text before a closing marker was a thought, but a stream cannot take it back.
+        stops = [thinking.start] if on_text else [thinking.start, thinking.end]
+        candidates = await self._run(await self._generation(opening, on_text, stops))
+        for candidate in candidates:
+            started = candidate.stopping_word == thinking.start and not candidate.text
+            if started or (not on_text and candidate.stopping_word == thinking.end):
+                # The model thinks anyway. It replies once it sees a finished thought.
+                return await self._without_thinking(self._around(""), on_text)
         return candidates
 
     async def given(self, scored: bool) -> list[Candidate]:
         """The request's own texts as candidates, with their log-probabilities if `scored`."""
         request = self._request
-        opening = self._tokenizer.protect(self._markers.reply_opening) + self._prompt.reply_prefix
-        space = " " if (self._prompt.text + opening).endswith(":") else ""
+        opening = space = ""
+        if not request.continues:
+            opening = self._tokenizer.protect(self._markers.reply_opening)
+            opening += self._prompt.reply_prefix
+            space = " " if (self._prompt.text + opening).endswith(":") else ""
         limit = request.params.max_output_tokens
         forced = [self._tokenizer.encode(space + text)[:limit] or [0] for text in request.texts]
         scores = [0.0] * len(forced)
@@ -83,21 +95,32 @@ class Writer:
             + protect(self._markers.thinking.closing)
         )
 
-    async def _replies(self, opening: str, on_text: OnText | None) -> list[Candidate]:
+    async def _without_thinking(self, opening: str, on_text: OnText | None) -> list[Candidate]:
+        """Replies in which no further thought can start."""
+        start = self._markers.thinking.start
+        generation = await self._generation(opening, on_text, [start])
+        if self._tokenizer.is_control(start):
+            token = self._tokenizer.encode(self._tokenizer.protect(start))[-1]
+            bias = {"logit_bias": generation.params.logit_bias | {token: BANNED}}
+            generation = replace(generation, params=generation.params.model_copy(update=bias))
+        return await self._run(generation)
+
+    async def _generation(
+        self, opening: str, on_text: OnText | None, stops: Sequence[str] = ()
+    ) -> GenerationRequest:
         request = self._request
         words = stopping_words(request.params.stopping_words, request.conversation)
         if request.raw_prompt is None:
-            words += [*self._markers.turn_ends, self._markers.thinking.start]
-        generation = GenerationRequest(
+            words += [*self._markers.turn_ends, *stops]
+        return GenerationRequest(
             await self._tokens(opening + self._prompt.reply_prefix),
             request.params,
             list(dict.fromkeys(words)),
             request.seed,
             request.full_length,
-            continues=self._prompt.continues,
+            continues=request.continues,
             on_text=on_text,
         )
-        return await self._run(generation)
 
     async def _tokens(self, opening: str) -> list[int]:
         if not opening:

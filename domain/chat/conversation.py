@@ -66,10 +66,11 @@ class Conversation(Input):
 
         def speaker(message: Message) -> str:
             role = self.role_of(message)
-            named = message.role or len(characters) > 1
-            if role != "system" and named and message.sender.lower() not in _UNNAMED:
-                return message.sender
-            return defaults[role]
+            if message.role:
+                named = role != "system" and message.sender not in _UNNAMED
+            else:
+                named = len(characters) > 1 and message.sender.lower() not in _UNNAMED
+            return message.sender if named else defaults[role]
 
         return [speaker(message) for message in self.chat_history]
 
@@ -101,6 +102,11 @@ class ReplicaRequest(Input):
     )
     full_length: bool = Field(default=False, description="Never stop early. For profiling.")
 
+    @property
+    def continues(self) -> bool:
+        """Whether the reply goes on from the prompt's last word."""
+        return self.conversation.continue_final_message or self.raw_prompt is not None
+
 
 class Candidate(Value):
     text: str
@@ -118,6 +124,7 @@ class Reply(Value):
     candidates: tuple[Candidate, ...]
     truncated: Truncation = Truncation()
     thinking_tokens: int = omitted(0)
+    reply_start: str = omitted("", description="What Paddock wrote after `model_input`.")
 
     @property
     def chosen(self) -> Candidate:

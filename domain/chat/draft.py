@@ -12,6 +12,11 @@ class Line(NamedTuple):
     speaker: str
     text: str
 
+    @property
+    def with_name(self) -> str:
+        prefix = f"{self.speaker}:"
+        return self.text if self.text.startswith(prefix) else f"{prefix} {self.text}"
+
 
 @dataclass(frozen=True)
 class Draft:

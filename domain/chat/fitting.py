@@ -9,6 +9,7 @@ from domain.chat.truncation import Truncation
 from domain.errors import InvalidInput
 
 CUT_TOKENS = 128  # Cutting a text changes at most this many tokens near the cut.
+FIRST_WINDOW = 64  # messages
 
 Count = Callable[[str], int]
 
@@ -30,7 +31,11 @@ def fit(form: PromptFormat, whole: Draft, budget: int, count: Count) -> tuple[st
         largest = grow(_largest(size, lambda n: fits(grow(n))))
         return largest if fits(largest) else draft
 
-    if count(text := form.render(whole)) <= budget:
+    # Some templates take quadratic time, so never render much more history than can fit.
+    window = FIRST_WINDOW
+    while window < len(whole.lines) and fits(Draft(None, None, whole.lines[-window:])):
+        window *= 2
+    if window >= len(whole.lines) and count(text := form.render(whole)) <= budget:
         return text, Truncation()
     empty = Draft(None, None, ())
     if not fits(empty):
@@ -39,7 +44,7 @@ def fit(form: PromptFormat, whole: Draft, budget: int, count: Count) -> tuple[st
             "Raise max_input_tokens, or shorten the template or the names in it.",
         )
 
-    older, newest = _split_off_newest(whole.lines)
+    older, newest = _split_off_newest(whole.lines[-window:])
     longest = max((len(line.text) for line in newest), default=0)
     core = grown(empty, longest, lambda n: replace(empty, lines=_shortened(newest, n)))
 

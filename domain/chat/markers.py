@@ -10,6 +10,7 @@ from domain.chat.repo_template import RepoTemplate
 
 # A control token by its spelling alone, since a fine-tune's tokenizer may not know it as one.
 _MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+_OPEN_THOUGHT = re.compile(r"<([\w:]*(?:think|thought|reason)\w*)>\s*\Z")
 _QUESTION, _THOUGHT, _ANSWER, _FOLLOW_UP = (f"PADDOCK{number}TURN" for number in range(4))
 
 
@@ -27,6 +28,11 @@ class Thinking(NamedTuple):
     def end(self) -> str:
         return _first_marker(self.closing)
 
+    def leading(self, text: str) -> re.Match[str] | None:
+        """A whole thought at the start of a text, as its opening, its content and its closing."""
+        opening, closing = (re.escape(part.strip()) for part in self)
+        return re.match(rf"(\s*{opening})(.*?)({closing})", text, re.DOTALL)
+
 
 THINK_TAGS = Thinking("<think>\n", "\n</think>\n\n")
 # For formatters, and for chat templates that do not show how they write a thought.
@@ -34,6 +40,8 @@ THINKING_FORMATS = (
     THINK_TAGS,
     Thinking("[THINK]", "[/THINK]"),
     Thinking("<seed:think>", "</seed:think>"),
+    Thinking("<|START_THINKING|>", "<|END_THINKING|>"),
+    Thinking("<|inner_prefix|>", "<|inner_suffix|>"),
     Thinking("<|channel>thought\n", "\n<channel|>"),
     Thinking(
         "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
@@ -68,14 +76,16 @@ class Markers(NamedTuple):
         ends = _MARKER.findall(between + after) or between.strip().splitlines()[:1]
         markers = cls._after(header, tuple(dict.fromkeys(ends)), known)
 
-        if before.startswith(header) and (rest := before.removeprefix(header).rstrip(" ")):
+        rest = before.removeprefix(header).rstrip(" ") if before.startswith(header) else ""
+        # A template that gives only past replies an empty thought leaves the choice to the model.
+        if rest and not known.leading(rest):
             markers = markers._replace(reply_opening=rest)
         reasoned = template.render_with_thought(_QUESTION, _THOUGHT, _ANSWER)
         opening, _ = _split(reasoned, _QUESTION, _THOUGHT)
         closing, _ = _split(reasoned, _THOUGHT, _ANSWER)
         if template.thinking and _THOUGHT in reasoned and opening.startswith(header):
             markers = markers._replace(
-                thinking=known._replace(closing=closing),
+                thinking=markers.thinking._replace(closing=closing),
                 thought_opening=opening.removeprefix(header),
             )
         return markers
@@ -83,6 +93,8 @@ class Markers(NamedTuple):
     @classmethod
     def _after(cls, header: str, turn_ends: tuple[str, ...], thinking: Thinking) -> "Markers":
         """A header that opens a thought needs it closed before a reply, and not opened again."""
+        if (tag := _OPEN_THOUGHT.search(header)) and f"<{tag[1]}>" != thinking.start:
+            thinking = Thinking(tag[0], f"\n</{tag[1]}>\n\n")
         if header.rstrip().endswith(thinking.opening.rstrip()):
             return cls(thinking.closing, turn_ends, thinking, thought_opening="")
         return cls("", turn_ends, thinking, thought_opening=thinking.opening)

@@ -1,6 +1,6 @@
 """Sampling parameters."""
 
-import ast
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -13,6 +13,7 @@ from domain.values import STORABLE, Input, omitted
 MAX_INPUT_TOKENS = 32_768
 MAX_OUTPUT_TOKENS = 4096
 GREEDY_BELOW = 1e-5  # temperature
+BANNED = -100  # the logit bias of a token that must not appear
 _TOKEN_THEN_PUNCTUATION = re.compile(r"""(<\|[^|<>]+\|>|</?\w+>)[,;"' ]+""")
 
 
@@ -27,8 +28,8 @@ def _read_if_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return ast.literal_eval(value.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return json.loads(value)
+    except (ValueError, RecursionError):
         raise ValueError('should be JSON, such as ["a", "b"] or {"123": -5}') from None
 
 

@@ -40,10 +40,16 @@ class FormatterPrompt:
     def _turn(self, line: Line) -> str:
         formatter = self._formatter
         if line.role == "assistant":
-            return self._fill(formatter.bot_template, message=line.text, bot_name=line.speaker)
+            return self._spoken(formatter.bot_template, "bot_name", line)
         if line.role == "system" and formatter.has_system_turn:
             return self._fill(formatter.prompt_template, prompt=line.text)
-        return self._fill(formatter.user_template, message=line.text, user_name=line.speaker)
+        return self._spoken(formatter.user_template, "user_name", line)
+
+    def _spoken(self, template: str, name: str, line: Line) -> str:
+        """If the template has no place for a name, a third party's text carries it."""
+        third_party = line.role != "system" and line.speaker != self._names[name]
+        text = line.with_name if third_party and f"{{{name}}}" not in template else line.text
+        return self._fill(template, message=text, **{name: line.speaker})
 
     def _fill(self, template: str, **values: str) -> str:
         return fill(template, self._names | values)

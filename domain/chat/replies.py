@@ -1,4 +1,4 @@
-"""Stopping words, reply cleanup, and the built-in ranker's choice among candidates."""
+"""Stopping words, and the built-in ranker's choice among candidates."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,12 +18,6 @@ def cut_at_stop(text: str, words: Iterable[str]) -> str | None:
     """The text before the first stopping word, or None if there is none."""
     starts = [start for word in words if (start := text.find(word)) >= 0]
     return text[: min(starts)] if starts else None
-
-
-def clean_reply(text: str, special_tokens: Iterable[str]) -> str:
-    for spelling in special_tokens:
-        text = text.replace(spelling, "")
-    return text.replace("\0", "").rstrip("\N{REPLACEMENT CHARACTER}").strip()
 
 
 def pick_best(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:

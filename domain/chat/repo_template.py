@@ -33,7 +33,16 @@ class RepoTemplate:
         self._adaptations = lru_cache(256)(self._find_adaptations)
 
     def render(self, messages: Messages, ending: Ending) -> str:
-        return self._run(adapted(messages, self._adaptations(_shape(messages), ending)), ending)
+        adaptations = self._adaptations(_shape(messages), ending)
+        try:
+            return self._run(adapted(messages, adaptations), ending)
+        except TemplateRefusal as refusal:
+            if "final message does not appear" not in refusal.cause:  # transformers' words
+                raise
+            raise InvalidInput(
+                "The chat template changes the last message, so it cannot be continued.",
+                "If it starts with a thought, remove that.",
+            ) from None
 
     def render_with_thought(self, question: str, thought: str, answer: str) -> str:
         """One exchange, with the thought if the template has a place for it."""
@@ -139,7 +148,5 @@ class TemplatePrompt:
         return text
 
     def _message(self, line: Line) -> ChatMessage:
-        text = line.text
-        if line.role in self._shared_roles and not text.startswith(f"{line.speaker}:"):
-            text = f"{line.speaker}: {text}"
+        text = line.with_name if line.role in self._shared_roles else line.text
         return ChatMessage(line.role, self._escape(line.role, text))

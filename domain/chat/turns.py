@@ -1,5 +1,6 @@
 """Turns OpenAI-style messages into a conversation, keeping each one's speaker and place."""
 
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from domain.chat.conversation import Conversation, Role
 
 # SillyTavern, following OpenAI's cookbook, sends sample dialogue as system messages so named.
 _EXAMPLES = {"example_user": "user", "example_assistant": "assistant"}
+_GROUP_NUDGE = re.compile(r"Write the next reply only as (.{1,200}?)\.?\]")  # SillyTavern's
 
 
 class Turn(NamedTuple):
@@ -21,10 +23,11 @@ def from_turns(
 ) -> Conversation:
     """Leading system messages become the persona, and from the first example on, the scene.
 
-    Unless they are given, the character and the user are the last named speaker of each role.
+    Unless they are given, the character and the user are the last named speaker of each role, or
+    the character is the one whom a group chat's instruction calls on.
     """
     last = {turn.role: turn.name for turn in turns if turn.name}
-    bot = bot_name or last.get("assistant", "Bot")
+    bot = bot_name or _called_on(turns) or last.get("assistant", "Bot")
     user = user_name or last.get("user", "You")
     names = {"assistant": bot, "user": user}
 
@@ -54,3 +57,12 @@ def from_turns(
             "user_name": user,
         }
     )
+
+
+def _called_on(turns: Sequence[Turn]) -> str | None:
+    names = {turn.name for turn in turns if turn.role == "assistant" and turn.name}
+    for turn in takewhile(lambda turn: turn.role == "system", reversed(turns)):
+        if names and (nudge := _GROUP_NUDGE.search(turn.content)):
+            as_sent = re.sub(r"\W", "_", nudge[1], flags=re.ASCII)  # as OpenAI's `name` requires
+            return as_sent if as_sent in names else nudge[1]
+    return None

@@ -26,6 +26,7 @@ class GenerationRequest:
     full_length: bool = False  # Ignore end tokens and stopping words, as a profile run does.
     forced: list[list[int]] = field(default_factory=list)  # Score these replies; do not sample.
     continues: bool = False  # The reply continues the prompt's text, so it keeps leading spaces.
+    shown: frozenset[str] = frozenset()  # special tokens that stay in the text
     # Called with each new piece of a single candidate. The pieces add up to its final text.
     on_text: Callable[[str], None] | None = None
 
@@ -112,7 +113,7 @@ class Generation:
         if token in self._end_tokens and self._finish_reason(sequence, token):
             sequence.text.end_with(piece)
         else:
-            sequence.text.hide(self._tokenizer.special_tokens([token]))
+            sequence.text.hide(self._tokenizer.special_tokens([token]) - self.request.shown)
             sequence.text.add(piece)
         if finish := self._finish_reason(sequence, token):
             sequence.result = Candidate(

@@ -109,7 +109,7 @@ class RemoteEngine(BaseEngine):
         )
         replies = [_Reply(request.new_text()) for _ in range(request.num_candidates)]
         for reply in replies:
-            reply.text.hide(self.tokenizer.special_tokens())
+            reply.text.hide(self.tokenizer.special_tokens() - request.shown)
         async with aclosing(choices):
             async for choice in choices:
                 replies[choice["index"]].add(choice)

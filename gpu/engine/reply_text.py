@@ -15,7 +15,11 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer, prompt: list[int]) -> None:
         self._decode = tokenizer.decode
-        self._context = prompt[-4:]
+        # Start at a whole character: a byte-fallback decoder rejects a broken run of bytes whole.
+        ends = (prompt[-size:] for size in range(4, 8))
+        self._context = next(
+            (end for end in ends if _INCOMPLETE not in self._decode(end)), prompt[-4:]
+        )
         self._new: list[int] = []  # since the last whole character
         self._returned = len(self._decode(self._context))
 

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +77,9 @@ class Tokenizer:
         """Replace control tokens with their secret aliases."""
         return self._control.sub(lambda found: self._aliases[found[0]], template)
 
-    def escape(self, text: str, except_for: Collection[str] = ()) -> str:
+    def escape(self, text: str) -> str:
         """Hide the control tokens in user text from `protect_rendered`."""
-
-        def hide(found: re.Match[str]) -> str:
-            return (
-                found[0] if found[0] in except_for else f"{self._secret}{found[0].encode().hex()}x"
-            )
-
-        return self._control.sub(hide, text)
+        return self._control.sub(lambda found: f"{self._secret}{found[0].encode().hex()}x", text)
 
     def protect_rendered(self, prompt: str) -> str:
         """`protect` a chat template's output, in which the user's text was escaped.

@@ -26,8 +26,8 @@ class Prompt:
     truncated: Truncation
     markers: Markers
     encode: Callable[[str], list[int]]  # as `text` was encoded
-    continues: bool  # The reply goes on from the last word, so it has no opening and no thought.
     reply_prefix: str  # the speaker's name, in a group chat
+    reply_start: str  # all that is written for the model, unless it thinks first
     thinking_budget: int
 
 
@@ -42,7 +42,7 @@ class Prompter:
     def prompt(self, request: ReplicaRequest) -> Prompt:
         chat = request.conversation
         params = request.params
-        continues = chat.continue_final_message or request.raw_prompt is not None
+        continues = request.continues
         tokenizer = self._tokenizer
         form: PromptFormat
         if request.formatter.use_chat_template and request.raw_prompt is None:
@@ -70,7 +70,9 @@ class Prompter:
             truncated=truncated,
             markers=markers,
             encode=encode,
-            continues=continues,
+            reply_start=""
+            if continues or params.thinking
+            else markers.reply_opening + reply_prefix,
             reply_prefix=reply_prefix,
             thinking_budget=self._thinking_budget(params),
         )
@@ -94,16 +96,21 @@ class Prompter:
             return params.max_input_tokens
         following = markers.reply_opening
         reserved = params.max_output_tokens
+        if params.thinking or self._tokenizer.is_control(markers.thinking.start):
+            # A model that starts to think unasked is given an empty thought.
+            following = max(following, markers.thought_opening + markers.thinking.closing, key=len)
         if params.thinking:
-            following = markers.thought_opening + markers.thinking.closing
             reserved += self._thinking_budget(params) + _MERGE_SLACK
         reserved += len(self._tokenizer.encode(self._tokenizer.protect(following) + reply_prefix))
         return min(params.max_input_tokens, self._context_length - reserved)
 
     def _escape(self, role: Role, text: str) -> str:
         """Templates look for the model's own earlier thoughts, to leave them out."""
-        thought = (self._thinking.start, self._thinking.end) if role == "assistant" else ()
-        return self._tokenizer.escape(text, except_for=thought)
+        escape = self._tokenizer.escape
+        if role == "assistant" and (thought := self._thinking.leading(text)):
+            opening, content, closing = thought.groups()
+            return opening + escape(content) + closing + escape(text[thought.end() :])
+        return escape(text)
 
     def _load_template(self, thinking: bool) -> RepoTemplate:
         source = self._tokenizer.chat_template

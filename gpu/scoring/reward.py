@@ -56,17 +56,23 @@ class RewardModel:
         if request.raw_prompt is not None:
             prompt = self._tokenizer.protect(request.raw_prompt)
         elif request.reward_formatter.use_chat_template:
-            prompt, finished = self._in_chat_template(chat, texts)
+            prompt, finished = self._in_chat_template(chat, texts, limit)
             rows = [self._encode_end(whole, limit) for whole in finished]
             return self._tokenizer.reveal(prompt), self.rewards(rows)
         else:
             prompt = render(request.reward_formatter.map(self._tokenizer.protect), chat)
-        rows = [self.encode(prompt, text, limit) for text in texts]
+        if request.continues:
+            rows = [self._encode_end(prompt + text, limit) for text in texts]
+        else:
+            rows = [self.encode(prompt, text, limit) for text in texts]
         return self._tokenizer.reveal(prompt), self.rewards(rows)
 
-    def _in_chat_template(self, chat: Conversation, texts: list[str]) -> tuple[str, list[str]]:
+    def _in_chat_template(
+        self, chat: Conversation, texts: list[str], limit: int
+    ) -> tuple[str, list[str]]:
         """The prompt, and the chat with each text as its last turn, as such models are trained."""
         draft = Draft.of(chat)
+        draft = replace(draft, lines=draft.lines[-limit:])  # Each takes at least one token.
         earlier, start = draft.lines, ""
         if chat.continue_final_message:
             earlier, start = draft.lines[:-1], draft.lines[-1].text

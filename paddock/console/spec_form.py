@@ -1,5 +1,6 @@
 """Converts between a submission spec and the fields of the submit form."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -66,7 +67,7 @@ def fields_of(spec: Spec | None) -> dict[str, str]:
 
 
 def sampling_fields(params: GenerationParams) -> dict[str, str]:
-    return {name: str(getattr(params, name)) for name in SAMPLING_FIELDS}
+    return {name: json.dumps(getattr(params, name), ensure_ascii=False) for name in SAMPLING_FIELDS}
 
 
 def template_fields(formatter: Formatter) -> dict[str, str]:

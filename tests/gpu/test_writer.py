@@ -53,6 +53,49 @@ def test_a_thought_is_neither_shown_nor_ranked(tmp_path, template, formatter, th
     assert bool(reply.thinking_tokens) == thinking
 
 
+@pytest.mark.parametrize("thinking", [False, True])
+@pytest.mark.parametrize(
+    ("start", "end", "header"),
+    [
+        ("<thought>", "</thought>", "<thought>"),
+        ("<|START_THINKING|>", "<|END_THINKING|>", ""),
+        ("[THINK]", "[/THINK]", ""),
+    ],
+)
+def test_other_markers_of_a_thought(tmp_path, start, end, header, thinking):
+    script = {None: start, start: "Hmm", "Hmm": end, end: "Aye", "\n\n": "Aye", "Aye": END}
+    special = [*ROLE_TOKENS, start, end]
+    template = ALWAYS.replace("<think>", header)
+    save_scripted(tmp_path, script, special=special, words=WORDS[2:], template=template)
+    assert answer(tmp_path, params={"thinking": thinking}).model_output == "Aye"
+
+
+def test_text_before_a_stray_closing_marker_was_a_thought(tmp_path):
+    save_scripted(
+        tmp_path, THINKS | {None: "Hmm"}, special=ROLE_TOKENS, words=WORDS, template=HEADER
+    )
+    assert answer(tmp_path).model_output == "Aye"
+
+
+def test_a_model_cannot_start_a_second_thought(tmp_path):
+    script = THINKS | {"\n\n": "<think>"}
+    save_scripted(tmp_path, script, special=ROLE_TOKENS, words=WORDS, template=HEADER)
+    assert answer(tmp_path, seed=0).model_output
+
+
+def test_a_raw_prompt_gets_the_thought_with_its_markers(tmp_path):
+    script = {
+        None: "[THINK]",
+        "[THINK]": "Hmm",
+        "Hmm": "[/THINK]",
+        "[/THINK]": "Aye",
+        "Aye": "</s>",
+    }
+    save_scripted(tmp_path, script, special=["[THINK]", "[/THINK]"], words=["Hmm", "Aye"])
+    reply = answer(tmp_path, Formatter(), raw_prompt="Well?")
+    assert reply.model_output == "[THINK]Hmm[/THINK]Aye"
+
+
 def test_a_thought_has_its_own_budget_and_is_not_streamed(tmp_path):
     endless = THINKS | {"Hmm": "Hmm"}
     save_scripted(tmp_path, endless, special=ROLE_TOKENS, words=WORDS, template=SWITCH)
@@ -111,6 +154,7 @@ def test_a_header_that_the_template_leaves_to_the_model_is_not_in_the_reply(tmp_
     reply = answer(tmp_path)
     assert reply.model_output == "Aye"
     assert reply.model_input == "<|im_start|>user:Is the lamp lit?<|im_end|>\n"
+    assert reply.reply_start == "<|im_start|>assistant:"
 
 
 @pytest.mark.parametrize("formatter", [TEMPLATE, Formatter()], ids=["template", "default"])
@@ -121,6 +165,13 @@ def test_a_continuation_goes_on_from_the_last_word(tmp_path, formatter):
     reply = answer(tmp_path, formatter, chat)
     assert reply.model_input.endswith("Two, both")
     assert reply.model_output == " north"
+
+
+def test_a_given_continuation_is_scored_straight_after_the_last_word(tmp_path):
+    script = {None: "New", "both": " north"}
+    save_scripted(tmp_path, script, words=["New", "both", " north"], template=ALWAYS)
+    chat = CHAT.followed_by("Bot", "Two, both").model_copy(update={"continue_final_message": True})
+    assert answer(tmp_path, chat=chat, texts=["New", " north"]).model_output == " north"
 
 
 def test_a_raw_prompt_has_real_control_tokens_and_loses_its_start(tmp_path):

@@ -18,7 +18,7 @@ def _text_of(content: Any) -> Any:
         return content
     if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
         raise ValueError("only text is supported")
-    return "\n".join(str(part.get("text", "")) for part in content)
+    return "\n".join(str(part.get("text") or "") for part in content)
 
 
 def _one_prompt(prompt: Any) -> Any:

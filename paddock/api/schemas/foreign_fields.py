@@ -30,34 +30,36 @@ _OFF: dict[str, tuple[Any, ...]] = {
 # These limit the repetition penalty to the last tokens. Ours has no limit.
 _PENALTY_RANGES = ("repetition_penalty_range", "rep_pen_range", "repeat_last_n", "penalty_range")
 
-# These only tune a sampler in `_OFF` or a penalty range, so on their own they do nothing.
+# These only tune a sampler in `_OFF`, so on their own they do nothing.
 _TUNING = frozenset(
     {
         *("mirostat_tau", "mirostat_eta", "smoothing_curve", "adaptive_decay", "negative_prompt"),
         *("dynatemp_low", "dynatemp_high", "dynatemp_exponent", "length_penalty", "early_stopping"),
-        *("rep_pen_slope", "rep_pen_decay", "repetition_decay"),
     }
 )
 
 # At these values, they ask for what Paddock does anyway. At others they are reported.
 _AS_USUAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(_PENALTY_RANGES, (0, -1)),
+    **dict.fromkeys(("rep_pen_decay", "repetition_decay"), (0,)),
+    "rep_pen_slope": (0, 1),
     **dict.fromkeys(("add_bos_token", "skip_special_tokens", "cache_prompt"), (True,)),
     **dict.fromkeys(("temperature_last", "include_stop_str_in_output", "store"), (False,)),
     **dict.fromkeys(("logprobs", "top_logprobs", "n_probs", "max_tokens_second"), (0,)),
 }
 
 
-def refusals(fields: Mapping[str, Any], repetition_penalty: float | None) -> list[str]:
+def refusals(
+    fields: Mapping[str, Any], repetition_penalty: float | None, context: int | None
+) -> list[str]:
     """One sentence for each field that asks for something that Paddock cannot do."""
     problems = []
+    penalizes = repetition_penalty not in (None, 1)
     for name, value in fields.items():
         if name in _OFF and not _is_off(name, value):
             closest = f" (the closest is {UNSUPPORTED[name]})" if name in UNSUPPORTED else ""
             problems.append(f"{name}: is not supported{closest}, so {_how_to_turn_off(name)}")
-        elif (
-            name in _PENALTY_RANGES and value not in (0, -1) and repetition_penalty not in (None, 1)
-        ):
+        elif name in _PENALTY_RANGES and penalizes and not _covers(value, context):
             problems.append(f"{name}: repetition_penalty covers the whole prompt, so set it to 0")
     return problems
 
@@ -69,6 +71,12 @@ def ignored(fields: Mapping[str, Any]) -> list[str]:
         for name, value in fields.items()
         if name not in _OFF and name not in _TUNING and value not in _AS_USUAL.get(name, ())
     ]
+
+
+def _covers(penalty_range: Any, context: int | None) -> bool:
+    if penalty_range in (0, -1):
+        return True
+    return isinstance(penalty_range, int) and 0 < (context or 0) <= penalty_range
 
 
 def _is_off(name: str, value: Any) -> bool:

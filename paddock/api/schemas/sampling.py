@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 
 from domain.chat.param_names import ALIASES
 from domain.chat.params import (
+    BANNED,
     MAX_INPUT_TOKENS,
     MAX_OUTPUT_TOKENS,
     GenerationParams,
@@ -20,7 +21,6 @@ from paddock.api.schemas import foreign_fields
 
 MIN_INPUT_TOKENS = 256
 MAX_REPORTED_FIELDS = 50
-BANNED = -100  # the logit bias of a token that must not appear
 
 _FIELD_FOR_PARAM = {"stopping_words": "stop", "max_output_tokens": "max_tokens"}
 # Other tools' names for these are related, but do not take the same values.
@@ -117,7 +117,10 @@ class SamplingRequest(Value):
 
     @model_validator(mode="after")
     def _refuse_what_we_lack(self) -> Self:
-        if problems := foreign_fields.refusals(self.model_extra or {}, self.repetition_penalty):
+        extra = self.model_extra or {}
+        if problems := foreign_fields.refusals(
+            extra, self.repetition_penalty, self.max_input_tokens
+        ):
             raise ValueError("; ".join(problems))
         return self
 

@@ -12,7 +12,7 @@ from domain.chat.truncation import Truncation
 from domain.deployment.source import Access
 from domain.submission.plan import Part
 from domain.submission.spec import Spec
-from domain.values import Value
+from domain.values import Value, omitted
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, JsonFlag, SpecOption, load_conversations, spec_fields
 
@@ -27,6 +27,7 @@ class ShownPrompt(Value):
     prompt: str
     tokens: int
     truncated: Truncation
+    reply_start: str = omitted("")
 
 
 def prompt(
@@ -52,6 +53,8 @@ def prompt(
     for number, shown in enumerate(prompts, start=1):
         display.notice(f"Prompt {number} of {len(prompts)}: {shown.tokens:,} tokens", "bold")
         display.print_text(shown.prompt)
+        if shown.reply_start:
+            display.notice(f"Paddock starts the reply with {shown.reply_start!r}.", "dim")
         if shown.truncated:
             display.notice(shown.truncated.warning, "yellow")
 
@@ -79,7 +82,10 @@ def _prompts(spec: Spec, chats: list[Conversation]) -> list[ShownPrompt]:
             ReplicaRequest(conversation=chat, params=spec.generation_params, formatter=formatter)
         )
         return ShownPrompt(
-            prompt=tokenizer.reveal(built.text), tokens=len(built.tokens), truncated=built.truncated
+            prompt=tokenizer.reveal(built.text),
+            tokens=len(built.tokens),
+            truncated=built.truncated,
+            reply_start=built.reply_start,
         )
 
     return [show(chat) for chat in chats]

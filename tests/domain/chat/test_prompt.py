@@ -2,9 +2,11 @@
 
 import pytest
 
+from domain.chat import fitting
 from domain.chat.conversation import Conversation
+from domain.chat.draft import Draft
 from domain.chat.formatter import PRESETS, Formatter
-from domain.chat.prompt import render
+from domain.chat.prompt import FormatterPrompt, render
 from domain.chat.turns import Turn, from_turns
 from domain.errors import InvalidInput
 from tests.support.prompts import fit, fit_and_report
@@ -166,3 +168,34 @@ def test_several_characters_each_keep_their_name(senders, speakers):
     history = [{"sender": sender, "message": "x"} for sender in senders]
     prompt = render(Formatter(), Conversation(chat_history=history, bot_name="Ada"))
     assert prompt.endswith("".join(f"{speaker}: x\n" for speaker in speakers) + "Ada:")
+
+
+@pytest.mark.parametrize(
+    ("nudge", "speaker"),
+    [
+        ("Be brief.", "Odo"),
+        ("[Write the next reply only as Ilse.]", "Ilse"),
+        ("[Write the next reply only as Maren Voss.]", "Maren_Voss"),
+    ],
+)
+def test_in_a_group_the_one_who_is_called_on_replies(nudge, speaker):
+    said = [Turn("assistant", "Hi", name) for name in ("Maren_Voss", "Odo")]
+    assert from_turns([*said, Turn("system", nudge)]).bot_name == speaker
+
+
+def test_a_formatter_without_names_gets_a_third_partys_name_in_the_text():
+    said = [Turn("assistant", "Hi", name) for name in ("Assistant", "Odo")]
+    assert render(TERSE, from_turns(said)) == "[]()BAssistant: Hi;BHi;B:"
+
+
+def test_history_far_beyond_the_budget_is_never_rendered():
+    sizes = []
+
+    class Recorded(FormatterPrompt):
+        def render(self, draft):
+            sizes.append(len(draft.lines))
+            return super().render(draft)
+
+    long = chat(*["12345678"] * 2000)
+    _, lost = fitting.fit(Recorded(TERSE, long), Draft.of(long), 1006, len)
+    assert (lost.messages, max(sizes)) == (1900, 128)

@@ -1,6 +1,8 @@
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import decoders, models
 
 from domain.chat.replies import cut_at_stop
 from gpu.engine.reply_text import Detokenizer, ReplyText
@@ -81,3 +83,13 @@ def test_characters_arrive_whole_and_only_a_few_tokens_are_decoded_at_a_time(tin
     detokenizer = Detokenizer(tokenizer, tokenizer.encode("灯台"))
     assert "".join(map(detokenizer.add, tokenizer.encode(text))) == text
     assert max(sizes) <= 8
+
+
+@pytest.mark.parametrize("prompt", ["x灯塔", "x😀\n", "x😀😀"])
+def test_a_byte_fallback_tokenizer_decodes_a_reply_after_any_character(prompt):
+    backend = tokenizers.Tokenizer(
+        models.BPE({f"<0x{byte:02X}>": byte for byte in range(256)}, [], byte_fallback=True)
+    )
+    backend.decoder = decoders.ByteFallback()
+    detokenizer = Detokenizer(backend, list(prompt.encode()))
+    assert "".join(map(detokenizer.add, "守護x".encode())) == "守護x"

@@ -99,9 +99,10 @@ def check_typed_control_tokens_stay_text(model):
 
     control = model.reference.added_tokens_decoder
     typed = "".join(["<s></s>", *model.control])
-    hostile = model.prompt([Turn("system", typed), Turn("user", typed)])
-    assert control_tokens(hostile) == control_tokens(model.prompt([PERSONA, QUESTION]))
-    assert model.tokenizer.reveal(hostile.text).count(typed) == 2
+    plain = [PERSONA, QUESTION, GREETING, FOLLOW_UP]
+    hostile = model.prompt([Turn(turn.role, typed) for turn in plain])
+    assert control_tokens(hostile) == control_tokens(model.prompt(plain))
+    assert model.tokenizer.reveal(hostile.text).count(typed) == len(plain)
 
 
 def check_a_reply_has_an_end_and_starts_outside_a_thought(model):
@@ -132,6 +133,7 @@ def test_every_template_gives_transformers_own_prompt(templates, tmp_path, subte
         ("qwen3_5_think", "", "<|im_end|>", "", "</think>"),
         ("deepseek_r1_distill", "\n</think>\n\n", "<\uff5cUser\uff5c>", "", "</think>"),
         ("gemma4_v9", "", "<turn|>", "<|channel>thought\n", "<channel|>"),
+        ("qwen3_instruct_2507_v2", "", "<|im_end|>", "<think>\n", "</think>"),
         ("glm5", "", "<|user|>", "", "</think>"),
         (
             "gptoss",
@@ -159,3 +161,10 @@ def test_mistral_nemos_format_gets_a_user_message_first_and_its_persona_last(tem
     turns = [PERSONA, Turn("user", "[Start the chat.]"), GREETING, QUESTION]
     prompt = model.prompt([PERSONA, GREETING, QUESTION])
     assert model.tokenizer.reveal(prompt.text) == model.expected(turns)
+
+
+def test_a_template_sees_an_earlier_thought_and_leaves_it_out(templates, tmp_path):
+    model = Model(tmp_path, templates["qwen3"])
+    thought = Turn("assistant", f"<think>\nHmm\n</think>\n\n{ANSWER.content}")
+    prompt = model.prompt([QUESTION, thought, FOLLOW_UP])
+    assert model.tokenizer.reveal(prompt.text) == model.expected([QUESTION, ANSWER, FOLLOW_UP])

@@ -52,7 +52,7 @@ def test_no_sampler_that_a_spec_refuses_is_dropped_in_silence(site):
     # Each only tunes a sampler that is itself refused.
     assert silent == {
         *("mirostat_tau", "mirostat_eta", "smoothing_curve", "length_penalty"),
-        *("dynatemp_low", "dynatemp_high", "dynatemp_exponent", "rep_pen_slope", "rep_pen_decay"),
+        *("dynatemp_low", "dynatemp_high", "dynatemp_exponent"),
     }
 
 
@@ -84,6 +84,8 @@ def test_whatever_does_not_reach_the_model_is_reported(site):
         ({"user": "u", "logprobs": True, "metadata": None}, "ignored: user, logprobs."),
         ({"temperature_last": True, "add_bos_token": True}, "ignored: temperature_last."),
         ({"rep_pen": 1, "rep_pen_range": 512}, "ignored: rep_pen_range."),
+        ({"rep_pen": 1.1, "rep_pen_range": 512, "num_ctx": 512}, "ignored: rep_pen_range."),
+        ({"rep_pen": 1.1, "rep_pen_slope": 0.7}, "ignored: rep_pen_slope."),
         ({"max_new_tokens": 5, "max_tokens": 4}, "max_new_tokens (it disagrees with max_tokens)"),
         ({"max_completion_tokens": 5, "max_tokens": 4}, "max_tokens (it disagrees with max_comp"),
         (
