@@ -58,12 +58,15 @@ def read_card(record: Fields, note: Callable[[str], None]) -> list[Conversation]
     examples = card.text("mes_example", "example_dialogue", "example_dialogues", "example_dialogs")
     if examples.strip().upper() == "<START>":  # a separator, left by an editor
         examples = ""
-    character = {
+    character: dict[str, Any] = {
         "memory": joined(card.text("system_prompt"), description, card.text("personality")),
         "prompt": joined(card.text("scenario", "world_scenario"), examples),
         "post_history_instructions": joined(character_note, card.text("post_history_instructions")),
-        "lorebook": read_lorebook(card.nested("character_book"), macros),
     }
+    try:
+        character["lorebook"] = read_lorebook(card.nested("character_book"), macros)
+    except InvalidInput as error:
+        note(f"the lorebook is skipped: {error}")
     return [_opening(name, USER_NAME, text, character) for text in _greetings(card, macros) or [""]]
 
 

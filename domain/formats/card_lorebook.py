@@ -36,7 +36,7 @@ def read_lorebook(book: Fields, macros: Macros) -> Lorebook | None:
     if isinstance(listed, dict):  # SillyTavern's own layout, keyed by id
         listed = list(listed.values())
     if not isinstance(listed, list):
-        raise InvalidInput("the lorebook's entries should be a list.")
+        raise InvalidInput("its entries should be a list.")
     ordered = []
     for number, record in enumerate(listed, start=1):
         try:
@@ -99,10 +99,8 @@ def _unsupported(entry: Fields, decorators: set[str]) -> list[str]:
     settings = [key for key in _UNSUPPORTED if entry.get(key)]
     if entry.get("position") not in _AFTER_CHARACTER:
         settings.append("position")
-    if entry.flag("use_probability", default=True) and entry.number("probability") not in (
-        None,
-        100,
-    ):
+    is_certain = entry.number("probability") in (None, 100)
+    if entry.flag("use_probability", default=True) and not is_certain:
         settings.append("probability")
     return settings + [f"@@{name[:40]}" for name in sorted(decorators)]
 

@@ -15,7 +15,7 @@ from domain.formats.messages import MESSAGES_KEYS, is_message
 from domain.formats.pair_row import QUESTION_KEYS
 from domain.formats.sillytavern_log import ChatLog, group_logs
 from domain.formats.spec_file import read_document
-from domain.formats.tables import read_records
+from domain.formats.tables import as_row, read_records
 from domain.values import suggest
 
 # A card ends with the character's greeting, so we add a user message to reply to.
@@ -121,15 +121,14 @@ def _read_record(record: Any, place: str, warnings: FileWarnings) -> list[Entry]
         return [Entry(record.conversation(warnings, note), record.header)]
     if isinstance(record, list):
         record = {"messages": record}
-    if not isinstance(record, dict):
-        raise InvalidInput("not a JSON object.")
-    fields = Fields(record)
+    fields = Fields(as_row(record))
     if key := _key_of_rows(record):
         raise InvalidInput(f"the rows are inside {key[:100]!r}.", "Save that list by itself.")
-    if is_card(fields) and (fields.has("spec") or not _has_chat(fields)):
+    has_card = is_card(fields)
+    if has_card and (fields.has("spec") or not _has_chat(fields)):
         return [Entry(opening, fields, is_opening=True) for opening in read_card(fields, note)]
     if conversation := read_conversation(record, note):
-        if is_card(fields):
+        if has_card:
             note("the character card's fields beside the conversation are not used.")
         return [Entry(conversation, fields)]
     raise _not_a_conversation(record)

@@ -44,7 +44,7 @@ def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Co
     if row.get("images", "image"):
         note("the row's image is left out.")
     names = (row.speaker("bot_name"), row.speaker("user_name"))
-    scene = _scene(row, turns)
+    scene = _scene(row, turns, note)
     if row.has("bot_description"):  # PIPPA keeps a character's macros in its rows.
         macros = Macros(names[0] or "Bot", names[1] or "You", note)
         turns = [Turn("system", row.text("bot_description")), *turns]
@@ -74,12 +74,18 @@ def _turns(row: Fields) -> list[Turn] | None:
     return system_turns(row, turns) + turns
 
 
-def _scene(row: Fields, turns: list[Turn]) -> str:
+def _scene(row: Fields, turns: list[Turn], note: Callable[[str], None]) -> str:
     """Many data sets repeat the first message as `prompt`. Any other text there is the scene."""
     if not row.get(*MESSAGES_KEYS) or holds_messages(row.get("prompt")):
         return ""
     scene = row.text("prompt", "bot_definitions")
-    return "" if any(scene.strip() in turn.content for turn in turns) else scene
+    if any(scene.strip() in turn.content for turn in turns):
+        return ""
+    questions = [turn.content for turn in turns if turn.role == "user"]
+    if row.has("prompt") and questions and all(question in scene for question in questions):
+        note("the prompt is not used, since it repeats the user's messages.")
+        return ""
+    return scene
 
 
 def _read_own_format(record: dict[str, Any]) -> Conversation:

@@ -17,26 +17,30 @@ class Fields:
     """
 
     def __init__(self, record: Mapping[str, Any]) -> None:
-        self._keys = record.keys()
+        normalized = [(column_name(str(key)), value) for key, value in record.items()]
+        self._keys = {key for key, _ in normalized}
         self._values = {
-            column_name(str(key)): value
-            for key, value in record.items()
+            key: value
+            for key, value in normalized
             if value is not None and value == value  # pandas writes NaN for null.
         }
 
     def __or__(self, other: "Fields") -> "Fields":
-        return Fields(dict.fromkeys([*self._keys, *other._keys]) | self._values | other._values)
+        return Fields(dict.fromkeys(self._keys | other._keys) | self._values | other._values)
 
     def key(self, *keys: str) -> str | None:
         present = [key for key in keys if column_name(key) in self._values]
-        return min(present, key=lambda key: self._values[column_name(key)] == "", default=None)
+        for key in present:
+            if self._values[column_name(key)] != "":
+                return key
+        return present[0] if present else None
 
     def has(self, *keys: str) -> bool:
-        return self.key(*keys) is not None
+        return not self._values.keys().isdisjoint(map(column_name, keys))
 
     def mentions(self, *keys: str) -> bool:
         """Like `has`, but null counts too."""
-        return Fields(dict.fromkeys(self._keys, True)).has(*keys)
+        return not self._keys.isdisjoint(map(column_name, keys))
 
     def get(self, *keys: str) -> Any:
         return self._values.get(column_name(self.key(*keys) or keys[0]))

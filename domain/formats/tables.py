@@ -58,10 +58,23 @@ def read_table(
     With `warnings`, a malformed row is skipped. Without, it is an error.
     """
     for place, record in read_records(content, name, is_header, warnings):
-        if isinstance(record, dict):
-            yield place, {column_name(key): value for key, value in record.items()}
+        try:
+            row = as_row(record)
+        except InvalidInput as error:
+            _reject(name, place, error, warnings)
         else:
-            _reject(name, place, InvalidInput("not a JSON object."), warnings)
+            yield place, {column_name(key): value for key, value in row.items()}
+
+
+def as_row(record: Any) -> Row:
+    if not isinstance(record, dict):
+        raise InvalidInput("not a JSON object.")
+    if len(record) > 1 and all(map(_is_column, record.values())):
+        raise InvalidInput(
+            "a table stored by column.",
+            'Write one object per row: in pandas, use to_json(orient="records").',
+        )
+    return record
 
 
 def read_records(
@@ -88,7 +101,7 @@ def read_records(
     header = None if looks_like_json(text) else _find_header(text, is_header)
     has_columns = header is not None and is_header(header.columns)
     if header is None or (not has_columns and _JSON_LINE.search(text)):
-        return _json_rows(json_records(text, name, warnings, is_part), name, warnings)
+        return _json_rows(json_records(text, name, warnings, is_part))
     if header_remedy and not has_columns:
         raise InvalidInput(
             f"{name} is neither JSON nor a table with the expected columns.", header_remedy
@@ -124,23 +137,16 @@ def _reject(name: str, place: str, error: InvalidInput, warnings: FileWarnings |
     warnings.skip(place, error)
 
 
-def _json_rows(
-    records: Iterator[tuple[int, Any]], name: str, warnings: FileWarnings | None
-) -> Iterator[tuple[str, Any]]:
+def _json_rows(records: Iterator[tuple[int, Any]]) -> Iterator[tuple[str, Any]]:
     for number, (line, record) in enumerate(records, start=1):
         # The line alone is ambiguous when several records share it.
-        place = f"line {line}" if line >= number else f"line {line}, record {number}"
-        if isinstance(record, dict) and len(record) > 1 and all(map(_is_column, record.values())):
-            remedy = 'Write one object per row: in pandas, use to_json(orient="records").'
-            _reject(name, place, InvalidInput("a table stored by column.", remedy), warnings)
-        else:
-            yield place, record
+        yield f"line {line}" if line >= number else f"line {line}, record {number}", record
 
 
 def _is_column(value: Any) -> bool:
     """A list of texts, or an object keyed by row number."""
     if isinstance(value, dict):
-        return bool(value) and all(map(str.isdigit, value))
+        return bool(value) and all(str(key).isdigit() for key in value)
     return isinstance(value, list) and bool(value) and all(isinstance(each, str) for each in value)
 
 

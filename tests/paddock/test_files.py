@@ -84,6 +84,13 @@ def test_a_judge_run_takes_any_record_and_returns_the_warnings(site, route):
     ]
 
 
+def test_a_prompt_of_messages_is_not_taken_for_our_own_format(site):
+    body = {"submissions": PAIR, "conversations": [{"prompt": GROUP}]}
+    started = site.client(ADA).post("/comparisons", json=body).raise_for_status().json()
+    runs = site.context.ledger.judge_runs
+    assert list(runs.conversations(runs.get(started["id"])).values()) == [GROUP_CHAT]
+
+
 def test_a_typo_in_our_own_format_still_refuses_the_request(site):
     body = {"submissions": PAIR, "conversations": [CARD, {"chat_history": [], "memroy": ""}]}
     response = site.client(ADA).post("/comparisons", json=body)

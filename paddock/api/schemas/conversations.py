@@ -13,7 +13,7 @@ from domain.evaluation import judging
 from domain.formats.conversation_file import distinct, entries
 from domain.formats.fields import Fields
 from domain.formats.file_warnings import FileWarnings
-from domain.formats.messages import read_turns
+from domain.formats.messages import holds_messages, read_turns
 
 
 class AcceptsMessages(Conversation):
@@ -58,7 +58,8 @@ def _validate_if_ours(record: Any) -> Conversation | dict[str, Any]:
     """Paddock's own format is checked strictly, and is used as it is. The rest is read later."""
     if not isinstance(record, dict) or "chat_history" in record:
         return Conversation.model_validate(record)
-    is_ours = record.keys() <= Conversation.model_fields.keys()
+    has_our_keys = record.keys() <= Conversation.model_fields.keys()
+    is_ours = has_our_keys and not holds_messages(record.get("prompt"))
     return Conversation.model_validate(record) if is_ours else record
 
 

@@ -223,6 +223,7 @@ def book(**entry):
         ({"extensions": {"regex_scripts": [{"findRegex": "a"}]}}, "regex_scripts are not run"),
         ({"extensions": {"world": "Isles"}, "character_book": None}, "'Isles' is linked"),
         ({"sampleChat": "Maren: Aye."}, "sample_chat is not used"),
+        ({"character_book": book()["character_book"] | {"scan_depth": -1}}, "lorebook is skipped"),
         ({"character_book": "Isles"}, "character_book is not used"),
         ({"alternate_greetings": [None, {"a": 1}]}, "greeting is skipped"),
         (book(extensions={"probability": 50}), "probability is not applied"),

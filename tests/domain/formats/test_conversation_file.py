@@ -173,6 +173,7 @@ def test_an_input_that_looks_like_messages_is_the_users_text():
     ("row", "warning"),
     [
         (ASKED | {"image": "ship.jpg"}, "image is left out"),
+        (ASKED | {"prompt": "[INST] Any ships tonight? [/INST]"}, "the prompt is not used"),
         (ASKED | CARD, "card's fields beside the conversation are not used"),
         ({"instruction": "Any ships tonight?"} | CARD, "card's fields beside the conversation"),
     ],
