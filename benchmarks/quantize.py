@@ -27,13 +27,16 @@ from safetensors.torch import save_file
 
 from domain.deployment.source import CONFIG, SHARD_INDEX, SMALL_FILES
 from gpu.model.architecture import empty_model
+from gpu.model.experts import fused_weights
 from gpu.quantize.calibration import calibration_tokens, held_out_tokens
 from gpu.quantize.fidelity import compare, streamed_logits
 
 LAYERS_PER_SHARD = 4
 
 
-def synthesize(out: Path, layers: int, width: int, inner: int, experts: int = 0) -> Path:
+def synthesize(
+    out: Path, layers: int, width: int, inner: int, experts: int = 0, fused: bool = False
+) -> Path:
     """A sharded bf16 Llama, or Qwen3-MoE, with random weights and a real tokenizer."""
     out.mkdir()
     real = download(SMALL)
@@ -57,7 +60,11 @@ def synthesize(out: Path, layers: int, width: int, inner: int, experts: int = 0)
         }
     (out / CONFIG).write_text(json.dumps(config))
 
-    shapes = {name: tensor.shape for name, tensor in empty_model(out).state_dict().items()}
+    model = empty_model(out)
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    if fused:
+        shapes = {name: shape for name, shape in shapes.items() if ".experts." not in name}
+        shapes |= {name: torch.Size(weight.shape) for name, weight in fused_weights(model).items()}
     noise = {shape: (0.02 * torch.randn(shape)).bfloat16() for shape in set(shapes.values())}
     weight_map = {}
     for name in shapes:
@@ -131,11 +138,13 @@ def mixture_memory(scratch: Path, rounds: int) -> Samples:
     for layers, experts in ((2, 8), (16, 8), (2, 128)):
         name = f"{layers}_layers_{experts}_experts"
         sources[f"megabytes_{name}"] = synthesize(scratch / name, layers, 1024, 768, experts)
+    sources["megabytes_fused"] = synthesize(scratch / "fused", 2, 1024, 768, 128, fused=True)
     peaks = peak_memory(sources, scratch / "out", rounds)
-    small, deep, wide = peaks.values()
+    small, deep, wide, fused = peaks.values()
     return {
         "mixture_growth_with_layers": ratios(deep, small),
         "mixture_growth_with_experts": ratios(wide, small),
+        "mixture_growth_with_fused_experts": ratios(fused, small),
         **peaks,
     }
 

@@ -1,5 +1,7 @@
 """Reads a folder of safetensors, plain or packed, one tensor at a time."""
 
+import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +24,8 @@ from domain.errors import UnusableModel
 from gpu.model.adapter import merge_tensor, read_merge
 from gpu.model.config import read_config, read_json
 from gpu.model.packing import QuantizedWeight, pack, unpack
+
+_FLOATS = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
 
 @contextmanager
@@ -93,10 +97,9 @@ class Checkpoint:
         with open_shard(self._files[name]) as shard:
             if self.is_packed(name):
                 return read_packed(shard, name, self.bits)
-            if expert is None:
-                tensor: Tensor = shard.get_tensor(name)
-            else:
-                tensor = shard.get_slice(name)[expert : expert + 1]
+            if expert is not None:
+                return _read_expert(self._files[name], name, expert)
+            tensor: Tensor = shard.get_tensor(name)
             return tensor
 
 
@@ -113,6 +116,22 @@ def read_packed(shard: Any, name: str, bits: int) -> QuantizedWeight:
     scale = shard.get_tensor(f"{name}_scale")
     shape = shard.get_tensor(f"{name}_shape")
     return QuantizedWeight(unpack(packed, bits, int(shape[1])), scale)
+
+
+def _read_expert(path: Path, name: str, expert: int) -> Tensor:
+    """safetensors, unless it maps the whole file, reads a whole tensor to return a slice of it."""
+    with path.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        entry = json.loads(file.read(header_size))[name]
+        if entry["dtype"] not in _FLOATS:
+            raise UnusableModel(
+                f"The tensor {name} is {entry['dtype']}, so it is already quantized.",
+                "Submit the full-precision model that it was made from.",
+            )
+        tensor = torch.empty(1, *entry["shape"][1:], dtype=_FLOATS[entry["dtype"]])
+        file.seek(entry["data_offsets"][0] + expert * tensor.nbytes, os.SEEK_CUR)
+        file.readinto(tensor.view(torch.uint8).numpy().data)
+    return tensor
 
 
 def _shards(folder: Path) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 import re
 import weakref
 
+import psutil
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from domain.errors import Cancelled
 from gpu.device import device
@@ -72,6 +74,17 @@ def test_q4_leaves_experts_whose_width_no_group_divides(tmp_path):
     source = save_family(tmp_path / "source", "qwen3_moe", {"moe_intermediate_size": 24})
     assert len(quantize(source, tmp_path / "out", "q4").unquantized_layers) == 4 * 4 * 3
     assert divergence(tmp_path / "out", source) < 0.1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_one_fused_expert_is_read_without_the_others(tmp_path, dtype):
+    experts = torch.randn(64, 128, 128).to(dtype)
+    save_file({"before": torch.ones(3), "experts": experts}, tmp_path / "model.safetensors")
+    checkpoint = Checkpoint(tmp_path)
+    before = psutil.Process().io_counters().read_chars
+    expert = checkpoint.read("experts", 63)
+    assert psutil.Process().io_counters().read_chars - before < experts.nbytes / 8
+    assert torch.equal(expert, experts[63:])
 
 
 def test_the_gate_holds_one_fused_expert_at_a_time(tmp_path, monkeypatch):
