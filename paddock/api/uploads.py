@@ -37,7 +37,9 @@ class Upload(NamedTuple):
 
 async def _upload(
     request: Request,
-    name: Annotated[str, Query(description="The file name to use in error messages.")] = "The file",
+    name: Annotated[
+        str, Query(description="For messages, and its extension for the format.")
+    ] = "The file",
 ) -> Upload:
     return Upload(await request.body(), name)
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -181,6 +182,8 @@ def site(seeded_home, tmp_path, hub_server, monkeypatch):
     settings = Settings(home=tmp_path, hub_endpoint=hub_server.url, judge_repo="o/judge", slots=2)
     context = Context.configured(settings)
     context.ledger.api_keys.create(ADMIN)
-    with ExitStack() as cleanup:
+    # Background calls must end while Prefect is still faked.
+    with ThreadPoolExecutor(4) as background, ExitStack() as cleanup:
+        monkeypatch.setattr(dispatch, "_background", background)
         yield Site(context, ids, cleanup)
     connect(context.ledger.url.get_secret_value())._engine.dispose()
