@@ -78,5 +78,5 @@ def quantize(
     if as_json:
         display.print_json(manifest)
     else:
-        print(f"Wrote {sum(manifest.files.values()) / 1e6:,.0f} MB to {out}")
+        print(f"Wrote {sum(manifest.files.values()) / 1e6:,.1f} MB to {out}")
         print(f"Fidelity: {manifest.fidelity or 'not measured'}")
