@@ -47,11 +47,11 @@ def _identity(record: Record) -> Facts:
 
 
 def _setup(record: Record) -> Facts:
-    params = record.generation_params or ()
+    params = record.generation_params.model_dump() if record.generation_params else {}
     return {
         "Quantization": record.quantization and describe_quantization(record.quantization),
         "Fidelity": record.fidelity or _missing(record, "fidelity"),
-        "Sampling": ", ".join(f"{name} {value!r}" for name, value in params),
+        "Sampling": ", ".join(f"{name} {value!r}" for name, value in params.items()),
         "Ranker": record.reward_model,
         "Stress check": record.stress_check or _missing(record, "stress_check"),
     }

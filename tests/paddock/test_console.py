@@ -305,6 +305,14 @@ def test_a_resubmission_keeps_edited_templates_and_drops_the_old_repos_revision(
     assert (new.revision, new.formatter.bot_template) == ("dev", "Mine {message}")
 
 
+def test_a_submissions_page_shows_the_samplers_that_it_sets(context):
+    params = {"logit_bias": {7: -5}, "dry_sequence_breakers": ["\t"], "thinking": True}
+    name = submit(context.ledger, ANN, generation_params=params).id
+    page = browser(context, ANN).get(f"/s/{name}").text
+    assert all(shown in page for shown in ("{7: -5.0}", "<code>\\t</code>", "<dt>thinking</dt>"))
+    assert "xtc_threshold" not in page
+
+
 def test_the_playground_and_a_decided_battle_say_what_was_truncated(context, monkeypatch):
     a, b = (submit(context.ledger, ANN) for _ in range(2))
     lost = {"messages": 12}

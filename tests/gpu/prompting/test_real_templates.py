@@ -1,4 +1,4 @@
-"""Prompts from the real chat templates of about 240 models, against transformers' own."""
+"""Prompts from the real chat templates of about 200 models, against transformers' own."""
 
 import re
 
