@@ -64,16 +64,15 @@ class Prompter:
                 request.raw_prompt, budget, lambda text: len(encode(tokenizer.protect(text)))
             )
             text = tokenizer.protect(raw)
+        replies_at_once = not (continues or params.thinking)
         return Prompt(
             text=text,
             tokens=encode(text),
             truncated=truncated,
             markers=markers,
             encode=encode,
-            reply_start=""
-            if continues or params.thinking
-            else markers.reply_opening + reply_prefix,
             reply_prefix=reply_prefix,
+            reply_start=markers.reply_opening + reply_prefix if replies_at_once else "",
             thinking_budget=self._thinking_budget(params),
         )
 

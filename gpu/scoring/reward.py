@@ -85,8 +85,6 @@ class RewardModel:
     def encode(self, prompt: str, text: str, limit: int) -> list[int]:
         """Tokenize, truncating from the left because candidates differ at the end."""
         space = " " if prompt[-1:].strip() and not prompt.endswith(">") else ""
-        if text.startswith(" "):  # It continues the prompt.
-            space = ""
         return self._encode_end(prompt + space + text, limit)
 
     def _encode_end(self, text: str, limit: int) -> list[int]:

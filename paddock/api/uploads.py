@@ -38,7 +38,7 @@ class Upload(NamedTuple):
 async def _upload(
     request: Request,
     name: Annotated[
-        str, Query(description="For messages, and its extension for the format.")
+        str, Query(description="The file's name, for errors. A YAML file needs its extension.")
     ] = "The file",
 ) -> Upload:
     return Upload(await request.body(), name)

@@ -86,7 +86,7 @@ def show_battle(battle_id: str, visitor: AllowedVisitor) -> Response:
             "sides": visitor.context.records.many([battle.a, battle.b], public=True),
             "truncated": [battle.truncated_a, battle.truncated_b],
         }
-    return _chat_page(visitor, battle.conversation, battle.id, "", None, **shown)
+    return _chat_page(visitor, battle.conversation, battle.id, draft="", error=None, **shown)
 
 
 @router.post("/battles/{battle_id}/vote")

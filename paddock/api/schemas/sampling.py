@@ -118,9 +118,8 @@ class SamplingRequest(Value):
     @model_validator(mode="after")
     def _refuse_what_we_lack(self) -> Self:
         extra = self.model_extra or {}
-        if problems := foreign_fields.refusals(
-            extra, self.repetition_penalty, self.max_input_tokens
-        ):
+        problems = foreign_fields.refusals(extra, self.repetition_penalty, self.max_input_tokens)
+        if problems:
             raise ValueError("; ".join(problems))
         return self
 
