@@ -11,17 +11,17 @@ from blocks.ledger.arena import Arena
 from blocks.ledger.auth import Keys, Sessions
 from blocks.ledger.claims import Claims
 from blocks.ledger.counts import Counts
+from blocks.ledger.evaluation.judge_runs import JudgeRuns
+from blocks.ledger.evaluation.rankers import Rankers
+from blocks.ledger.evaluation.safety_scores import Samples, Scoring
 from blocks.ledger.feedback import Feedbacks
 from blocks.ledger.gpu_slots import Crashes, Slots
 from blocks.ledger.imports import Imports
-from blocks.ledger.judge_runs import JudgeRuns
 from blocks.ledger.leaderboards import Leaderboards
 from blocks.ledger.locks import Locks
 from blocks.ledger.logs import Logs
-from blocks.ledger.rankers import Rankers
 from blocks.ledger.records import Records
 from blocks.ledger.runs import Runs
-from blocks.ledger.safety_scores import Samples, Scoring
 from blocks.ledger.shared_leases import SharedLeases, of_this_process
 from blocks.ledger.sql.database import LEASE_SECONDS, Database, DatabaseStatus, connect
 from blocks.ledger.submissions import Submissions

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, case, exists, func, select
 
-from blocks.ledger.safety_scores import current_method
+from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema import boards, listings, past_standings, standings
 from domain.arena.standing import PastStanding, Standing

@@ -7,7 +7,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, Table, select
 
 from blocks.ledger import feedback
-from blocks.ledger.safety_scores import current_method
+from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import Database
 from blocks.ledger.submissions import parse, unknown

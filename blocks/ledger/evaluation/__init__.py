@@ -1,0 +1,1 @@
+"""The tables of scores, judge runs and trained rankers."""
