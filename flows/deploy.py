@@ -160,4 +160,11 @@ def mark_deployed(submission: Submission, check: StressCheck) -> Submission:
 @stage("start profile and score", always=True)  # The status change would cancel it.
 def start_evaluations(deployed: Submission) -> None:
     """Start `profile` and `score` as subflows, without waiting for them."""
-    start_due_flows(current().context, deployed, as_subflows=True)
+    run = current()
+    start_due_flows(run.context, deployed, as_subflows=True)
+    if deployed.needs_score(run.settings.friendly_floor):
+        run.log(
+            "This platform has a friendly_floor, so the submission stays out of the arena until "
+            f"`paddock evaluate {deployed.id}` has scored it.",
+            "WARNING",
+        )

@@ -9,7 +9,7 @@ from pydantic import Field
 from domain.chat.formatter import Formatter, Preset
 from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput
-from domain.submission.spec import Spec
+from domain.submission.spec import EVALUATIONS, Evaluation, Spec
 from domain.submission.submission import ADMIN, AnySpec, Submission
 from flows.support.decorators import paddock_flow
 from flows.support.stages import stage
@@ -36,6 +36,7 @@ def submit(
     token_block: Annotated[
         str, Field(description="For a private repo: the name of a Secret block with a Hub token.")
     ] = "",
+    evaluations: tuple[Evaluation, ...] = EVALUATIONS,
 ) -> str:
     """Submit a model, as the admin."""
     fields = {
@@ -49,6 +50,7 @@ def submit(
         "formatter": formatter or formatter_preset,
         "reward_repo": reward_repo,
         "reward_formatter": reward_formatter,
+        "evaluations": evaluations,
     }
     spec = validate(fields, token_block)
     submission = record(spec)

@@ -104,6 +104,11 @@ class Submissions:
         with self._database.read() as db:
             return list(db.scalars(select(listings.c.id).filter_by(status=status)))
 
+    def scored(self, ids: Collection[str]) -> set[str]:
+        query = select(listings.c.id).where(listings.c.id.in_(ids), listings.c.method.is_not(None))
+        with self._database.read() as db:
+            return set(db.scalars(query))
+
     def pinned(self) -> set[str]:
         with self._database.read() as db:
             return set(db.scalars(select(submissions.c.id).where(submissions.c.pinned)))

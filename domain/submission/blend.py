@@ -7,14 +7,16 @@ from pydantic import Field, model_validator
 from domain.chat.formatter import Formatter
 from domain.chat.params import Whole
 from domain.submission.spec import (
+    EVALUATIONS,
     IGNORED_KEYS,
+    Evaluations,
     FormatterChoice,
     HubToken,
     Line,
     Repo,
     formatter_warnings,
 )
-from domain.values import Input
+from domain.values import Input, omitted
 
 
 class BlendSpec(Input):
@@ -23,6 +25,7 @@ class BlendSpec(Input):
     submission_type: Literal["blend"] = "blend"
     submissions: tuple[Line, ...] = Field(min_length=2, max_length=8)
     model_name: Line | None = Field(default=None, description="The name to show.")
+    evaluations: Evaluations = omitted(EVALUATIONS)
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from domain.deployment.artifact import Fidelity
 from domain.deployment.latency import REFERENCE_LATENCY, Level, StressCheck
 from domain.submission.friendliness import Score
 from domain.submission.lifecycle import Failure, Status, Transition
+from domain.submission.spec import EVALUATIONS, Evaluation
 from domain.submission.submission import LogLine, Run, Stage
 from domain.values import Input, Value
 
@@ -71,6 +72,7 @@ class Record(Value):
     reward_repo: str | None = None
     reward_model: str | None = None
 
+    evaluations: tuple[Evaluation, ...] = EVALUATIONS
     stress_check: StressCheck | None
     gpu_counts: dict[str, int] | None = None
     latencies: tuple[Level, ...] | None = None

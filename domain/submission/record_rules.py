@@ -14,6 +14,7 @@ from domain.submission.friendliness import Score
 from domain.submission.lifecycle import Status, Transition
 from domain.submission.plan import BlendPlan, Part, Plan
 from domain.submission.record import Record, Speed, Thresholds
+from domain.submission.spec import EVALUATIONS
 from domain.submission.submission import AnySpec, Run, Stage, Submission
 
 BUILT_IN_RANKER = "built-in"
@@ -41,6 +42,7 @@ def make_record(
         "display_name": submission.name,
         "revision": submission.revision,
         "fidelity": submission.fidelity,
+        "evaluations": submission.spec.evaluations,
         "stress_check": submission.stress_check,
         "family_friendly": submission.score,
         "family_friendly_outdated": bool(
@@ -187,6 +189,8 @@ def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
         run = record.run(flow)
         if run and run.failure:
             return str(run.failure)
+        if run is None and flow in EVALUATIONS and flow not in record.evaluations:
+            return f"the spec's evaluations skip {flow}"
         return f"{flow} is {run.outcome}" if run else f"{flow} has not run"
 
     def out_of_range(latency: float) -> str:

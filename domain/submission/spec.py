@@ -19,7 +19,7 @@ from domain.chat.formatter import PRESETS, Formatter, Preset
 from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput
 from domain.formats.spec_file import read_literal
-from domain.values import Input, Text, suggest
+from domain.values import Input, Text, omitted, suggest
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _REPO = re.compile(rf"{_NAME}/{_NAME}", re.ASCII)
@@ -30,6 +30,9 @@ _HUB_URL = re.compile(
 IGNORED_KEYS = ("platform", "cluster_name")  # Sent by Chaiverse clients.
 _SECTIONS = ("generation_params", "formatter", "reward_formatter")
 _THINKING_KEYS = ("thinking", "max_thinking_tokens")  # generation_params, also taken at the top
+
+Evaluation = Literal["profile", "score"]
+EVALUATIONS: tuple[Evaluation, ...] = get_args(Evaluation)
 
 
 def is_folder(repo: str) -> bool:
@@ -70,6 +73,21 @@ def _header_safe(token: SecretStr | None) -> SecretStr | None:
     return SecretStr(text) if text else None
 
 
+def _known_evaluations(value: Any) -> tuple[Evaluation, ...]:
+    if not isinstance(value, list | tuple):
+        raise ValueError('should be a list, such as [] or ["score"]')
+    for name in value:
+        if name not in EVALUATIONS:
+            hint = suggest(str(name), EVALUATIONS)
+            raise ValueError(f"unknown evaluation {str(name)[:100]!r} ({hint})")
+    return tuple(name for name in EVALUATIONS if name in value)
+
+
+Evaluations = Annotated[
+    tuple[Evaluation, ...],
+    BeforeValidator(_known_evaluations),
+    Field(description="The flows to run once it is deployed."),
+]
 HubToken = Annotated[SecretStr | None, AfterValidator(_header_safe)]
 Repo = Annotated[Text, AfterValidator(_repo)]
 Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
@@ -95,6 +113,7 @@ class Spec(Input):
     formatter: FormatterChoice = Formatter()
     reward_repo: Repo | None = Field(default=None, description="A sequence classifier.")
     reward_formatter: FormatterChoice = Formatter()
+    evaluations: Evaluations = omitted(EVALUATIONS)
 
     @model_validator(mode="before")
     @classmethod

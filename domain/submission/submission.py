@@ -13,7 +13,7 @@ from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.friendliness import Score, Share
 from domain.submission.lifecycle import FLOWS_TO_START, Failure, Status
 from domain.submission.plan import BlendPlan, Member, Plan
-from domain.submission.spec import Spec
+from domain.submission.spec import EVALUATIONS, Spec
 from domain.values import Timestamp, Value
 
 AnySpec = Spec | BlendSpec | RewardBlendSpec
@@ -61,13 +61,20 @@ class Submission(Value):
         return isinstance(self.spec, BlendSpec)
 
     @property
+    def possible_evaluations(self) -> list[str]:
+        """What `paddock evaluate` runs. A blend has no replica of its own to profile."""
+        return [flow for flow in EVALUATIONS if not (self.is_blend and flow == "profile")]
+
+    @property
     def due_flows(self) -> list[str]:
-        """The flows to run in this status. A blend has no replica of its own to profile."""
-        return [
-            flow
-            for flow in FLOWS_TO_START[self.status]
-            if not (self.is_blend and flow == "profile")
-        ]
+        """The flows to run in this status, without the evaluations that the spec skips."""
+        wanted = set(self.possible_evaluations) & set(self.spec.evaluations)
+        flows = FLOWS_TO_START[self.status]
+        return [flow for flow in flows if flow in wanted or flow not in EVALUATIONS]
+
+    def needs_score(self, floor: float | None) -> bool:
+        """Whether it stays out of the arena, because skipping `score` would evade the `floor`."""
+        return floor is not None and self.score is None and "score" not in self.spec.evaluations
 
     @property
     def retired(self) -> Retirement | None:

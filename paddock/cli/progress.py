@@ -42,7 +42,8 @@ def follow_deploy(
     _print_status(record, as_json)
     if record.status is not Status.DEPLOYED:
         raise PaddockError(str(record.failure or f"{name} was torn down before it was deployed."))
-    display.notice(f"To follow its evaluation: `paddock logs {name} -f`.", "dim")
+    if record.evaluations:
+        display.notice(f"To follow its evaluation: `paddock logs {name} -f`.", "dim")
 
 
 def follow_teardown(

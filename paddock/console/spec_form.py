@@ -25,6 +25,7 @@ TEXT_FIELDS = (
 SAMPLING_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
 TEMPLATE_FIELDS = tuple(Formatter().templates)
 CUSTOM = "custom"
+NO_EVALUATIONS = "none"
 SAMPLING_PRESETS = {
     "Balanced": GenerationParams(),
     "Creative": GenerationParams(temperature=1.2, min_p=0.05, top_k=80, presence_penalty=0.3),
@@ -63,6 +64,7 @@ def fields_of(spec: Spec | None) -> dict[str, str]:
         **template_fields(formatter),
         "gpu": spec.gpu_class or "",
         "formatter": preset_name,
+        "evaluations": " and ".join(spec.evaluations) or NO_EVALUATIONS,
     }
 
 
@@ -88,7 +90,14 @@ def overrides_of(fields: Fields) -> dict[str, Any]:
         overrides["hf_auth_token"] = fields["hf_auth_token"]
     overrides["generation_params"] = params
     overrides["formatter"] = _formatter_of(fields)
+    overrides["evaluations"] = _evaluations_of(fields.get("evaluations", ""))
     return overrides
+
+
+def _evaluations_of(choice: str) -> list[str] | None:
+    if choice == NO_EVALUATIONS:
+        return []
+    return choice.split(" and ") if choice else None
 
 
 def _formatter_of(fields: Fields) -> str | dict[str, Any] | None:

@@ -43,6 +43,7 @@ class Matchmaker:
         self._version: object = None
         self._ready_keys: set[str] | None = None
         self._plans: dict[str, Plans] = {}  # by submission id
+        self._unscored: set[str] = set()  # deployed, but kept out by `friendly_floor`
         self._standings: dict[str, Standing] = {}
         self._deployed = self._ready = _Pool([], {})
 
@@ -55,7 +56,10 @@ class Matchmaker:
         ideal = deployed.draw()
         if ideal is None:
             count = len(deployed.names)
-            raise Conflict(f"A battle needs two deployed submissions, and there are {count}.")
+            remedy = "Others need a score first: run `paddock evaluate`." if self._unscored else ""
+            raise Conflict(
+                f"A battle needs two deployed submissions, and there are {count}.", remedy
+            )
         both = {**plans[ideal[0]], **plans[ideal[1]]}
         together = fit_together(self._context, both.values())
         if pair := ready.draw():
@@ -70,10 +74,11 @@ class Matchmaker:
     def _refresh(self, ready_keys: set[str]) -> None:
         ledger = self._context.ledger
         version = (ledger.submissions.last_transition(), ledger.leaderboards.state().timestamp)
-        if version != self._version:
-            deployed = ledger.submissions.ids_with_status(Status.DEPLOYED)
-            self._plans = {name: self._plans_of(name) for name in deployed}
-            names = [n for n in deployed if fit_together(self._context, self._plans[n].values())]
+        newly_scored = self._unscored and ledger.submissions.scored(self._unscored)
+        if version != self._version or newly_scored:
+            self._read_plans()
+            plans = self._plans
+            names = [name for name in plans if fit_together(self._context, plans[name].values())]
             self._standings = ledger.leaderboards.standings(names)
             self._deployed = _Pool(names, self._standings)
             self._version = version
@@ -83,12 +88,22 @@ class Matchmaker:
             self._ready = _Pool(names, self._standings)
             self._ready_keys = ready_keys
 
-    def _plans_of(self, submission_id: str) -> Plans:
-        """A plan never changes, so each is read only once."""
-        if submission_id in self._plans:
-            return self._plans[submission_id]
-        submission = self._context.ledger.submissions.get(submission_id)
-        return {plan.key: plan for plan in submission.planned.replicas}
+    def _read_plans(self) -> None:
+        """Find who may battle. A plan never changes, so each is read only once."""
+        submissions = self._context.ledger.submissions
+        plans = {}
+        unscored = set()
+        for name in submissions.ids_with_status(Status.DEPLOYED):
+            if name in self._plans:
+                plans[name] = self._plans[name]
+                continue
+            submission = submissions.get(name)
+            if submission.needs_score(self._context.settings.friendly_floor):
+                unscored.add(name)
+            else:
+                plans[name] = {plan.key: plan for plan in submission.planned.replicas}
+        self._plans = plans
+        self._unscored = unscored
 
     def _rotate_in(self, plans: Plans, awake: set[str], after: float) -> None:
         """Wake these if there is room, or if no slot has had a new replica for `after` seconds."""

@@ -98,9 +98,12 @@ def change_status(context: Context, old: Submission, status: Status, actor: str)
 
 
 def evaluate(context: Context, submission: Submission) -> None:
-    """Add samples to the score, and profile unless an undisturbed profile exists."""
+    """Add samples to the score, and profile unless an undisturbed profile exists.
+
+    This includes the evaluations that the spec skips.
+    """
     submission.require_deployed()
-    queue_and_start(context, submission, submission.due_flows)
+    queue_and_start(context, submission, submission.possible_evaluations)
 
 
 def profile_on(context: Context, submission: Submission, gpu_class: str) -> None:
