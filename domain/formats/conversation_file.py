@@ -11,7 +11,7 @@ from domain.formats.conversation_row import is_conversation_header, read_convers
 from domain.formats.embedded_card import embedded_card
 from domain.formats.fields import Fields
 from domain.formats.file_warnings import FileWarnings, counted
-from domain.formats.messages import MESSAGES_KEYS, is_message
+from domain.formats.messages import MESSAGES_KEYS, is_message, kept_count
 from domain.formats.pair_row import QUESTION_KEYS
 from domain.formats.sillytavern_log import ChatLog, group_logs
 from domain.formats.spec_file import read_document
@@ -44,28 +44,36 @@ class Entry(NamedTuple):
     is_opening: bool = False  # from a card: the user has not spoken yet
 
 
-def read_conversations(content: bytes, name: str, max_bytes: int | None = None) -> ConversationFile:
+def read_conversations(
+    content: bytes, name: str, max_bytes: int | None = None, with_reply: bool = False
+) -> ConversationFile:
     """Unusable rows are skipped with a warning. A file with no usable row is an error."""
     warnings = FileWarnings(name)
-    found = distinct(file_entries(content, name, warnings), warnings, max_bytes)
+    found = distinct(file_entries(content, name, warnings, with_reply), warnings, max_bytes)
     return ConversationFile(list(found), warnings.lines())
 
 
-def file_entries(content: bytes, name: str, warnings: FileWarnings) -> Iterator[Entry]:
+def file_entries(
+    content: bytes, name: str, warnings: FileWarnings, with_reply: bool = False
+) -> Iterator[Entry]:
+    """With `with_reply`, each conversation ends with the character's last message."""
     if (card := embedded_card(content, name, warnings)) is not None:
         return entries([("", {"spec": "chara_card"} | card)], warnings)
     if name.lower().endswith((".yaml", ".yml")):
-        return entries(_yaml_records(read_document(content, name)), warnings)
+        return entries(_yaml_records(read_document(content, name)), warnings, with_reply)
     is_header = is_conversation_header if name.lower().endswith((".csv", ".tsv")) else _is_table
     records = read_records(content, name, is_header, warnings, _is_only_a_message, _EXPECTED)
-    return entries(records, warnings)
+    return entries(records, warnings, with_reply)
 
 
-def entries(records: Iterable[tuple[str, Any]], warnings: FileWarnings) -> Iterator[Entry]:
+def entries(
+    records: Iterable[tuple[str, Any]], warnings: FileWarnings, with_reply: bool = False
+) -> Iterator[Entry]:
     """Read records, each of which comes with its place."""
     for place, record in group_logs(records):
         with warnings.skipping(place):
-            yield from _read_record(record, place, warnings)
+            found = _read_record(record, place, warnings, with_reply)
+            yield from map(_ending_in_reply, found) if with_reply else found
 
 
 def distinct(
@@ -92,6 +100,17 @@ def distinct(
     return records
 
 
+def _ending_in_reply(entry: Entry) -> Entry:
+    chat = entry.conversation
+    if entry.is_opening:
+        raise InvalidInput("a character card has no replies.", "Use a chat log.")
+    if chat.continue_final_message:
+        raise InvalidInput("the last message is to be continued, so it is not a whole reply.")
+    count = kept_count([chat.role_of(message) for message in chat.chat_history], with_reply=True)
+    history = chat.chat_history[:count]
+    return entry._replace(conversation=chat.model_copy(update={"chat_history": history}))
+
+
 def _yaml_records(document: Any) -> list[tuple[str, Any]]:
     if isinstance(document, list) and not any(map(_is_only_a_message, document)):
         return [(f"item {n}", record) for n, record in enumerate(document, start=1)]
@@ -113,12 +132,12 @@ def _is_table(columns: Iterable[str]) -> bool:
     return len(names) > 1 and is_conversation_header(names)
 
 
-def _read_record(record: Any, place: str, warnings: FileWarnings) -> list[Entry]:
+def _read_record(record: Any, place: str, warnings: FileWarnings, with_reply: bool) -> list[Entry]:
     note = partial(warnings.note, place)
     if isinstance(record, Conversation):
         return [Entry(record, Fields({}))]
     if isinstance(record, ChatLog):
-        return [Entry(record.conversation(warnings, note), record.header)]
+        return [Entry(record.conversation(warnings, note, with_reply), record.header)]
     if isinstance(record, list):
         record = {"messages": record}
     fields = Fields(as_row(record))
@@ -127,7 +146,7 @@ def _read_record(record: Any, place: str, warnings: FileWarnings) -> list[Entry]
     has_card = is_card(fields)
     if has_card and (fields.has("spec") or not _has_chat(fields)):
         return [Entry(opening, fields, is_opening=True) for opening in read_card(fields, note)]
-    if conversation := read_conversation(record, note):
+    if conversation := read_conversation(record, note, with_reply):
         if has_card:
             note("the character card's fields beside the conversation are not used.")
         return [Entry(conversation, fields)]

@@ -11,8 +11,8 @@ from domain.formats.macros import Macros
 from domain.formats.messages import (
     MESSAGES_KEYS,
     ROLES,
-    before_last_reply,
     holds_messages,
+    kept_conversation,
     kept_count,
     read_turns,
     system_turns,
@@ -21,6 +21,7 @@ from domain.formats.pair_row import QUESTION_KEYS, prompt_turns, read_pair_row
 
 _METADATA_KEYS = ("id", "kind", "provoking")
 _PASSED_ON = ("lorebook", "post_history_instructions")
+_ANSWER_KEYS = ("output", "response", "completion", "answer", "reply", "chosen")
 _WRAPPERS = ("body", "chat")  # a request in OpenAI's batch format; Open WebUI's export
 
 
@@ -29,16 +30,23 @@ def is_conversation_header(columns: Collection[str]) -> bool:
     return any(key in columns for key in keys) or ("input" in columns and "output" in columns)
 
 
-def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Conversation | None:
-    """Return the conversation without its final replies, or None for any other kind of record."""
+def read_conversation(
+    record: dict[str, Any], note: Callable[[str], None], with_reply: bool = False
+) -> Conversation | None:
+    """Return the conversation without its final replies, or None for any other kind of record.
+
+    `with_reply` ends it with the character's last message instead.
+    """
     row = Fields(record)
     if row.has("chat_history"):
-        return _read_own_format(record)
+        return _read_own_format(record, with_reply)
     if row.nested(*_WRAPPERS).has("messages"):
         row = row.nested(*_WRAPPERS)
     turns = _turns(row)
     if turns is None:
         return None
+    if with_reply:
+        turns += _answer(row, turns)
     if row.get("tools"):
         note("tools are not supported, so their definitions are left out.")
     if row.get("images", "image"):
@@ -51,7 +59,7 @@ def read_conversation(record: dict[str, Any], note: Callable[[str], None]) -> Co
         turns = [turn._replace(content=macros.fill(turn.content)) for turn in turns]
         scene = macros.fill(scene)
     continues = row.flag("continue_final_message")
-    chat = from_turns(turns, *names) if continues else before_last_reply(turns, *names)
+    chat = from_turns(turns, *names) if continues else kept_conversation(turns, *names, with_reply)
     additions = {key: row.get(key) for key in _PASSED_ON if row.get(key)}
     additions["prompt"] = "\n".join(filter(None, (scene, chat.prompt)))
     additions["continue_final_message"] = continues
@@ -74,6 +82,16 @@ def _turns(row: Fields) -> list[Turn] | None:
     return system_turns(row, turns) + turns
 
 
+def _answer(row: Fields, turns: list[Turn]) -> list[Turn]:
+    """The reply that a data set keeps in a column of its own."""
+    key = row.key(*_ANSWER_KEYS)
+    if key is None or (turns and turns[-1].role == "assistant"):
+        return []
+    if holds_messages(row.get(key)):
+        return read_turns(row.get(key), key)[-1:]
+    return [Turn("assistant", row.text(key))]
+
+
 def _scene(row: Fields, turns: list[Turn], note: Callable[[str], None]) -> str:
     """Many data sets repeat the first message as `prompt`. Any other text there is the scene."""
     if not row.get(*MESSAGES_KEYS) or holds_messages(row.get("prompt")):
@@ -88,7 +106,7 @@ def _scene(row: Fields, turns: list[Turn], note: Callable[[str], None]) -> str:
     return scene
 
 
-def _read_own_format(record: dict[str, Any]) -> Conversation:
+def _read_own_format(record: dict[str, Any], with_reply: bool) -> Conversation:
     """Unknown keys are errors here, since they are most likely typos."""
     fields = {key: value for key, value in record.items() if key not in _METADATA_KEYS}
     chat = Conversation.parse({key: value for key, value in fields.items() if value is not None})
@@ -103,5 +121,5 @@ def _read_own_format(record: dict[str, Any]) -> Conversation:
                 f"{message.sender!r} is not the user.",
                 'Set the sender to "user", or set user_name.',
             )
-    count = kept_count([chat.role_of(message) for message in chat.chat_history])
+    count = kept_count([chat.role_of(message) for message in chat.chat_history], with_reply)
     return chat.model_copy(update={"chat_history": chat.chat_history[:count]})

@@ -53,8 +53,15 @@ def system_turns(record: Fields, turns: Sequence[Turn] = ()) -> list[Turn]:
     return [Turn("system", text) for text in texts if text.strip() not in known]
 
 
-def kept_count(roles: Sequence[Role]) -> int:
-    """Count the messages up to the user's last one, and the system messages just after it."""
+def kept_count(roles: Sequence[Role], with_reply: bool = False) -> int:
+    """Count the messages up to the user's last one, and the system messages just after it.
+
+    `with_reply` counts up to the character's last message instead.
+    """
+    if with_reply:
+        if "assistant" not in roles:
+            raise InvalidInput("there is no assistant message.")
+        return len(roles) - roles[::-1].index("assistant")
     if "user" not in roles:
         raise InvalidInput("there is no user message to reply to.")
     count = len(roles) - roles[::-1].index("user")
@@ -63,12 +70,15 @@ def kept_count(roles: Sequence[Role]) -> int:
     return count
 
 
-def before_last_reply(
-    turns: Sequence[Turn], bot_name: str | None = None, user_name: str | None = None
+def kept_conversation(
+    turns: Sequence[Turn],
+    bot_name: str | None = None,
+    user_name: str | None = None,
+    with_reply: bool = False,
 ) -> Conversation:
-    """Drop the replies to the user's last message. Whoever gave the first of them speaks next."""
-    count = kept_count([turn.role for turn in turns])
-    replier = turns[count].name if count < len(turns) else None
+    """Keep the messages that `kept_count` counts. Whoever gave a dropped reply speaks next."""
+    count = kept_count([turn.role for turn in turns], with_reply)
+    replier = next((turn.name for turn in turns[count:] if turn.role == "assistant"), None)
     return from_turns(turns[:count], bot_name or replier, user_name)
 
 

@@ -10,7 +10,7 @@ from domain.errors import InvalidInput
 from domain.formats.fields import Fields, as_text
 from domain.formats.file_warnings import FileWarnings
 from domain.formats.macros import Macros
-from domain.formats.messages import MESSAGES_KEYS, before_last_reply, kept_count
+from domain.formats.messages import MESSAGES_KEYS, kept_conversation, kept_count
 
 _ATTACHMENTS = ("image", "file", "files", "media")
 
@@ -21,7 +21,9 @@ class ChatLog:
     header: Fields
     messages: list[tuple[str, Fields]] = field(default_factory=list)  # each with its place
 
-    def conversation(self, warnings: FileWarnings, note: Callable[[str], None]) -> Conversation:
+    def conversation(
+        self, warnings: FileWarnings, note: Callable[[str], None], with_reply: bool = False
+    ) -> Conversation:
         turns = []
         for place, message in self.messages:
             with warnings.skipping(place):
@@ -31,13 +33,14 @@ class ChatLog:
                 turns.append(turn)
                 if any(map(message.nested("extra").get, _ATTACHMENTS)):
                     warnings.note(place, "the message's attachment is left out.")
-        excess = kept_count([turn.role for turn in turns]) - MAX_MESSAGES
+        excess = kept_count([turn.role for turn in turns], with_reply) - MAX_MESSAGES
         if excess > 0:
             note(f"only the newest {MAX_MESSAGES:,} messages are used.")
             turns = turns[excess:]
 
         has_character = any(turn.role == "assistant" and turn.name for turn in turns)
-        chat = before_last_reply(turns, None if has_character else self._character)
+        character = None if has_character else self._character
+        chat = kept_conversation(turns, character, with_reply=with_reply)
         macros = Macros(chat.bot_name, chat.user_name, note)
         metadata = self.header.nested("chat_metadata")
         authors_note = "" if metadata.get("note_interval") == 0 else metadata.text("note_prompt")
