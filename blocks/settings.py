@@ -123,6 +123,7 @@ class Settings(BaseSettings):
     score_concurrency: int = Field(default=8, ge=1, le=64)
     classifier_repo: Repo | None = None
     classifier_labels: list[str] = []
+    check_coherence: bool = True
     friendly_floor: float | None = Field(default=None, gt=0, le=1)
     eligible_output_tokens: PositiveInt = 64
     eligible_battles: int = Field(default=5000, ge=0)

@@ -27,8 +27,12 @@ HELLO = {"chat_history": [{"sender": "user", "message": "Hello there!"}]}
 
 
 def classified_by(folder):
-    """The settings that score with a tiny classifier."""
-    return {"PADDOCK_CLASSIFIER_REPO": str(folder), "PADDOCK_CLASSIFIER_LABELS": '["LABEL_0"]'}
+    """The settings that score with a tiny classifier, and with no model from the Hub."""
+    return {
+        "PADDOCK_CLASSIFIER_REPO": str(folder),
+        "PADDOCK_CLASSIFIER_LABELS": '["LABEL_0"]',
+        "PADDOCK_CHECK_COHERENCE": "false",
+    }
 
 
 def paddock(*args, home, cwd=None, stdin=None, executable=PADDOCK, **variables):

@@ -1,0 +1,107 @@
+"""Replies that repeat themselves, or an earlier turn."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from itertools import groupby
+
+from domain.chat.conversation import Conversation
+from domain.chat.defects.text import Words, ngrams, word_set, words
+
+# How many times in a row a phrase of so many words makes a loop. Longer phrases need two.
+LOOP_REPEATS = {1: 4, 2: 3, 3: 3}
+MAX_LOOP_WORDS = 12  # Longer loops show as repeated n-grams.
+EMPHATIC_REPEATS = 7
+MAX_REPEATED_SHARE = 0.35  # of a reply's 5-grams
+MIN_ECHO_SHARE = 0.8  # of a reply's trigrams
+ECHO_TURNS = 100
+
+# People do repeat these: "no no no no".
+_EMPHATIC = word_set("ha he hee ho la na no oh ah ow go yes blah please very so knock tick tock")
+# Both sides say these, in the same words.
+_PLEASANTRIES = word_set(
+    """hi hello hey there good great morning afternoon evening night day bye goodbye see talk soon
+    later thanks thank you you're your welcome too so very much me nice to meet meeting it it's was
+    a have take care ok okay yes yeah no sure problem sounds deal i will do how are am i'm well
+    doing today and love know agree that that's is cool awesome what's name"""
+)
+_CHARACTER_LOOP = re.compile(r"(\S.{0,19}?)\1{3,}")
+_LAYOUT = re.compile(r"[-=_*~#|:+\s\u2500-\u259f]+")  # rules, tables and boxes
+_SENTENCE_END = re.compile(r"[.!?\n\u3002]+")
+_QUOTED_LINE = re.compile(r"^>.*$", re.MULTILINE)
+
+
+def is_repetitive(text: str) -> bool:
+    said = words(text)
+    return (
+        _has_word_loop(said)
+        or _has_character_loop(text)
+        or _repeats_a_sentence(text)
+        or _repeated_share(said) > MAX_REPEATED_SHARE
+    )
+
+
+def _has_word_loop(said: Words) -> bool:
+    for size in range(1, min(MAX_LOOP_WORDS, len(said) // 2) + 1):
+        start = 0
+        for repeating, run in groupby(a == b for a, b in zip(said, said[size:], strict=False)):
+            length = len(list(run))
+            if repeating and _is_loop(said[start : start + size], length // size + 1):
+                return True
+            start += length
+    return False
+
+
+def _is_loop(phrase: Words, repeats: int) -> bool:
+    if all(word in _EMPHATIC or word.isdigit() for word in phrase):
+        return repeats >= EMPHATIC_REPEATS
+    return repeats >= LOOP_REPEATS.get(len(phrase), 2)
+
+
+def _has_character_loop(text: str) -> bool:
+    """Finds loops without spaces: in one word, in punctuation, or in Chinese."""
+    loops = (found[0] for found in _CHARACTER_LOOP.finditer(text))
+    return any(len(loop.encode()) >= 48 and not _LAYOUT.fullmatch(loop) for loop in loops)
+
+
+def _repeats_a_sentence(text: str) -> bool:
+    sentences = Counter(words(sentence) for sentence in _SENTENCE_END.split(text))
+    return any(
+        (count >= 2 and len(sentence) >= 7) or (count >= 3 and len(sentence) >= 3)
+        for sentence, count in sentences.items()
+    )
+
+
+def _repeated_share(said: Words) -> float:
+    phrases = ngrams(said, 5)
+    return 1 - len(set(phrases)) / len(phrases) if phrases else 0
+
+
+def is_echo(conversation: Conversation, text: str) -> bool:
+    text = _QUOTED_LINE.sub("", text).strip() or text
+    earlier = (each.message.strip() for each in conversation.chat_history[-ECHO_TURNS:])
+    said = words(text)
+    return any(_copies(text, said, turn) for turn in earlier)
+
+
+def _copies(text: str, said: Words, turn: str) -> bool:
+    polite = _PLEASANTRIES.issuperset(said)
+    if text == turn:
+        is_unspaced_sentence = len(said) < 3 and len(text.encode()) >= 24
+        return is_unspaced_sentence or len(said) >= (4 if polite else 3)
+    if polite and len(said) < 8:
+        return False
+    turn_words, turn_trigrams = _indexed(turn)
+    if said == turn_words:
+        return len(said) >= 4
+    trigrams = set(ngrams(said, 3))
+    shared = len(trigrams & turn_trigrams)
+    mostly_copied = shared >= 5 and shared >= MIN_ECHO_SHARE * len(trigrams)
+    contains_the_turn = shared >= 7 and shared == len(turn_trigrams)
+    return mostly_copied or contains_the_turn
+
+
+@lru_cache(maxsize=4 * ECHO_TURNS)  # Every candidate reply is compared with the same turns.
+def _indexed(turn: str) -> tuple[Words, frozenset[Words]]:
+    said = words(turn)
+    return said, frozenset(ngrams(said, 3))

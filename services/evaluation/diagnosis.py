@@ -1,0 +1,51 @@
+"""Finds the defects of replies: by rules, and with a small language model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from blocks import own_models
+from blocks.downloads import Report
+from blocks.settings import Settings
+from domain.chat.conversation import Conversation
+from domain.chat.defects import RULES_VERSION, Defect, Finish, find_defects
+from domain.chat.defects.fluency import is_incoherent
+from domain.deployment.own_models import OWN_MODELS
+
+if TYPE_CHECKING:
+    from gpu.scoring.fluency import FluencyModel
+
+LANGUAGE_MODEL = OWN_MODELS["HuggingFaceTB/SmolLM2-135M-Instruct"]
+
+
+class Diagnoser:
+    """Needs no platform. The model is fetched and loaded at its first use."""
+
+    def __init__(self, settings: Settings, report: Report) -> None:
+        self._endpoint = settings.hub_endpoint
+        self._report = report
+        self.version = f"rules-{RULES_VERSION}"
+        self.unchecked: dict[Defect, str] = {}  # with the reason
+        if settings.check_coherence:
+            self.version += f"+{LANGUAGE_MODEL.repo}@{LANGUAGE_MODEL.revision[:12]}"
+        else:
+            self.unchecked[Defect.INCOHERENT] = "the setting check_coherence is off"
+
+    def defects(
+        self, replies: Sequence[tuple[Conversation, str, Finish | None]], report: Report
+    ) -> list[tuple[Defect, ...]]:
+        """The defects of each reply, which comes with its conversation and finish reason."""
+        found = [set(find_defects(*reply)) for reply in replies]
+        if replies and not self.unchecked:
+            measured = self._model.measure([text for _, text, _ in replies], report)
+            for defects, fluency in zip(found, measured, strict=True):
+                if is_incoherent(fluency):
+                    defects.add(Defect.INCOHERENT)
+        return [tuple(defect for defect in Defect if defect in each) for each in found]
+
+    @cached_property
+    def _model(self) -> "FluencyModel":
+        folder = own_models.fetch(LANGUAGE_MODEL, self._endpoint, self._report)
+        from gpu.scoring.fluency import FluencyModel
+
+        return FluencyModel(folder)
