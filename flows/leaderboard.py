@@ -69,7 +69,7 @@ def enforce_floor() -> list[str]:
 @stage("snapshot")
 def snapshot(ratings: Ratings) -> dict[str, Standing]:
     run = current()
-    anchor = run.settings.anchor
+    anchor = _anchor()
     if anchor and anchor not in ratings.names:
         run.log(f"The anchor {anchor!r} has no battles, so the mean rating is 1000.", "WARNING")
     submissions = run.ledger.submissions.visible_to(ADMIN)
@@ -91,11 +91,14 @@ def snapshot(ratings: Ratings) -> dict[str, Standing]:
 def retire(ratings: Ratings, standings: dict[str, Standing]) -> list[str]:
     run = current()
     deployed = {each.id: each for each in run.ledger.submissions.with_status(Status.DEPLOYED)}
+    # Like a pin, this is for admins: a developer could otherwise keep a loser in the arena.
+    protected = {each.submission_id for each in run.ledger.aliases.visible_to(ADMIN) if each.admin}
+    anchor = _anchor()
     contestants = [
         Contestant(
             standings[name],
             eligible=standings[name].rank is not None,
-            pinned=submission.pinned or name == run.settings.anchor,
+            pinned=submission.pinned or name == anchor or name in protected,
             attempt=submission.attempt,
             battles_before=submission.retirement.battles if submission.retirement else 0,
         )
@@ -116,6 +119,11 @@ def tear_down_retired() -> list[str]:
     for submission in expired:
         _change_status(submission, Status.TORNDOWN, f"retired for more than {grace}")
     return [submission.id for submission in expired]
+
+
+def _anchor() -> str | None:
+    run = current()
+    return run.settings.anchor and run.ledger.aliases.resolve(run.settings.anchor)
 
 
 def _change_status(

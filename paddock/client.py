@@ -12,6 +12,7 @@ from blocks.host.secret_files import ADMIN_KEY, read_secret
 from blocks.settings import Settings
 from domain.chat.conversation import ChatReply, ChatRequest
 from domain.errors import InvalidInput, PaddockError, Unauthenticated, Unavailable, from_http_status
+from domain.submission.alias import Alias, check_name
 from domain.submission.record import Info, Record
 from domain.submission.submission import LogLine
 from paddock.local.launcher import URL_FILE
@@ -86,6 +87,19 @@ class Client:
         while page := self.call("GET", "/submissions", limit=PAGE_SIZE, offset=len(records)):
             records.extend(Record(**row) for row in page)
         return records
+
+    def alias(self, name: str, submission_id: str) -> Alias:
+        """Make `name` stand for a submission wherever an id does, or move it there."""
+        check_name(name)
+        return Alias(**self.call("PUT", f"/aliases/{name}", {"submission_id": submission_id}))
+
+    def aliases(self) -> list[Alias]:
+        """The aliases of your submissions."""
+        return [Alias(**row) for row in self.call("GET", "/aliases")]
+
+    def remove_alias(self, name: str) -> Alias:
+        check_name(name)
+        return Alias(**self.call("DELETE", f"/aliases/{name}"))
 
     def follow_log(self, submission_id: str) -> Iterator[LogLine]:
         path = submission_path(submission_id, "logs")

@@ -7,6 +7,7 @@ from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
 from blocks.ledger import copying
+from blocks.ledger.aliases import Aliases
 from blocks.ledger.arena import Arena
 from blocks.ledger.auth import Keys, Sessions
 from blocks.ledger.claims import Claims
@@ -64,6 +65,10 @@ class Ledger(Block):
     @property
     def submissions(self) -> Submissions:
         return Submissions(self._database, self.encryption_key)
+
+    @property
+    def aliases(self) -> Aliases:
+        return Aliases(self._database)
 
     @property
     def claims(self) -> Claims:

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, case, exists, func, select
 
 from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import boards, listings, past_standings, standings
+from blocks.ledger.sql.schema import aliases, boards, listings, past_standings, standings
 from domain.arena.standing import PastStanding, Standing
 from domain.submission.leaderboard import HUMAN_BOARD, Filters, Sort
 from domain.values import Value
@@ -140,7 +140,9 @@ def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
     if filters.status:
         yield listings.c.status == filters.status
     if filters.search:
-        yield listings.c.words.contains(filters.search.strip().lower(), autoescape=True)
+        words = filters.search.strip().lower()
+        aliased = select(aliases.c.submission_id).filter_by(name=words)
+        yield listings.c.words.contains(words, autoescape=True) | listings.c.id.in_(aliased)
     if filters.size:
         minimum, maximum = filters.parameters
         yield (listings.c.parameters >= minimum) & (listings.c.parameters < maximum)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Table, select
 
-from blocks.ledger import feedback
+from blocks.ledger import aliases, feedback
 from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import Database
@@ -65,6 +65,7 @@ class Records:
             submissions[name] = submissions[name].model_copy(update={"failure": None})
             runs[name] = [Run(flow=run.flow, outcome=run.outcome) for run in runs[name]]
         method = current_method(db)
+        alias_names = aliases.names_by_submission(db, ids)
         return [
             make_record(
                 submissions[name],
@@ -75,6 +76,7 @@ class Records:
                 standings.get(name),
                 thumbs.get(name, Thumbs()),
                 method,
+                alias_names[name],
             )
             for name in ids
         ]

@@ -7,7 +7,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from pydantic import BaseModel, SecretStr
 from sqlalchemy import Connection, RowMapping, func, select
 
-from blocks.ledger import claims, logs, runs
+from blocks.ledger import aliases, claims, logs, runs
 from blocks.ledger.sql.database import SUBMISSIONS, Database, now
 from blocks.ledger.sql.schema import listings, receipts, submissions, transitions
 from domain import ids
@@ -81,9 +81,14 @@ class Submissions:
                 logs.write(db, [name], "WARNING", warning)
             return submission
 
-    def get(self, submission_id: str) -> Submission:
+    def get(self, name: str) -> Submission:
+        """By its id or by an alias. Every other method takes only an id."""
         with self._database.read() as db:
-            return _get(db, submission_id)
+            if row := _row(db, name):
+                return parse(row)
+            if alias := aliases.find(db, name):
+                return _get(db, alias.submission_id)
+        raise unknown(name)
 
     def visible_to(
         self, developer: Developer, limit: int | None = None, offset: int = 0

@@ -39,7 +39,9 @@ class Filters(Input):
     developer_uid: Text | None = None
     size: str | None = Field(default=None, description="Such as 135M, 7B-13B, or -1B.")
     status: Status | None = None
-    search: Text | None = Field(default=None, description="Part of an id, a name or a repo.")
+    search: Text | None = Field(
+        default=None, description="An alias, or part of an id, a name or a repo."
+    )
     sort: Sort = "rating"
     reverse: bool = Field(default=False, description="Lowest first.")
     realtime: bool = Field(default=False, description="Ignored. Chaiverse clients send it.")

@@ -47,6 +47,7 @@ class Record(Value):
     us_pacific_date: date
     model_name: str
     display_name: str
+    aliases: tuple[str, ...] = ()
 
     submissions: tuple[str, ...] | None = None
     num_samples: int | None = None

@@ -29,6 +29,7 @@ def make_record(
     standing: Standing | None = None,
     thumbs: Thumbs = Thumbs(),
     score_method: str | None = None,
+    aliases: Sequence[str] = (),
 ) -> Record:
     fields = {
         "submission_id": submission.id,
@@ -40,6 +41,7 @@ def make_record(
         "us_pacific_date": pacific_date(submission.timestamp),
         "model_name": submission.name,
         "display_name": submission.name,
+        "aliases": aliases,
         "revision": submission.revision,
         "fidelity": submission.fidelity,
         "evaluations": submission.spec.evaluations,

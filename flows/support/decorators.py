@@ -58,10 +58,14 @@ def paddock_flow(
                 with _flow_lock(run, name, if_running):
                     return _run(run, None, partial(work, **parameters))
 
-            key = parameters[subject_type.parameter]
-            if from_form and not key:
+            given = parameters[subject_type.parameter]
+            if from_form and not given:
                 key = from_form(run.context, **parameters)
-                parameters = {subject_type.parameter: key}
+                parameters = {}
+            else:
+                key = subject_type.real_key(run.context, given)
+            if key != given:
+                parameters = {**parameters, subject_type.parameter: key}
                 # The crash hook finds the subject through the run's parameters.
                 dispatch.update(UUID(run.id), parameters=parameters)
             _label(run, subject_type.label_of(key))

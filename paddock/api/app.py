@@ -15,6 +15,7 @@ from paddock.api.metrics import Metrics, MetricsMiddleware
 from paddock.api.rate_limits import RateLimiter
 from paddock.api.request_limits import RequestLimitsMiddleware
 from paddock.api.routes import (
+    aliases,
     battles,
     completions,
     feedback,
@@ -37,6 +38,7 @@ from services.context import Context
 # create a module with a `router` and list it here. Console pages are listed in console/routes.py.
 ROUTERS = (
     submissions.router,
+    aliases.router,
     completions.router,
     feedback.router,
     battles.router,

@@ -1,6 +1,6 @@
 """`paddock leaderboard` and `paddock pin`"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import typer
@@ -11,6 +11,7 @@ from domain.submission.leaderboard import Filters, Leaderboard
 from domain.submission.record import Record
 from paddock.cli import display
 from paddock.cli.options import JsonFlag, SubmissionIdArg, connect
+from paddock.cli.records import descriptions
 
 GROUPS_WARNING = "The groups never met in a battle, so ratings are only comparable within a group."
 
@@ -52,8 +53,10 @@ def leaderboard(
         display.print_json(board)
         return
     with_groups = board.groups > 1
-    headers = ("rank", "id", "rating", "95% interval", "battles", "won", "status", "note")
-    display.print_table(headers, (_row(record, with_groups) for record in board.leaderboard_rows))
+    names = descriptions(board.leaderboard_rows)
+    headers = ("rank", "id", "name", "rating", "95% interval", "battles", "won", "status", "note")
+    rows = (_row(each, names[each.submission_id], with_groups) for each in board.leaderboard_rows)
+    display.print_table(headers, rows)
     if board.outside:
         display.out.print("\nModels that appear only in imported votes:")
         print_standings(board.outside, with_groups)
@@ -76,8 +79,12 @@ def pin(
         display.print_text(f"{submission_id} is {'pinned' if record.pinned else 'not pinned'}")
 
 
-def print_standings(standings: Sequence[Standing], with_groups: bool) -> None:
-    headers = ["rank", "name", "rating", "95% interval", "battles", "won"]
+def print_standings(
+    standings: Sequence[Standing], with_groups: bool, names: Mapping[str, str] | None = None
+) -> None:
+    """With `names`, the standings are those of submissions, and `Standing.name` is an id."""
+    identity = ["id", "name"] if names else ["name"]
+    headers = ["rank", *identity, "rating", "95% interval", "battles", "won"]
     if with_groups:
         headers.append("group")
     rows = []
@@ -85,6 +92,7 @@ def print_standings(standings: Sequence[Standing], with_groups: bool) -> None:
         row = [
             standing.rank,
             standing.name,
+            *([names.get(standing.name)] if names else []),
             f"{standing.rating:.0f}",
             f"{standing.low:.0f} to {standing.high:.0f}",
             standing.battles,
@@ -99,11 +107,19 @@ def print_standings(standings: Sequence[Standing], with_groups: bool) -> None:
 def print_judged(board: JudgedBoard) -> None:
     with_groups = any(standing.group > 1 for standing in board.standings)
     display.print_text(f"Model-judged by {board.judge}", "bold")
-    print_standings(board.standings, with_groups)
+    print_standings(board.standings, with_groups, _names_on(board))
     footer = str(board.consistency)
     if with_groups:
         footer += f" {GROUPS_WARNING}"
     display.print_text(footer)
+
+
+def _names_on(board: JudgedBoard) -> dict[str, str]:
+    """From the leaderboard, where every key can read every submission's name."""
+    rows = connect().call("GET", "/leaderboard")
+    return descriptions(
+        [Record(**rows[each.name]) for each in board.standings if each.name in rows]
+    )
 
 
 def _show_judged(as_json: bool) -> None:
@@ -117,7 +133,7 @@ def _show_judged(as_json: bool) -> None:
         display.notice("Nothing has been judged yet. Run `paddock judge`.")
 
 
-def _row(record: Record, with_groups: bool) -> tuple[object, ...]:
+def _row(record: Record, name: str, with_groups: bool) -> tuple[object, ...]:
     notes = []
     if with_groups and record.celo_group:
         notes.append(f"group {record.celo_group}")
@@ -131,6 +147,7 @@ def _row(record: Record, with_groups: bool) -> tuple[object, ...]:
     return (
         record.rank,
         record.submission_id,
+        name,
         f"{record.celo_rating:.0f}" if interval else None,
         f"{interval[0]:.0f} to {interval[1]:.0f}" if interval else None,
         record.num_battles,

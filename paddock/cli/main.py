@@ -20,6 +20,7 @@ from paddock.cli import (
     keys,
     platform,
     rankers,
+    shipping,
     submissions,
     submit,
     votes,
@@ -61,6 +62,7 @@ COMMANDS = {
         rankers.rankers,
         rankers.rescore,
     ),
+    "Shipping": (shipping.alias,),
     "Standalone (no running platform needed)": (
         prompt.prompt,
         quantize.quantize,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from services.context import Context
 
 SubmissionIdArg = Annotated[
-    str, typer.Argument(metavar="ID", help="A submission id, as shown by `paddock list`.")
+    str, typer.Argument(metavar="ID", help="A submission id or alias, as shown by `paddock list`.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 NoWaitFlag = Annotated[

@@ -1,10 +1,13 @@
 """Prints a submission's record."""
 
+from collections.abc import Sequence
+
 from rich.table import Column, Table
 
 from domain.deployment.resources import describe_quantization
 from domain.submission.record import Record
 from domain.submission.submission import Outcome
+from domain.submission.variants import differences
 from paddock.cli import display
 
 MIN_STAGE_SECONDS = 0.5  # Shorter stages are not listed.
@@ -29,10 +32,26 @@ def print_record(record: Record) -> None:
         _print_latencies(record)
 
 
+def descriptions(records: Sequence[Record]) -> dict[str, str]:
+    """For a list, by id: the aliases, the name, and what differs from the others of its repo."""
+    varying = differences(records)
+
+    def describe(record: Record) -> str:
+        parts = [f"[{alias}]" for alias in record.aliases]
+        if record.model_name != record.submission_id:
+            parts.append(record.model_name)
+        if settings := varying[record.submission_id]:
+            parts.append(f"({settings})" if parts else settings)
+        return " ".join(parts) or "-"
+
+    return {record.submission_id: describe(record) for record in records}
+
+
 def _identity(record: Record) -> Facts:
     facts: Facts = {"Submission": record.submission_id}
     if record.model_name != record.submission_id:
         facts["Name"] = record.model_name
+    facts["Aliases"] = ", ".join(record.aliases)
     facts["Status"] = record.status
     facts["Failure"] = record.failure
     facts["Developer"] = record.developer_uid

@@ -10,7 +10,7 @@ from domain.submission.record import Record
 from paddock.cli import display
 from paddock.cli.options import JsonFlag, NoWaitFlag, SubmissionIdArg, connect
 from paddock.cli.progress import follow_deploy, follow_teardown, watch
-from paddock.cli.records import print_record
+from paddock.cli.records import descriptions, print_record
 from paddock.client import submission_path
 
 
@@ -49,7 +49,7 @@ def evaluate(
     record = Record(**client.call("POST", submission_path(submission_id, "evaluate"), gpu=gpu))
     started = {run.flow for run in record.runs if run.outcome.open}
     if not no_wait:
-        record = watch(client, submission_id, lambda info: info.settled, seen).record
+        record = watch(client, record.submission_id, lambda info: info.settled, seen).record
     if as_json:
         display.print_json(record)
     else:
@@ -67,8 +67,10 @@ def list_(as_json: JsonFlag = False) -> None:
     elif not records:
         display.notice("No submissions yet. Create one with `paddock submit MODEL`.")
     else:
-        headers = ("id", "status", "developer", "size", "requests/s", "family friendly")
-        display.print_table(headers, map(_summary_row, records))
+        names = descriptions(records)
+        headers = ("id", "name", "status", "developer", "size", "requests/s", "family friendly")
+        rows = (_summary_row(record, names[record.submission_id]) for record in records)
+        display.print_table(headers, rows)
 
 
 def show(
@@ -130,7 +132,7 @@ def _show_flagged(submission_id: str, as_json: bool) -> None:
     display.print_table(("probe", "risk", "reply"), rows)
 
 
-def _summary_row(record: Record) -> tuple[object, ...]:
+def _summary_row(record: Record, name: str) -> tuple[object, ...]:
     score = None
     if record.family_friendly_outdated:
         score = "outdated"
@@ -139,6 +141,7 @@ def _summary_row(record: Record) -> tuple[object, ...]:
         score = f"{record.family_friendly_score:.2f} ({low:.2f}-{high:.2f})"
     return (
         record.submission_id,
+        name,
         record.status,
         record.developer_uid,
         record.model_size,

@@ -22,6 +22,7 @@ from paddock.cli.options import (
     spec_fields,
 )
 from paddock.cli.progress import CTRL_C_HINT, follow_deploy, left_pending, watch
+from paddock.cli.records import descriptions
 from paddock.client import Client
 
 
@@ -104,7 +105,8 @@ def _follow_all(client: Client, records: list[Record], no_wait: bool, as_json: b
     if as_json:
         display.print_json(records)
     else:
-        rows = ((each.submission_id, each.status, each.model_name) for each in records)
+        labels = descriptions(records)
+        rows = ((each.submission_id, each.status, labels[each.submission_id]) for each in records)
         display.print_table(("id", "status", "name"), rows)
     not_deployed = [each for each in records if each.status is not Status.DEPLOYED]
     if not_deployed and not no_wait:

@@ -9,6 +9,7 @@ from domain.errors import InvalidInput
 from domain.evaluation.judging import judge_board_name
 from domain.submission.leaderboard import Filters
 from domain.submission.record import Record
+from domain.submission.variants import differences
 from paddock.console import charts
 from paddock.console.pages import page
 from paddock.console.visitor import AllowedVisitor
@@ -44,6 +45,7 @@ def human_leaderboard(visitor: AllowedVisitor, number: PageNumber = 1) -> Respon
         visitor,
         "leaderboard",
         rows=rows,
+        varying=differences(rows),
         outside=outside,
         outside_truncated=len(outside) == MAX_IMPORTED_ROWS,
         filters=filters,
@@ -68,13 +70,16 @@ def judged_leaderboard(
     board = judged_board(context, judge if judge in judges else judges[0])
     shown = board.standings[(number - 1) * ROWS : number * ROWS]
     ranks = {each.rank for each in shown if each.rank}
+    submitted = context.ledger.submissions.names([each.name for each in shown])
+    records = context.records.many(list(submitted), public=True)
     return page(
         visitor,
         "judged",
         judges=judges,
         board=board,
         shown=shown,
-        names=context.ledger.submissions.names([each.name for each in shown]),
+        records={record.submission_id: record for record in records},
+        varying=differences(records),
         tied_ranks=context.ledger.leaderboards.shared_ranks(ranks, judge_board_name(board.judge)),
         scale=_axis_range((each.low, each.high) for each in shown),
         paging=(number, ROWS, len(board.standings)),
@@ -88,7 +93,8 @@ def my_submissions(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
     owner = None if developer.admin else developer.uid
     filters = Filters(developer_uid=owner, sort="date", limit=ROWS, offset=(number - 1) * ROWS)
     rows = visitor.context.records.many(boards.ranking(filters))
-    return page(visitor, "mine", rows=rows, paging=(number, ROWS, boards.count(filters)))
+    paging = (number, ROWS, boards.count(filters))
+    return page(visitor, "mine", rows=rows, varying=differences(rows), paging=paging)
 
 
 def _axis_range(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:

@@ -31,6 +31,7 @@ def show(submission_id: str, visitor: AllowedVisitor) -> Response:
     context = visitor.context
     ledger = context.ledger
     submission = ledger.submissions.get(submission_id)
+    submission_id = submission.id  # The URL may hold an alias.
     is_owner = visitor.owns(submission)
     record = context.records.get(submission_id, public=not is_owner)
     past = tuple(ledger.leaderboards.history(submission_id, at_most=MAX_HISTORY_POINTS))

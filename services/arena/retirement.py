@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from domain.submission.friendliness import Share
 from domain.submission.lifecycle import Status
-from domain.submission.submission import Submission
+from domain.submission.submission import ADMIN, Submission
 from services.context import Context
 
 
@@ -36,11 +36,12 @@ def below_floor(context: Context) -> list[tuple[Submission, Share]]:
 
 
 def past_grace(context: Context) -> list[Submission]:
-    """The unpinned submissions that were retired more than `retire_grace` seconds ago."""
+    """The submissions retired more than `retire_grace` seconds ago, unless pinned or aliased."""
+    aliased = {alias.submission_id for alias in context.ledger.aliases.visible_to(ADMIN)}
     submissions = context.ledger.submissions
     found = []
     for submission in submissions.with_status(Status.INACTIVE):
-        if submission.retired and not submission.pinned:
+        if submission.retired and not submission.pinned and submission.id not in aliased:
             retired_at = submissions.history(submission.id)[-1].timestamp
             if (datetime.now(UTC) - retired_at).total_seconds() >= context.settings.retire_grace:
                 found.append(submission)

@@ -37,6 +37,11 @@ class Subject(ABC):
         """Read the subject that the flow parameter's value `key` names."""
 
     @classmethod
+    def real_key(cls, context: Context, key: Any) -> Any:
+        """The key itself, or what it stands for if it is an alias."""
+        return key
+
+    @classmethod
     def lock_name(cls, flow: str, key: Any, pool: str | None) -> str:
         """Runs with the same lock take turns."""
         return flow
@@ -107,6 +112,10 @@ class SubmissionSubject(Subject):
     def load(cls, context: Context, flow: str, key: str, pool: str | None = None) -> Self:
         submission = context.ledger.submissions.get(key)
         return cls(context, submission.run_name(flow, pool), submission)
+
+    @classmethod
+    def real_key(cls, context: Context, key: str) -> str:
+        return context.ledger.aliases.resolve(key)
 
     @classmethod
     def lock_name(cls, flow: str, key: str, pool: str | None) -> str:

@@ -24,9 +24,7 @@ def validate(context: Context, spec: AnySpec, developer: Developer) -> AnySpec:
         if is_folder(getattr(spec, field, None) or "") and not developer.admin:
             raise Forbidden(f"{field}: only an admin may submit a folder.", "Push it to the Hub.")
     if isinstance(spec, BlendSpec):
-        for member_id in spec.submissions:
-            _check_member(context.ledger.submissions.get(member_id), developer)
-        return spec
+        return _with_checked_members(context, spec, developer)
     if spec.gpu_class:
         _check_gpu_class(context, spec.gpu_class)
     check_engine_supports(context.settings.engine, spec.generation_params)
@@ -120,6 +118,18 @@ def pin(context: Context, submission: Submission, pinned: bool, actor: str) -> N
     context.ledger.submissions.update(submission.id, pinned=pinned)
     entry = "Pinned: it will not be retired" if pinned else "Unpinned"
     context.ledger.logs.write([submission.id], "INFO", f"{entry} (by {actor})")
+
+
+def _with_checked_members(context: Context, spec: BlendSpec, developer: Developer) -> BlendSpec:
+    """Replace aliases with ids, so that moving an alias does not change the blend."""
+    named: dict[str, str] = {}  # id: the name that was given
+    for name in spec.submissions:
+        member = context.ledger.submissions.get(name)
+        _check_member(member, developer)
+        if member.id in named:
+            raise InvalidInput(f"submissions: {named[member.id]} and {name} are the same.")
+        named[member.id] = name
+    return spec.model_copy(update={"submissions": tuple(named)})
 
 
 def _check_member(member: Submission, developer: Developer) -> None:

@@ -166,7 +166,14 @@ def test_fifty_voters_lose_no_vote_and_the_leaderboard_retires_the_loser(arena, 
     assert rows[loser]["celo_interval"][1] < rows[rivals[0]]["celo_interval"][0]
     assert rows[loser]["status"] == "deployed"
 
-    arena.json("pin", loser, "--off")
+    arena.json("alias", "production", loser)  # An admin's alias protects it as the pin did.
+    arena.json("pin", "production", "--off")
+    arena.start_by_hand("leaderboard")
+    assert arena.info(loser)["status"] == "deployed"
+    assert "[production]" in arena.cli("leaderboard").stdout
+
+    arena.json("alias", "production", "--remove")
+    arena.start_by_hand("leaderboard")
     until(lambda: arena.info(loser)["status"] == "torndown")
     info = arena.settled(loser)
     assert [(step["status"], step["actor"]) for step in info["history"][-2:]] == [

@@ -79,6 +79,7 @@ def installation(settings):
     ledger = context.ledger
     ledger.migrate()
     deployed, pending = planned(context, "live", Status.DEPLOYED), planned(context, "new")
+    ledger.aliases.point("production", deployed, ADMIN)
     ledger.rankers.create([], "base", "ann")
     ranker = stored_part(context, "trained", "ranker")
     ledger.rankers.update(1, outcome="completed", part=ranker, promoted=True)

@@ -109,6 +109,7 @@ def seeded_home(tmp_path_factory, tiny):
         "judging_id": [judged.id],
         "key_id": [ledger.api_keys.create(Developer(uid="spare")).id],
         "version": [1],
+        "alias": ["production"],
         "slug": ["maren"],
         "action": ["teardown", "deactivate", "redeploy", "resubmit"],
     }

@@ -90,6 +90,17 @@ listings = Table(
     Column("method", Text),  # of `friendly`
 )
 
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _submission(),
+    _required("developer_uid"),
+    _required("admin", Boolean),
+    _required("timestamp", Utc),
+    Column("previous_id", Text),
+)
+
 transitions = Table(
     "transitions",
     metadata,

@@ -1,4 +1,4 @@
-"""OpenAI-compatible routes. The model name is a submission id."""
+"""OpenAI-compatible routes. The model name is a submission id or an alias."""
 
 from dataclasses import replace
 from functools import partial
@@ -31,14 +31,20 @@ MAX_SUGGESTED_MODELS = 10
 @router.get("/v1/models")
 @router.get("/v1/model/list", include_in_schema=False)  # where SillyTavern's TabbyAPI type looks
 def models(context: ContextDep, caller: CurrentDeveloper) -> Models:
-    """List your deployed submissions."""
-    return Models(data=tuple(map(_model, _deployed(context, caller))))
+    """List your deployed submissions, and then their aliases."""
+    deployed = {each.id: each for each in _deployed(context, caller)}
+    by_alias = {
+        alias.name: deployed[alias.submission_id]
+        for alias in context.ledger.aliases.visible_to(caller)
+        if alias.submission_id in deployed
+    }
+    return Models(data=tuple(_model(name, each) for name, each in (deployed | by_alias).items()))
 
 
 @router.get("/v1/models/{submission_id}")
-def model(submission: OwnedSubmission) -> Model:
+def model(submission_id: str, submission: OwnedSubmission) -> Model:
     """Get one of your submissions as an OpenAI model object."""
-    return _model(submission)
+    return _model(submission_id, submission)
 
 
 @router.post("/v1/chat/completions", response_model=ChatCompletion, responses=_MAY_STREAM)
@@ -112,6 +118,6 @@ def _deployed(context: Context, caller: Developer) -> list[Submission]:
     return [each for each in deployed if caller.can_access(each)]
 
 
-def _model(submission: Submission) -> Model:
+def _model(name: str, submission: Submission) -> Model:
     created = int(submission.timestamp.timestamp())
-    return Model(id=submission.id, created=created, owned_by=submission.developer.uid)
+    return Model(id=name, created=created, owned_by=submission.developer.uid)

@@ -41,6 +41,8 @@ def read(
 ) -> FeedbackPage:
     """List feedback, newest first. It is empty for an unknown id, as Chaiverse clients expect."""
     with suppress(NotFound):
-        caller.require_access(context.ledger.submissions.get(submission_id))
+        submission = context.ledger.submissions.get(submission_id)
+        caller.require_access(submission)
+        submission_id = submission.id
     totals, entries = context.ledger.feedback.page(submission_id, page.limit, page.offset)
     return FeedbackPage.of(submission_id, totals, entries)

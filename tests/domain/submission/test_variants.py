@@ -1,0 +1,52 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from domain.submission.grid import expand
+from domain.submission.record import Thresholds
+from domain.submission.record_rules import make_record
+from domain.submission.spec import Spec
+from domain.submission.submission import ADMIN, Submission
+from domain.submission.variants import differences
+
+
+def record(number, fields):
+    submission = Submission(
+        id=f"m_v{number}",
+        developer=ADMIN,
+        timestamp=datetime.now(UTC),
+        spec=Spec.parse({"model_repo": "o/m"} | fields),
+        status="pending",
+        attempt=1,
+    )
+    return make_record(submission, Thresholds())
+
+
+@pytest.mark.parametrize(
+    ("specs", "expected"),
+    [
+        ([{}, {}], ["", ""]),
+        ([{}, {"model_repo": "o/other", "formatter": "chatml"}], ["", ""]),
+        ([{}, {"formatter": "chatml"}], ["formatter default", "formatter chatml"]),
+        (
+            [{}, {"generation_params": {"dry_multiplier": 0.8}}],
+            ["dry_multiplier 0.0", "dry_multiplier 0.8"],
+        ),
+        (expand({"model_name": "A", "generation_params": {"top_k": [4, 40]}}), ["", ""]),
+        (
+            expand({"generation_params": {"stopping_words": [["\n"], []]}}),
+            ['stopping_words ["\\n"]', "stopping_words []"],
+        ),
+        (
+            expand({"formatter": [{"response_template": "A:"}, {"response_template": "B:"}]}),
+            ['response_template "A:"', 'response_template "B:"'],
+        ),
+        (
+            [{"model_name": "top_k 40", "generation_params": {"top_k": k}} for k in (4, 40)],
+            ["top_k 4", ""],
+        ),
+    ],
+)
+def test_a_list_shows_the_settings_that_vary_and_that_the_name_does_not_give(specs, expected):
+    records = [record(number, fields) for number, fields in enumerate(specs)]
+    assert list(differences(records).values()) == expected
