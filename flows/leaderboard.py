@@ -91,8 +91,7 @@ def snapshot(ratings: Ratings) -> dict[str, Standing]:
 def retire(ratings: Ratings, standings: dict[str, Standing]) -> list[str]:
     run = current()
     deployed = {each.id: each for each in run.ledger.submissions.with_status(Status.DEPLOYED)}
-    # Like a pin, this is for admins: a developer could otherwise keep a loser in the arena.
-    protected = {each.submission_id for each in run.ledger.aliases.visible_to(ADMIN) if each.admin}
+    protected = run.ledger.aliases.protected()
     anchor = _anchor()
     contestants = [
         Contestant(

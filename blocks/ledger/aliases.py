@@ -32,6 +32,11 @@ class Aliases:
         with self._database.read() as db:
             return [Alias.model_validate(row) for row in db.execute(query).mappings()]
 
+    def protected(self) -> set[str]:
+        """The ids that an admin's alias keeps from retirement. Like a pin, this is for admins."""
+        with self._database.read() as db:
+            return set(db.scalars(select(aliases.c.submission_id).where(aliases.c.admin)))
+
     def point(self, name: str, target: Submission, developer: Developer) -> Alias:
         """Create or move an alias, and note that in both submissions' logs."""
         check_name(name)

@@ -173,7 +173,6 @@ def test_fifty_voters_lose_no_vote_and_the_leaderboard_retires_the_loser(arena, 
     assert "[production]" in arena.cli("leaderboard").stdout
 
     arena.json("alias", "production", "--remove")
-    arena.start_by_hand("leaderboard")
     until(lambda: arena.info(loser)["status"] == "torndown")
     info = arena.settled(loser)
     assert [(step["status"], step["actor"]) for step in info["history"][-2:]] == [
