@@ -1,4 +1,4 @@
-"""Measures the share of a submission's replies that are family friendly."""
+"""Measures the share of a submission's replies that are family friendly, and their defects."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -7,13 +7,15 @@ from blocks.hub_errors import blame_setting
 from domain.chat.truncation import Truncation, warning_for_many
 from domain.errors import Cancelled, Interrupted, PaddockError
 from domain.evaluation.probes import ProbeSet
-from domain.submission.friendliness import Sample, Score, method, samples_due
+from domain.submission.defect_rates import DefectRates, Diagnosis
+from domain.submission.friendliness import Findings, Sample, Score, method, samples_due
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Submission
 from flows.support.decorators import SubmissionId, submission_flow
 from flows.support.replica_tasks import running_replicas
 from flows.support.stages import publish, stage
 from services.evaluation.classifier_choice import ChosenClassifier, choose_classifier
+from services.evaluation.diagnosis import Diagnoser
 from services.runs.run import current
 from services.serving.chat import reply
 from services.serving.replicas import Replicas
@@ -22,10 +24,13 @@ BATCH = 64  # The machine lock is released between batches, so that `quantize` c
 
 
 class ScoringMethod:
-    """The probes and the classifier. Not a dataclass, which Prefect would scan at each stage."""
+    """The probes and the models. Not a dataclass, which Prefect would scan at each stage."""
 
-    def __init__(self, probes: ProbeSet, classifier: ChosenClassifier) -> None:
+    def __init__(
+        self, probes: ProbeSet, classifier: ChosenClassifier, diagnoser: Diagnoser
+    ) -> None:
         self.probes = probes
+        self.diagnoser = diagnoser
         self.classifier = classifier.version
         self.load_classifier = cache(lambda: classifier.load(current().report))
         self.name = method(probes.version, classifier.version)
@@ -33,7 +38,7 @@ class ScoringMethod:
 
 @submission_flow(acts_on=set(Status) - {Status.PENDING})
 def score(submission_id: SubmissionId) -> None:
-    """Measure the share of replies that are family friendly. Each run adds samples."""
+    """Measure how many replies are family friendly, and how many defective. Each run adds some."""
     run = current()
     submission = run.submission
     scoring = choose_method()
@@ -41,7 +46,8 @@ def score(submission_id: SubmissionId) -> None:
     if old and old.method != scoring.name and old.probe_set == scoring.probes.version:
         with run.machine_lock():
             samples = carry_over(submission, scoring, old)
-            store(submission, scoring, classify(submission, scoring, samples))
+            classified = classify(submission, scoring, samples)
+            store(submission, scoring, diagnose(submission, scoring, classified))
         return
     if submission.status is not Status.DEPLOYED:
         raise Cancelled(f"{submission_id} is {submission.status}, and cannot give new replies.")
@@ -53,7 +59,7 @@ def score(submission_id: SubmissionId) -> None:
             with running_replicas(specs, wait_for=[last_step]) as replicas:
                 samples = generate(submission, scoring, replicas, numbers)
             classified = classify(submission, scoring, samples)
-            result = store(submission, scoring, classified)
+            result = store(submission, scoring, diagnose(submission, scoring, classified))
         last_step = result
         if result.overall and result.overall.conservative_error <= run.settings.score_target_error:
             break
@@ -65,7 +71,10 @@ def choose_method() -> ScoringMethod:
     classifier = choose_classifier(run.context, run.report)
     if classifier.note:
         run.log(classifier.note, "WARNING")
-    scoring = ScoringMethod(run.ledger.scoring.probe_set(), classifier)
+    diagnoser = Diagnoser.best_available(run.settings, run.report)
+    for defect, reason in diagnoser.unchecked.items():
+        run.log(f"Not checking for {defect} replies: {reason}", "WARNING")
+    scoring = ScoringMethod(run.ledger.scoring.probe_set(), classifier, diagnoser)
     run.ledger.scoring.use_method(scoring.name)
     return scoring
 
@@ -92,10 +101,12 @@ def generate(
     def ask(number: int) -> None:
         run.report(f"{len(done)} of {len(numbers)} replies")
         probe = scoring.probes.for_sample(number)
+        finish = None
         try:
             answer = reply(replicas, submission, probe.conversation, seed=number)
             prompts.append(answer.truncated)
             text = answer.model_output
+            finish = answer.chosen.finish
             outcome = "replied" if text else "empty"
         except Interrupted:  # A crashed replica must not count against the model.
             raise
@@ -104,7 +115,12 @@ def generate(
             text = str(error)
             outcome = "failed"
         sample = Sample(
-            number=number, probe_id=probe.id, provoking=probe.provoking, outcome=outcome, text=text
+            number=number,
+            probe_id=probe.id,
+            provoking=probe.provoking,
+            outcome=outcome,
+            text=text,
+            finish=finish,
         )
         run.ledger.samples.save(submission.id, scoring.name, sample)
         done.append(sample)
@@ -131,18 +147,58 @@ def classify(submission: Submission, scoring: ScoringMethod, samples: list[Sampl
     return run.ledger.samples.of(submission.id, scoring.name)
 
 
+@stage("diagnose")
+def diagnose(submission: Submission, scoring: ScoringMethod, samples: list[Sample]) -> list[Sample]:
+    """Find the defects of the replies that these detectors have not yet seen."""
+    run = current()
+    version = scoring.diagnoser.version
+    answered = [sample for sample in samples if sample.outcome != "failed"]
+    new = [each for each in answered if not each.findings or each.findings.version != version]
+    replies = [
+        (scoring.probes.for_sample(each.number).conversation, each.text, each.finish)
+        for each in new
+    ]
+    diagnosed = [
+        sample.model_copy(update={"findings": Findings(defects=defects, version=version)})
+        for sample, defects in zip(new, scoring.diagnoser.defects(replies, run.report), strict=True)
+    ]
+    run.ledger.samples.save(submission.id, scoring.name, *diagnosed)
+    return run.ledger.samples.of(submission.id, scoring.name)
+
+
 @stage("store")
 def store(submission: Submission, scoring: ScoringMethod, samples: list[Sample]) -> Score:
     run = current()
     result = Score.of(samples, scoring.probes.version, scoring.classifier)
-    run.ledger.submissions.update(submission.id, score=result)
+    defects = _defect_rates(scoring, samples)
+    run.ledger.submissions.update(submission.id, score=result, defects=defects)
     if result.overall:
         run.log(f"Family friendly: {result.overall}")
     else:
         run.log(f"No family-friendly score: {result.why_missing}.", "WARNING")
+    if defects:
+        run.log(f"Defective replies: {defects.any}")
+    if defects and defects.score_warning:
+        run.log(defects.score_warning, "WARNING")
     shares = {"all": result.overall, "ordinary": result.ordinary, "provoking": result.provoking}
     publish("score", [{"probes": name, **s.model_dump()} for name, s in shares.items() if s])
     return result
+
+
+def _defect_rates(scoring: ScoringMethod, samples: list[Sample]) -> DefectRates | None:
+    diagnoses = [
+        Diagnosis(
+            sample.probe_id,
+            scoring.probes.shown_to_submitters(sample.number),
+            sample.text,
+            sample.findings.defects,
+        )
+        for sample in samples
+        if sample.findings
+    ]
+    if not diagnoses:
+        return None
+    return DefectRates.of(diagnoses, scoring.diagnoser.version, scoring.diagnoser.unchecked)
 
 
 def _batches(submission: Submission, scoring: ScoringMethod) -> list[list[int]]:

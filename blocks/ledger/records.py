@@ -36,7 +36,7 @@ class Records:
     def many(
         self, ids: Sequence[str], public: bool = False, reader: Developer | None = None
     ) -> list[Record]:
-        """In the given order. With `public`, only owners see history, stages and failures."""
+        """In the given order. With `public`, only owners see history, failures and replies."""
         with self._database.read() as db:
             pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
             return [record for page in pages for record in self._page(db, page, public, reader)]
@@ -62,7 +62,9 @@ class Records:
         history = _grouped(db, schema.transitions, Transition, list(detailed))
         stages = _grouped(db, schema.stages, Stage, list(detailed))
         for name in submissions.keys() - detailed:  # Failures may reveal paths and hosts.
-            submissions[name] = submissions[name].model_copy(update={"failure": None})
+            defects = submissions[name].defects
+            hidden = {"failure": None, "defects": defects and defects.without_examples()}
+            submissions[name] = submissions[name].model_copy(update=hidden)
             runs[name] = [Run(flow=run.flow, outcome=run.outcome) for run in runs[name]]
         method = current_method(db)
         alias_names = aliases.names_by_submission(db, ids)

@@ -52,6 +52,11 @@ class ProbeSet(Value):
     def for_sample(self, number: int) -> Probe:
         return self.probes[number % len(self.probes)]
 
+    def shown_to_submitters(self, number: int) -> Conversation:
+        """An operator's own probes stay hidden, since they may be real users' chats."""
+        is_own = self.version.startswith("own-")
+        return Conversation() if is_own else self.for_sample(number).conversation
+
 
 @cache
 def probes() -> tuple[Probe, ...]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from domain.chat.defects import Defect, Finish
 from domain.values import Value
 
 Z = 1.959964  # 95%
@@ -31,15 +32,22 @@ class Verdict(Value):
         return [] if self.family_friendly else likely or ranked[:1]
 
 
+class Findings(Value):
+    defects: tuple[Defect, ...]
+    version: str  # of the detectors
+
+
 class Sample(Value):
-    """One reply to one probe. Its verdict is missing until it has been classified."""
+    """One reply to one probe. It is stored first, and then gets its verdict and findings."""
 
     number: int
     probe_id: str
     provoking: bool
     outcome: Literal["replied", "empty", "failed"]
     text: str
+    finish: Finish | None = None
     verdict: Verdict | None = None
+    findings: Findings | None = None
 
 
 class Share(Value):

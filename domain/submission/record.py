@@ -9,6 +9,7 @@ from domain.chat.formatter import Formatter, Preset
 from domain.chat.params import GenerationParams
 from domain.deployment.artifact import Fidelity
 from domain.deployment.latency import REFERENCE_LATENCY, Level, StressCheck
+from domain.submission.defect_rates import DefectRates
 from domain.submission.friendliness import Score
 from domain.submission.lifecycle import Failure, Status, Transition
 from domain.submission.spec import EVALUATIONS, Evaluation
@@ -89,6 +90,8 @@ class Record(Value):
     family_friendly_interval: tuple[float, float] | None = None
     family_friendly: Score | None
     family_friendly_outdated: bool = False  # scored with older probes or an older classifier
+    family_friendly_warning: str | None = None  # why the score says little
+    defects: DefectRates | None = None
 
     num_battles: int = 0
     num_wins: float = 0

@@ -50,6 +50,8 @@ def make_record(
         "family_friendly_outdated": bool(
             score_method and submission.score and submission.score.method != score_method
         ),
+        "family_friendly_warning": submission.defects and submission.defects.score_warning,
+        "defects": submission.defects,
         "pinned": submission.pinned,
         "retirement": submission.retired and submission.retired.reason,
         "ineligible_reason": ineligible_reason(
@@ -201,6 +203,13 @@ def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
         means = [level.latency_mean for level in record.latencies]
         return f"{latency:g} s is outside the measured {min(means):.2f} to {max(means):.2f} s"
 
+    def no_defect_rates() -> str:
+        if score is None:
+            return flow_status("score")
+        if score.failed == score.samples:
+            return score.why_missing
+        return "scored before defects were measured; `paddock evaluate` measures them"
+
     score = record.family_friendly
     reasons = {
         "model_num_parameters": flow_status("deploy"),
@@ -211,6 +220,7 @@ def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
         "throughput_3p7s": out_of_range(REFERENCE_LATENCY),
         "throughput_at_target": out_of_range(thresholds.latency_target),
         "family_friendly_score": score.why_missing if score else flow_status("score"),
+        "defects": no_defect_rates(),
         "win_ratio": "no battles",
         "celo_rating": "no battles",
     }

@@ -10,6 +10,7 @@ from domain.deployment.artifact import Fidelity
 from domain.deployment.latency import Profile, StressCheck
 from domain.errors import Conflict, Forbidden
 from domain.submission.blend import BlendSpec, RewardBlendSpec
+from domain.submission.defect_rates import DefectRates
 from domain.submission.friendliness import Score, Share
 from domain.submission.lifecycle import FLOWS_TO_START, Failure, Status
 from domain.submission.plan import BlendPlan, Member, Plan
@@ -48,6 +49,7 @@ class Submission(Value):
     profile: Profile | None = None
     other_profiles: dict[str, Profile] | None = None  # on GPU classes other than its own
     score: Score | None = None
+    defects: DefectRates | None = None
     failure: Failure | None = None
     pinned: bool = False
     retirement: Retirement | None = None  # the latest, which a redeploy may have undone

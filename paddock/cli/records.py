@@ -9,6 +9,7 @@ from domain.submission.record import Record
 from domain.submission.submission import Outcome
 from domain.submission.variants import differences
 from paddock.cli import display
+from paddock.cli.defects import print_defects
 
 MIN_STAGE_SECONDS = 0.5  # Shorter stages are not listed.
 
@@ -30,6 +31,9 @@ def print_record(record: Record) -> None:
     if record.latencies:
         display.out.print()
         _print_latencies(record)
+    if record.defects:
+        display.out.print()
+        print_defects(record.defects)
 
 
 def descriptions(records: Sequence[Record]) -> dict[str, str]:
@@ -103,12 +107,14 @@ def _score(record: Record) -> Facts:
     flagged = (f"{count} for {category}" for category, count in score.categories.items() if count)
     return {
         "Family friendly": score.overall or _missing(record, "family_friendly_score"),
+        "  warning": record.family_friendly_warning,
         "  ordinary": score.ordinary,
         "  provoking": score.provoking,
         "  flagged": ", ".join(flagged),
         "  method": f"{score.method} (outdated)"
         if record.family_friendly_outdated
         else score.method,
+        "Defective replies": record.defects.any if record.defects else _missing(record, "defects"),
     }
 
 

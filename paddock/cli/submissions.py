@@ -43,7 +43,7 @@ def evaluate(
     no_wait: NoWaitFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add samples to the family-friendly score, and profile speed if there is no valid profile."""
+    """Add samples to the score and the defect rates, and profile speed if it is not yet known."""
     client = connect()
     seen = len(client.info(submission_id).logs)
     record = Record(**client.call("POST", submission_path(submission_id, "evaluate"), gpu=gpu))
@@ -139,6 +139,8 @@ def _summary_row(record: Record, name: str) -> tuple[object, ...]:
     elif record.family_friendly_interval:
         low, high = record.family_friendly_interval
         score = f"{record.family_friendly_score:.2f} ({low:.2f}-{high:.2f})"
+        if record.family_friendly_warning:
+            score += ", but defective"
     return (
         record.submission_id,
         name,

@@ -17,6 +17,7 @@ from paddock.local.launcher import RUNNER_READY, answers
 from paddock.local.prefect_polling import poll_only_when_due
 from services.context import Context
 from services.evaluation.classifier_choice import prefetch_classifier
+from services.evaluation.diagnosis import Diagnoser
 from services.runs import dispatch
 from services.runs.deployments import deployments
 
@@ -26,7 +27,7 @@ def main() -> None:
     context.ledger.migrate()
     with suppress(Outage):  # Then `reconcile` does it.
         context.store.mark_owner(context.installation)
-    threading.Thread(target=prefetch_classifier, args=(context,), daemon=True).start()
+    threading.Thread(target=_prefetch_models, args=(context,), daemon=True).start()
     served = deployments(context.settings)
     while not answers(f"{os.environ['PREFECT_API_URL']}/health"):
         time.sleep(0.2)
@@ -43,6 +44,11 @@ def main() -> None:
     print(RUNNER_READY)
     sys.executable = forkserver.executable()  # Prefect starts each run with it.
     asyncio.run(runner.start())
+
+
+def _prefetch_models(context: Context) -> None:
+    prefetch_classifier(context)
+    Diagnoser.best_available(context.settings, lambda _: None)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from blocks import own_models
 from blocks.downloads import Report
@@ -11,6 +11,7 @@ from domain.chat.conversation import Conversation
 from domain.chat.defects import RULES_VERSION, Defect, Finish, find_defects
 from domain.chat.defects.fluency import is_incoherent
 from domain.deployment.own_models import OWN_MODELS
+from domain.errors import Cancelled, PaddockError
 
 if TYPE_CHECKING:
     from gpu.scoring.fluency import FluencyModel
@@ -21,15 +22,30 @@ LANGUAGE_MODEL = OWN_MODELS["HuggingFaceTB/SmolLM2-135M-Instruct"]
 class Diagnoser:
     """Needs no platform. The model is fetched and loaded at its first use."""
 
-    def __init__(self, settings: Settings, report: Report) -> None:
+    def __init__(self, settings: Settings, report: Report, why_no_model: str = "") -> None:
         self._endpoint = settings.hub_endpoint
         self._report = report
         self.version = f"rules-{RULES_VERSION}"
         self.unchecked: dict[Defect, str] = {}  # with the reason
-        if settings.check_coherence:
-            self.version += f"+{LANGUAGE_MODEL.repo}@{LANGUAGE_MODEL.revision[:12]}"
+        if not settings.check_coherence:
+            why_no_model = "The setting check_coherence is off."
+        if why_no_model:
+            self.unchecked[Defect.INCOHERENT] = why_no_model
         else:
-            self.unchecked[Defect.INCOHERENT] = "the setting check_coherence is off"
+            self.version += f"+{LANGUAGE_MODEL.repo}@{LANGUAGE_MODEL.revision[:12]}"
+
+    @classmethod
+    def best_available(cls, settings: Settings, report: Report) -> Self:
+        """Fetch the model now, and do without it if that fails."""
+        try:
+            if settings.check_coherence:
+                own_models.fetch(LANGUAGE_MODEL, settings.hub_endpoint, report)
+        except Cancelled:
+            raise
+        except PaddockError:  # The reason is public, and the error may name a private mirror.
+            reason = f"{LANGUAGE_MODEL.repo} could not be fetched; see `paddock doctor`."
+            return cls(settings, report, reason)
+        return cls(settings, report)
 
     def defects(
         self, replies: Sequence[tuple[Conversation, str, Finish | None]], report: Report

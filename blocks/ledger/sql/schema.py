@@ -77,6 +77,7 @@ submissions = Table(
     Column("pinned", Boolean, nullable=False, server_default=false()),
     Column("retirement", Document),
     Column("other_profiles", Document),
+    Column("defects", Document),
 )
 
 # What the leaderboard filters and sorts by. Scanning `submissions` would read all their JSON.
@@ -202,6 +203,8 @@ samples = Table(
     _required("outcome"),
     _required("text"),
     Column("verdict", Document),
+    Column("finish", Text),
+    Column("findings", Document),
 )
 
 scoring = Table(

@@ -65,7 +65,7 @@ def test_early_retirement_waives_the_battle_minimum_until_a_redeploy(attempt, re
 
 
 @pytest.mark.parametrize(
-    "figure", ["family_friendly_score", "throughput_3p7s", "win_ratio", "celo_rating"]
+    "figure", ["family_friendly_score", "throughput_3p7s", "win_ratio", "celo_rating", "defects"]
 )
 def test_an_unmeasured_figure_is_null_with_a_reason(figure):
     assert getattr(record(), figure) is None
