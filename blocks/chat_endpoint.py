@@ -1,126 +1,165 @@
-"""The judge's client for any OpenAI-compatible chat endpoint."""
+"""A model at an OpenAI-compatible endpoint, with retries. Judges and submissions both use it."""
 
-import json
+import asyncio
 import re
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import httpx
-import tenacity
 from pydantic import SecretStr
 
-from domain.errors import InvalidInput, PaddockError, first_line
+from blocks.openai_client import OnProgress, OpenAIClient
+from domain.deployment.endpoint_address import Address
+from domain.errors import (
+    EndpointDown,
+    EndpointFailure,
+    EndpointFault,
+    EndpointRateLimited,
+    EndpointRejected,
+    EndpointTimeout,
+    EndpointUnreachable,
+    InvalidInput,
+    PaddockError,
+)
+from domain.formats.chat_completion import Completion
 
-MAX_WAIT_SECONDS = 900  # the longest that one question waits on rate limits
+MAX_WAIT_SECONDS = 900  # the longest that a flow's request waits on rate limits
+MAX_BACKOFF_SECONDS = 60
 _CHECK_SETTINGS = "Check the settings judge_url, judge_model and judge_key."
 _RESUME = "Run it again later: it resumes where it stopped."
 _QUESTION_REFUSED = re.compile(r"content.(filter|policy|management)|context.(length|size|window)")
-_BACKOFF = tenacity.wait_exponential(multiplier=2, max=60)
+_JUDGE_SAMPLING = {"temperature": 0, "max_tokens": 4096}
+
+Waiting = Callable[[str], None]  # gets the reason for a wait, every second
 
 
-class _RateLimited(PaddockError):
-    def __init__(self, cause: str, retry_after: float | None) -> None:
-        super().__init__(cause, _RESUME)
-        self.retry_after = retry_after
+class RetryPolicy(NamedTuple):
+    delays: Sequence[float]  # before each retry of a request that failed
+    max_wait: float = MAX_WAIT_SECONDS  # on rate limits, in all
+    timeouts: int = 1  # how many are retried
+
+
+class RetryingClient:
+    """Shared by threads and by event loops. A rate limit on one request pauses all."""
+
+    def __init__(self, client: OpenAIClient, optional: Sequence[str]) -> None:
+        """A field in `optional` is left out of all requests, once the server has rejected it."""
+        self.dropped: set[str] = set()
+        self._client = client
+        self._optional = optional
+        self._length_field = "max_tokens"
+        self._paused_until = 0.0
+        self._pause_cause = ""
+
+    async def complete(
+        self,
+        body: Mapping[str, Any],
+        policy: RetryPolicy,
+        waiting: Waiting,
+        on_progress: OnProgress | None = None,
+    ) -> Completion:
+        """A stream that has begun is not retried, since that would repeat its start."""
+        has_text = False
+
+        def forward(text: str) -> None:
+            nonlocal has_text
+            has_text = has_text or bool(text)
+            if on_progress:
+                on_progress(text)
+
+        deadline = time.monotonic() + policy.max_wait
+        backoffs = _backoffs()
+        delays = list(policy.delays)
+        timeouts = 0
+        while True:
+            await self._wait_while_paused(deadline, waiting)
+            try:
+                return await self._complete(body, forward)
+            except EndpointRateLimited as error:
+                seconds = next(backoffs) if error.retry_after is None else error.retry_after
+                self._pause(max(0.1, seconds), error.cause)
+            except (EndpointFault, EndpointUnreachable) as error:
+                if isinstance(error, EndpointTimeout):
+                    timeouts += 1
+                if has_text or not delays or timeouts > policy.timeouts:
+                    raise
+                await _sleep(delays.pop(0), error.cause, waiting)
+
+    async def _complete(self, body: Mapping[str, Any], on_progress: OnProgress) -> Completion:
+        """Send the request, and send it again if the server rejects a field that can change."""
+        names = {"max_tokens": self._length_field}
+        sent = {names.get(name, name): body[name] for name in body}
+        sent = {name: value for name, value in sent.items() if name not in self.dropped}
+        try:
+            return await self._client.complete(sent, on_progress)
+        except EndpointRejected as error:
+            named = {name for name in self._optional if name in sent and error.names(name)}
+            if "max_tokens" in sent and error.names("max_completion_tokens"):
+                self._length_field = "max_completion_tokens"  # as OpenAI's newer models demand
+            elif named:
+                self.dropped |= named
+            else:
+                raise
+        return await self._complete(body, on_progress)
+
+    def _pause(self, seconds: float, cause: str) -> None:
+        self._pause_cause = cause
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    async def _wait_while_paused(self, deadline: float, waiting: Waiting) -> None:
+        while (left := self._paused_until - time.monotonic()) > 0:
+            if self._paused_until > deadline:
+                raise EndpointRateLimited(self._pause_cause, retry_after=left)
+            await _sleep(left, self._pause_cause, waiting)
 
 
 class ChatEndpoint:
-    """Shared by threads. A rate limit on one of them pauses all."""
+    """The judge. Shared by threads."""
 
     def __init__(self, url: str, model: str, key: SecretStr | None, timeout: float) -> None:
-        from blocks.openai_client import EndpointClient  # Only judge runs pay for this import.
-
-        given = httpx.URL(url)
-        path = given.path.rstrip("/").removesuffix("/chat/completions")
-        self.name = f"{model} at {given.netloc.decode()}{path}"  # without any credentials
+        client = OpenAIClient(Address(url=url, api_key=key), timeout, "The judge")
+        self.name = f"{model} at {client.location}"
         self._model = model
-        self._key = key.get_secret_value().strip() if key else ""
-        self._client = EndpointClient(str(given.copy_with(path=path)), self._key, timeout)
-        self._sampling = {"temperature": 0, "max_tokens": 4096}
-        self._paused_until = 0.0
+        # Reasoning models reject these parameters.
+        self._client = RetryingClient(client, optional=(*_JUDGE_SAMPLING, "max_completion_tokens"))
 
-    def ask(self, messages: list[dict[str, str]], waiting: Callable[[str], None]) -> str:
+    def ask(self, messages: list[dict[str, str]], waiting: Waiting) -> str:
         """Return the answer, which is empty if it was cut off or this question was refused."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_RateLimited),
-            wait=_rate_limit_delay,
-            stop=tenacity.stop_before_delay(MAX_WAIT_SECONDS),
-            sleep=self._pause_all_threads,
-            before=lambda _: self._wait_while_paused(waiting),
-            reraise=True,
-        )
+        body = {"model": self._model, "messages": messages, **_JUDGE_SAMPLING}
+        policy = RetryPolicy(delays=(0.5, 1, 2, 4, 8, 8))
         try:
-            return retrying(self._request, messages)
-        except _RateLimited as error:
-            raise PaddockError(error.cause, error.remedy) from None
-
-    def _pause_all_threads(self, seconds: float) -> None:
-        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
-
-    def _wait_while_paused(self, waiting: Callable[[str], None]) -> None:
-        while (left := self._paused_until - time.monotonic()) > 0:
-            waiting(f"the judge is rate limited: retrying in {left:.0f} s")
-            time.sleep(min(left, 1))
-
-    def _request(self, messages: list[dict[str, str]]) -> str:
-        from openai import APIConnectionError, APIStatusError
-
-        from blocks.openai_client import is_rate_limit
-
-        sampling = self._sampling
-        body = {"model": self._model, "messages": messages, **sampling}
-        try:
-            return _content(self._client.complete(body))
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            raise _not_a_completion() from None
-        except APIConnectionError as error:
-            reason = self._redact(first_line(error.__cause__ or error))
-            raise PaddockError(
-                f"The judge cannot be reached: {reason}", f"{_CHECK_SETTINGS} {_RESUME}"
-            ) from None
-        except APIStatusError as error:
-            response = error.response
-
-        status, text = response.status_code, response.text
-        cause = f"The judge answered {status}: {self._redact(text)}"
-        if is_rate_limit(response) and "insufficient_quota" not in text:
-            raise _RateLimited(cause, self._client.retry_after(response))
-        if status == 400 and any(name in text for name in sampling):
-            # Reasoning models reject these parameters.
-            self._sampling = {name: sampling[name] for name in sampling if name not in text}
-            return self._request(messages)
-        if status == 413 or (status in (400, 422) and _QUESTION_REFUSED.search(text.lower())):
-            return ""
-        if status == 408 or status >= 500:
-            raise PaddockError(cause, f"{_CHECK_SETTINGS} {_RESUME}")
-        raise InvalidInput(cause, _CHECK_SETTINGS)
-
-    def _redact(self, text: str) -> str:
-        """Shorten `text` to one line, without the key."""
-        if self._key:
-            text = text.replace(self._key, "***")
-        return " ".join(text.split())[:300]
+            completion = asyncio.run(self._client.complete(body, policy, waiting))
+        except EndpointFailure as error:
+            if _is_about_the_question(error):
+                return ""
+            raise _with_remedy(error) from None
+        return "" if completion.finish_reason == "length" else completion.text
 
 
-def _rate_limit_delay(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    if isinstance(error, _RateLimited) and error.retry_after is not None:
-        return max(0.1, error.retry_after)
-    return _BACKOFF(state)
+def _is_about_the_question(error: EndpointFailure) -> bool:
+    if not isinstance(error, EndpointRejected):
+        return False
+    return error.status == 413 or bool(_QUESTION_REFUSED.search(error.body.lower()))
 
 
-def _content(completion: Any) -> str:
-    """The library does not validate responses, so `completion` may be anything."""
-    try:
-        choice = completion.choices[0]
-        content = choice.message.content
-    except (LookupError, TypeError, AttributeError):
-        raise _not_a_completion() from None
-    if choice.finish_reason == "length" or not isinstance(content, str):
-        return ""
-    return content
+def _with_remedy(error: EndpointFailure) -> PaddockError:
+    """Not an `EndpointFailure`, which a flow would take for a contestant's."""
+    if isinstance(error, EndpointRateLimited):
+        return PaddockError(error.cause, _RESUME)
+    if type(error) in (EndpointDown, EndpointRejected):
+        return InvalidInput(error.cause, _CHECK_SETTINGS)
+    return PaddockError(error.cause, f"{_CHECK_SETTINGS} {_RESUME}")
 
 
-def _not_a_completion() -> InvalidInput:
-    return InvalidInput("The judge's response is not a chat completion.", _CHECK_SETTINGS)
+def _backoffs() -> Iterator[float]:
+    seconds = 2
+    while True:
+        yield seconds
+        seconds = min(2 * seconds, MAX_BACKOFF_SECONDS)
+
+
+async def _sleep(seconds: float, cause: str, waiting: Waiting) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        waiting(f"retrying in {left:.0f} s. {cause}")
+        await asyncio.sleep(min(left, 1))

@@ -10,6 +10,13 @@ PaddockError            says what happened and what to do
 │   └── LowFidelity     quantization changed the model too much
 ├── StorageError        storage is full or not writable
 ├── ReplicaError        a replica crashed or could not answer
+├── EndpointFailure     an endpoint gave no reply, which says nothing about its model
+│   ├── EndpointRejected    it refused this request; others may work
+│   ├── EndpointFault       it failed on this request; others may work
+│   │   └── EndpointTimeout
+│   └── EndpointDown        no request will work for now: a wrong URL, model or key, or one of
+│       ├── EndpointUnreachable
+│       └── EndpointRateLimited
 ├── Cancelled           the work is no longer needed
 ├── Interrupted         a process was killed during a run, so the run restarts
 │   └── Restarting      also Unavailable: a replica is not back up yet
@@ -23,6 +30,7 @@ PaddockError            says what happened and what to do
 
 import errno
 import os
+import re
 import textwrap
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -78,6 +86,43 @@ class StorageError(PaddockError): ...
 
 class ReplicaError(PaddockError):
     http_status = 502
+
+
+class EndpointFailure(PaddockError):
+    http_status = 502
+
+
+class EndpointRejected(EndpointFailure):
+    http_status = 422
+
+    def __init__(self, cause: str, remedy: str = "", status: int = 200, body: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+        self.body = body
+
+    def names(self, field: str) -> bool:
+        return re.search(rf"\b{field}\b", self.body) is not None
+
+
+class EndpointFault(EndpointFailure): ...
+
+
+class EndpointTimeout(EndpointFault):
+    http_status = 504
+
+
+class EndpointDown(EndpointFailure): ...
+
+
+class EndpointUnreachable(EndpointDown): ...
+
+
+class EndpointRateLimited(EndpointDown):
+    http_status = 429
+
+    def __init__(self, cause: str, remedy: str = "", retry_after: float | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.retry_after = retry_after
 
 
 class Cancelled(PaddockError):

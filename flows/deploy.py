@@ -2,11 +2,21 @@
 
 import time
 
+from prefect.futures import PrefectFuture
+
 from blocks.hub_errors import blame_setting
 from domain.deployment.latency import StressCheck
 from domain.deployment.resources import ReplicaSpec
-from domain.errors import Conflict, Interrupted, PaddockError, ReplicaError
+from domain.errors import (
+    Conflict,
+    EndpointDown,
+    EndpointTimeout,
+    Interrupted,
+    PaddockError,
+    ReplicaError,
+)
 from domain.evaluation.probes import probes
+from domain.submission.blend import BlendSpec
 from domain.submission.lifecycle import Status
 from domain.submission.plan import BlendPlan, Part, Plan
 from domain.submission.spec import Spec
@@ -29,8 +39,19 @@ STRESS_OUTPUT_TOKENS = 512  # The profile measures replies of full length.
 @submission_flow(acts_on=[Status.PENDING])
 def deploy(submission_id: SubmissionId) -> None:
     """Take a pending submission to deployed."""
-    submission = inspect_source(current().submission)
-    plan = submission.planned
+    submission = current().submission
+    specs = []
+    if not submission.is_endpoint:
+        submission = inspect_source(submission)
+        specs = render_replicas(submission, wait_for=_store_artifacts(submission))
+    with running_replicas(specs) as replicas:
+        check = stress_check(submission, replicas)
+    start_evaluations(mark_deployed(submission, check))
+
+
+def _store_artifacts(submission: Submission) -> list[PrefectFuture[None]]:
+    plan = submission.plan
+    assert plan
     if isinstance(plan, BlendPlan):
         stored = [adopt_members.submit(plan)]
     else:
@@ -38,10 +59,7 @@ def deploy(submission_id: SubmissionId) -> None:
     if plan.ranker:
         stored.append(ensure_ranker.submit(submission, plan.ranker))
     wait_for_all(stored)
-    specs = render_replicas(submission, wait_for=stored)
-    with running_replicas(specs) as replicas:
-        check = stress_check(submission, replicas)
-    start_evaluations(mark_deployed(submission, check))
+    return stored
 
 
 @stage("inspect")
@@ -55,6 +73,7 @@ def inspect_source(submission: Submission) -> Submission:
         plan = planning.plan_model(run, spec).sized_for(spec.generation_params)
         placement.check_cache_fits(run.context, plan)
     else:
+        assert isinstance(spec, BlendSpec)
         plan = planning.plan_blend(run, spec)
     revision = plan.model.source.revision if isinstance(plan, Plan) else None
     run.ledger.submissions.update(submission.id, plan=plan, revision=revision)
@@ -115,7 +134,7 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
     run = current()
     chats = [probe.conversation for probe in probes() if not probe.provoking][:STRESS_REQUESTS]
     overrides = {}
-    if max(submission.output_tokens) > STRESS_OUTPUT_TOKENS:
+    if max(submission.output_tokens) > STRESS_OUTPUT_TOKENS and not submission.is_endpoint:
         overrides["max_output_tokens"] = STRESS_OUTPUT_TOKENS
     latencies = []
     errors = []
@@ -124,7 +143,7 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
         began = time.perf_counter()
         try:
             reply(replicas, submission, conversation, **overrides)
-        except Interrupted:
+        except (Interrupted, EndpointDown, EndpointTimeout):  # The others would fail too.
             raise
         except PaddockError as error:
             run.check_cancelled()

@@ -8,16 +8,18 @@ from pydantic import Field
 
 from blocks.host.machine import hardware
 from blocks.replica_client import ReplicaClient
+from blocks.settings import CPU_POOL
 from domain.chat.params import GenerationParams
 from domain.deployment.latency import Level, Profile, next_level
 from domain.deployment.resources import Kind, ReplicaPlan, ReplicaSpec
+from domain.errors import Conflict
 from domain.submission.lifecycle import Status
+from domain.submission.submission import Submission
 from flows.support.decorators import SubmissionId, submission_flow
 from flows.support.replica_tasks import wait_ready
 from flows.support.stages import publish, stage
-from services.evaluation import profiles
+from services.evaluation import endpoint_profiles, profiles
 from services.runs.run import current
-from services.serving.replicas import Replicas
 
 WARM_UP_OUTPUT_TOKENS = 64
 
@@ -40,6 +42,11 @@ def profile(
 ) -> None:
     """Measure latency and throughput at rising concurrency, on a replica of its own."""
     run = current()
+    if run.submission.is_endpoint:
+        profile_endpoint(run.submission)
+        return
+    if run.pool == CPU_POOL:
+        raise Conflict("This deployment only profiles endpoints.", "Start that of a GPU class.")
     member = run.submission.single
     target = run.settings.latency_target
     max_clients = run.settings.profile_max_concurrency
@@ -67,6 +74,21 @@ def profile(
                 remove_replica(spec, wait_for=[last_step])
 
 
+@stage("measure endpoint")
+def profile_endpoint(submission: Submission) -> None:
+    """Always measures anew, since the server and its load may have changed."""
+    run = current()
+    maximum = min(submission.endpoint.concurrency, run.settings.profile_max_concurrency)
+    levels: list[Level] = []
+    for clients in endpoint_profiles.concurrency_levels(maximum):
+        sent = sum(level.samples or 0 for level in levels)
+        levels.append(endpoint_profiles.measure(run, clients, sent))
+        _log_level(levels[-1])
+    result = Profile(key=submission.id, hardware="unknown", levels=tuple(levels), disturbed=True)
+    run.ledger.submissions.update(submission.id, endpoint_profile=result)
+    publish("profile", [level.model_dump() for level in levels])
+
+
 @stage("clear leftovers")
 def clear_leftovers() -> list[str]:
     """This run holds the machine lock, so any private replica belongs to a run that died."""
@@ -91,7 +113,7 @@ def start_private_replica(spec: ReplicaSpec, slot: int) -> list[ReplicaSpec]:
 
 
 @stage("warm up")
-def warm_up(replicas: Replicas, params: GenerationParams, slot: int) -> Sweep:
+def warm_up(replicas: dict[str, ReplicaClient], params: GenerationParams, slot: int) -> Sweep:
     [replica] = replicas.values()
     output = min(params.max_output_tokens, WARM_UP_OUTPUT_TOKENS)
     short = params.model_copy(update={"max_output_tokens": output})
@@ -103,12 +125,8 @@ def warm_up(replicas: Replicas, params: GenerationParams, slot: int) -> Sweep:
 
 @stage("sweep", title="sweep at concurrency {clients}")
 def measure_level(sweep: Sweep, clients: int) -> Sweep:
-    run = current()
-    level = profiles.measure(run, sweep.replica, sweep.params, clients)
-    run.log(
-        f"Concurrency {clients}: {level.throughput:.3f} requests/s, "
-        f"mean latency {level.latency_mean:.2f} s over {level.samples} requests"
-    )
+    level = profiles.measure(current(), sweep.replica, sweep.params, clients)
+    _log_level(level)
     return replace(sweep, levels=(*sweep.levels, level))
 
 
@@ -134,3 +152,10 @@ def store(result: Profile) -> Profile:
 @stage("remove replica", always=True)
 def remove_replica(spec: ReplicaSpec) -> None:
     current().context.child_runtime.stop(spec.name)
+
+
+def _log_level(level: Level) -> None:
+    current().log(
+        f"Concurrency {level.batch_size}: {level.throughput:.3f} requests/s, "
+        f"mean latency {level.latency_mean:.2f} s over {level.samples} requests"
+    )

@@ -5,7 +5,7 @@ from functools import cache
 
 from blocks.hub_errors import blame_setting
 from domain.chat.truncation import Truncation, warning_for_many
-from domain.errors import Cancelled, Interrupted, PaddockError
+from domain.errors import Cancelled, EndpointDown, Interrupted, PaddockError
 from domain.evaluation.probes import ProbeSet
 from domain.submission.defect_rates import DefectRates, Diagnosis
 from domain.submission.friendliness import Findings, Sample, Score, method, samples_due
@@ -108,7 +108,7 @@ def generate(
             text = answer.model_output
             finish = answer.chosen.finish
             outcome = "replied" if text else "empty"
-        except Interrupted:  # A crashed replica must not count against the model.
+        except (Interrupted, EndpointDown):  # An outage must not count against the model.
             raise
         except PaddockError as error:
             run.check_cancelled()

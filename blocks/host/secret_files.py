@@ -28,7 +28,7 @@ def write_secret(home: Path, name: str, secret: str) -> SecretStr:
 
 
 def encryption_key(home: Path) -> SecretStr:
-    """The key that encrypts stored Hub tokens."""
+    """The key that encrypts stored Hub tokens and endpoints' keys."""
     return _read_or_create(home, ENCRYPTION_KEY, lambda: Fernet.generate_key().decode())
 
 

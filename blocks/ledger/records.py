@@ -36,7 +36,7 @@ class Records:
     def many(
         self, ids: Sequence[str], public: bool = False, reader: Developer | None = None
     ) -> list[Record]:
-        """In the given order. With `public`, only owners see history, failures and replies."""
+        """In order. With `public`, only owners see history, failures, replies and URLs."""
         with self._database.read() as db:
             pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
             return [record for page in pages for record in self._page(db, page, public, reader)]
@@ -68,7 +68,7 @@ class Records:
             runs[name] = [Run(flow=run.flow, outcome=run.outcome) for run in runs[name]]
         method = current_method(db)
         alias_names = aliases.names_by_submission(db, ids)
-        return [
+        records = [
             make_record(
                 submissions[name],
                 self._thresholds,
@@ -82,6 +82,14 @@ class Records:
             )
             for name in ids
         ]
+        return [each if each.submission_id in detailed else _without_url(each) for each in records]
+
+
+def _without_url(record: Record) -> Record:
+    if record.endpoint is None:
+        return record
+    public = record.endpoint.model_copy(update={"url": None, "extra_body": None})
+    return record.model_copy(update={"endpoint": public})
 
 
 def _grouped(db: Connection, table: Table, kind: type[V], ids: Sequence[str]) -> dict[str, list[V]]:

@@ -1,5 +1,6 @@
 """Submissions, and their status transitions."""
 
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -12,9 +13,11 @@ from blocks.ledger.sql.database import SUBMISSIONS, Database, now
 from blocks.ledger.sql.schema import listings, receipts, submissions, transitions
 from domain import ids
 from domain.arena.standing import Retirement
+from domain.deployment.endpoint_address import Address
 from domain.deployment.latency import Profile
 from domain.deployment.source import Access
 from domain.errors import Cancelled, Conflict, InvalidInput, NotFound, StorageError
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import RELEASES, Failure, Status, Transition, check_transition
 from domain.submission.plan import Plan
 from domain.submission.spec import Spec
@@ -36,13 +39,13 @@ class Submissions:
         max_live: int | None = None,
     ) -> Submission:
         """A developer's calls with the same `idempotency_key` get the same submission."""
-        stem = spec.model_repo if isinstance(spec, Spec) else spec.submission_type
-        description = (
-            stem if isinstance(spec, Spec) else f"a blend of {', '.join(spec.submissions)}"
-        )
+        stem, description = _stem_and_description(spec)
         slug = ids.slug(stem)
         token = getattr(spec, "hf_auth_token", None)
-        secret = self._cipher.encrypt(token.get_secret_value().encode()).decode() if token else None
+        secret = self._encrypt(token.get_secret_value()) if token else None
+        address = None
+        if isinstance(spec, EndpointSpec):
+            address = self._encrypt(json.dumps({"url": spec.url, "api_key": spec.address.key}))
         with self._database.write(SUBMISSIONS) as db:
             if idempotency_key:
                 earlier = _earlier_submission(db, developer, idempotency_key, spec)
@@ -66,6 +69,7 @@ class Submissions:
                     status=Status.PENDING,
                     attempt=1,
                     hub_token=secret,
+                    endpoint_address=address,
                     revision=revision,
                 )
             )
@@ -158,6 +162,8 @@ class Submissions:
                 _check_quota(db, old.developer, max_live)
                 claims.retry_failed(db, submission_id)
                 changes["attempt"] = old.attempt + 1
+            if status in (Status.FAILED, Status.TORNDOWN):
+                changes["endpoint_address"] = None
             if failure:
                 changes["failure"] = failure.model_dump()
             if retirement:
@@ -199,11 +205,37 @@ class Submissions:
             ) from None
         return Access(token=token, admin=submission.developer.admin)
 
+    def address(self, submission: Submission) -> Address:
+        """An endpoint's whole URL, and its key."""
+        with self._database.read() as db:
+            secret = db.scalar(select(submissions.c.endpoint_address).filter_by(id=submission.id))
+        if secret is None:
+            raise Conflict(f"The URL and key of {submission.id} have been deleted.", "Resubmit it.")
+        try:
+            return Address.model_validate_json(self._cipher.decrypt(secret))
+        except InvalidToken:
+            raise StorageError(
+                f"The URL and key of {submission.id} were stored under another encryption key.",
+                "Submit the endpoint again.",
+            ) from None
+
     def history(self, submission_id: str) -> list[Transition]:
         query = select(transitions).where(transitions.c.submission_id == submission_id)
         with self._database.read() as db:
             rows = db.execute(query.order_by(transitions.c.id)).mappings()
             return [Transition.model_validate(row) for row in rows]
+
+    def _encrypt(self, secret: str) -> str:
+        return self._cipher.encrypt(secret.encode()).decode()
+
+
+def _stem_and_description(spec: AnySpec) -> tuple[str, str]:
+    """What its id is made from, and what its history calls it."""
+    if isinstance(spec, Spec):
+        return spec.model_repo, spec.model_repo
+    if isinstance(spec, EndpointSpec):
+        return spec.model, f"the endpoint {spec.model}"
+    return spec.submission_type, f"a blend of {', '.join(spec.submissions)}"
 
 
 def _on_status_change(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
@@ -265,6 +297,7 @@ def _update_listing(db: Connection, submission: Submission) -> None:
         submission.id,
         submission.spec.model_name,
         getattr(submission.spec, "model_repo", None),
+        getattr(submission.spec, "model", None),
     )
     db.execute(listings.delete().filter_by(id=submission.id))
     db.execute(

@@ -20,6 +20,12 @@ def cut_at_stop(text: str, words: Iterable[str]) -> str | None:
     return text[: min(starts)] if starts else None
 
 
+def without_partial(text: str, words: Iterable[str]) -> str:
+    """The text without its longest end that is the start of one of the words."""
+    sizes = (size for word in words for size in range(1, len(word)) if text.endswith(word[:size]))
+    return text[: len(text) - max(sizes, default=0)]
+
+
 def pick_best(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:
     """Pick the best score among the least flawed. Empty is worst, then repeated, then cut off."""
     earlier = {_words(message.message) for message in conversation.chat_history}

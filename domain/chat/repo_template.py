@@ -106,9 +106,36 @@ def _shape(messages: Messages) -> str:
     return re.sub(r"(.{1,3}?)\1{2,}", r"\1\1", "".join(letters))
 
 
-class TemplatePrompt:
+class ChatMessages:
     """The persona and the scene are one system message, and the history follows."""
 
+    def __init__(self, conversation: Conversation) -> None:
+        self._bot_name = conversation.bot_name
+        whole = Draft.of(conversation)
+        self._has_system = bool(whole.persona or whole.scene)
+        # A template has no place for a name, so where a role is shared, the text carries it.
+        speakers = {(line.role, line.speaker) for line in whole.lines}
+        speakers.add(("assistant", conversation.bot_name))
+        roles = [role for role, _ in speakers]
+        self._shared_roles = {role for role in roles if roles.count(role) > 1}
+
+    @property
+    def reply_prefix(self) -> str:
+        return f"{self._bot_name}:" if "assistant" in self._shared_roles else ""
+
+    def of(self, draft: Draft) -> Messages:
+        messages = [self._message(line) for line in draft.lines]
+        if self._has_system:  # Even if empty, it keeps the template's default persona out.
+            text = "\n".join(filter(None, (draft.persona, draft.scene)))
+            messages.insert(0, ChatMessage("system", text))
+        return messages
+
+    def _message(self, line: Line) -> ChatMessage:
+        text = line.with_name if line.role in self._shared_roles else line.text
+        return ChatMessage(line.role, text)
+
+
+class TemplatePrompt:
     cuts_messages = False
 
     def __init__(
@@ -123,30 +150,19 @@ class TemplatePrompt:
         self._ending: Ending = ending
         self._escape = escape
         self._protect = protect
-        self._bot_name = conversation.bot_name
-        whole = Draft.of(conversation)
-        self._has_system = bool(whole.persona or whole.scene)
-        # A template has no place for a name, so where a role is shared, the text carries it.
-        speakers = {(line.role, line.speaker) for line in whole.lines}
-        speakers.add(("assistant", conversation.bot_name))
-        roles = [role for role, _ in speakers]
-        self._shared_roles = {role for role in roles if roles.count(role) > 1}
+        self._messages = ChatMessages(conversation)
 
     @property
     def reply_prefix(self) -> str:
-        return f"{self._bot_name}:" if "assistant" in self._shared_roles else ""
+        return self._messages.reply_prefix
 
     def render(self, draft: Draft) -> str:
-        messages = [self._message(line) for line in draft.lines]
-        if self._has_system:  # Even if empty, it keeps the template's default persona out.
-            text = "\n".join(filter(None, (draft.persona, draft.scene)))
-            messages.insert(0, ChatMessage("system", self._escape("system", text)))
+        messages = [
+            ChatMessage(each.role, self._escape(each.role, each.content))
+            for each in self._messages.of(draft)
+        ]
         ending = self._ending if draft.lines else "reply"
         return self._protect(self._template.render(messages, ending))
 
     def persona(self, text: str) -> str:
         return text
-
-    def _message(self, line: Line) -> ChatMessage:
-        text = line.with_name if line.role in self._shared_roles else line.text
-        return ChatMessage(line.role, self._escape(line.role, text))

@@ -1,7 +1,7 @@
 """The public record of a submission. A missing figure is null, with its reason in `missing`."""
 
 from datetime import date, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, computed_field, field_serializer
 
@@ -10,6 +10,7 @@ from domain.chat.params import GenerationParams
 from domain.deployment.artifact import Fidelity
 from domain.deployment.latency import REFERENCE_LATENCY, Level, StressCheck
 from domain.submission.defect_rates import DefectRates
+from domain.submission.endpoint import Price
 from domain.submission.friendliness import Score
 from domain.submission.lifecycle import Failure, Status, Transition
 from domain.submission.spec import EVALUATIONS, Evaluation
@@ -36,9 +37,25 @@ class Speed(Value):
     profile_disturbed: bool
 
 
+class EndpointFacts(Value):
+    model: str
+    url: str | None = Field(description="Without its login and query. Hidden from the public.")
+    generation_params: dict[str, Any] = Field(description="Those that are sent.")
+    extra_body: dict[str, Any] | None = Field(description="Hidden from the public.")
+    concurrency: int
+    timeout: float
+    latencies: tuple[Level, ...] | None = Field(
+        description="Over the network, under the server's other load: not a GPU's speed."
+    )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.generation_params | (self.extra_body or {})
+
+
 class Record(Value):
     submission_id: str
-    submission_type: Literal["basic", "blend", "reward_blend"] = "basic"
+    submission_type: Literal["basic", "blend", "reward_blend", "endpoint"] = "basic"
     ranking_group: Literal["single", "blended"] = "single"
     status: Status
     failure: Failure | None
@@ -52,6 +69,9 @@ class Record(Value):
 
     submissions: tuple[str, ...] | None = None
     num_samples: int | None = None
+
+    endpoint: EndpointFacts | None = None
+    price: Price | None = None
 
     model_repo: str | None = None
     language_model: str | None = None

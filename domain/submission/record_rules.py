@@ -10,14 +10,16 @@ from domain.arena.standing import Standing
 from domain.chat.formatter import Formatter
 from domain.deployment.latency import REFERENCE_LATENCY, Profile, throughput_at
 from domain.submission.blend import BlendSpec
+from domain.submission.endpoint import EndpointSpec, given
 from domain.submission.friendliness import Score
 from domain.submission.lifecycle import Status, Transition
 from domain.submission.plan import BlendPlan, Part, Plan
-from domain.submission.record import Record, Speed, Thresholds
+from domain.submission.record import EndpointFacts, Record, Speed, Thresholds
 from domain.submission.spec import EVALUATIONS
-from domain.submission.submission import AnySpec, Run, Stage, Submission
+from domain.submission.submission import Run, Stage, Submission
 
 BUILT_IN_RANKER = "built-in"
+_ENDPOINT = "an endpoint: another server runs it"
 
 
 def make_record(
@@ -62,7 +64,7 @@ def make_record(
         "history": history,
         "runs": runs,
         "stages": stages,
-        **_spec_fields(submission.spec),
+        **_spec_fields(submission),
         **_plan_fields(submission.plan),
         **(dict(_speed(submission.profile, thresholds)) if submission.profile else {}),
         "other_profiles": {
@@ -101,7 +103,10 @@ def ineligible_reason(submission: Submission, battles: int, thresholds: Threshol
     return None
 
 
-def _spec_fields(spec: AnySpec) -> dict[str, Any]:
+def _spec_fields(submission: Submission) -> dict[str, Any]:
+    spec = submission.spec
+    if isinstance(spec, EndpointSpec):
+        return _endpoint_fields(spec, submission.endpoint_profile)
     if isinstance(spec, BlendSpec):
         fields = spec.model_dump(exclude={"model_name"})
         return fields | {
@@ -122,6 +127,29 @@ def _spec_fields(spec: AnySpec) -> dict[str, Any]:
         "formatter": spec.formatter,
         "reward_formatter": spec.reward_formatter,
         "reward_repo": spec.reward_repo,
+        "warnings": spec.warnings(),
+    }
+
+
+def _endpoint_fields(spec: EndpointSpec, profile: Profile | None) -> dict[str, Any]:
+    params = spec.generation_params
+    facts = EndpointFacts(
+        model=spec.model,
+        url=spec.address.masked,
+        generation_params=given(params) | {"max_output_tokens": params.max_output_tokens},
+        extra_body=spec.extra_body,
+        concurrency=spec.concurrency,
+        timeout=spec.timeout,
+        latencies=profile.levels if profile else None,
+    )
+    return {
+        "submission_type": spec.submission_type,
+        "endpoint": facts,
+        "price": spec.price,
+        "language_model": spec.model,
+        "model_group": spec.model[:24],
+        "best_of": 1,
+        "max_output_tokens": params.max_output_tokens,
         "warnings": spec.warnings(),
     }
 
@@ -226,4 +254,7 @@ def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
     }
     if record.submissions:
         reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), see_members)
+    if record.endpoint:
+        unknown = ("model_num_parameters", "fidelity", "latencies", "peak_throughput")
+        reasons |= dict.fromkeys((*unknown, "throughput_3p7s", "throughput_at_target"), _ENDPOINT)
     return {name: reason for name, reason in reasons.items() if getattr(record, name) is None}

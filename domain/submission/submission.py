@@ -11,13 +11,14 @@ from domain.deployment.latency import Profile, StressCheck
 from domain.errors import Conflict, Forbidden
 from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.defect_rates import DefectRates
+from domain.submission.endpoint import EndpointPlan, EndpointSpec
 from domain.submission.friendliness import Score, Share
 from domain.submission.lifecycle import FLOWS_TO_START, Failure, Status
 from domain.submission.plan import BlendPlan, Member, Plan
 from domain.submission.spec import EVALUATIONS, Spec
 from domain.values import Timestamp, Value
 
-AnySpec = Spec | BlendSpec | RewardBlendSpec
+AnySpec = Spec | BlendSpec | RewardBlendSpec | EndpointSpec
 
 
 class Developer(Value):
@@ -48,6 +49,7 @@ class Submission(Value):
     stress_check: StressCheck | None = None
     profile: Profile | None = None
     other_profiles: dict[str, Profile] | None = None  # on GPU classes other than its own
+    endpoint_profile: Profile | None = None  # apart, since it says nothing about a GPU
     score: Score | None = None
     defects: DefectRates | None = None
     failure: Failure | None = None
@@ -61,6 +63,15 @@ class Submission(Value):
     @property
     def is_blend(self) -> bool:
         return isinstance(self.spec, BlendSpec)
+
+    @property
+    def is_endpoint(self) -> bool:
+        return isinstance(self.spec, EndpointSpec)
+
+    @property
+    def endpoint(self) -> EndpointSpec:
+        assert isinstance(self.spec, EndpointSpec), f"{self.id} is not an endpoint"
+        return self.spec
 
     @property
     def possible_evaluations(self) -> list[str]:
@@ -85,7 +96,9 @@ class Submission(Value):
         return None
 
     @property
-    def planned(self) -> Plan | BlendPlan:
+    def planned(self) -> Plan | BlendPlan | EndpointPlan:
+        if self.is_endpoint:
+            return EndpointPlan()
         if self.plan is None:
             raise Conflict(f"{self.id} has not passed inspection.")
         return self.plan
@@ -95,6 +108,8 @@ class Submission(Value):
         plan, spec = self.planned, self.spec
         if isinstance(plan, Plan) and isinstance(spec, Spec):
             return Member(submission_id=self.id, plan=plan, params=spec.generation_params)
+        if self.is_endpoint:
+            raise Conflict(f"{self.id} is an endpoint: Paddock has neither its model nor its GPU.")
         raise Conflict(f"{self.id} is a blend.", "Name its members instead.")
 
     @property
@@ -102,6 +117,9 @@ class Submission(Value):
         """Its `max_output_tokens`, or for a blend, those of all its members."""
         if isinstance(self.spec, Spec):
             return {self.spec.generation_params.max_output_tokens}
+        if isinstance(self.spec, EndpointSpec):  # Its reply can use the budget for thinking too.
+            params = self.spec.generation_params
+            return {params.max_output_tokens + params.thinking_tokens}
         members = self.plan.members if isinstance(self.plan, BlendPlan) else ()
         return {member.params.max_output_tokens for member in members}
 
@@ -113,7 +131,7 @@ class Submission(Value):
     def run_name(self, flow: str, gpu_class: str | None) -> str:
         """A profile on another GPU class is a separate run, named like `profile@a6000`."""
         own_class = self.plan.gpu_class if isinstance(self.plan, Plan) else None
-        if flow == "profile" and gpu_class not in (None, own_class):
+        if flow == "profile" and not self.is_endpoint and gpu_class not in (None, own_class):
             return f"{flow}@{gpu_class}"
         return flow
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from blocks.replica_client import ReplicaClient
 from domain.deployment.resources import ReplicaSpec
 from flows.support.stages import stage
 from services.runs.run import current
-from services.serving.replicas import Replicas, await_for_run, start_for_run
+from services.serving.replicas import Replicas, await_for_run, await_replicas, start_for_run
 
 
 @contextmanager
@@ -14,6 +15,9 @@ def running_replicas(
     specs: list[ReplicaSpec], wait_for: Sequence[object] = ()
 ) -> Iterator[Replicas]:
     """Yield the replicas once they are ready. They keep their slots during the block."""
+    if current().submission.is_endpoint:  # There is nothing to start.
+        yield await_for_run(current(), specs)
+        return
     with ExitStack() as held_slots:
         yield wait_ready(start_replicas(specs, held_slots, wait_for=wait_for))
 
@@ -25,5 +29,5 @@ def start_replicas(specs: list[ReplicaSpec], held_slots: ExitStack) -> list[Repl
 
 
 @stage("wait ready")
-def wait_ready(specs: list[ReplicaSpec]) -> Replicas:
-    return await_for_run(current(), specs)
+def wait_ready(specs: list[ReplicaSpec]) -> dict[str, ReplicaClient]:
+    return await_replicas(current(), specs)

@@ -1,5 +1,6 @@
 """Maps exceptions to HTTP statuses and to the API's one error shape."""
 
+import math
 from typing import Any, NamedTuple
 
 from fastapi import Request
@@ -7,7 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from domain.errors import InvalidInput, PaddockError, Unauthenticated, Unavailable, explain
+from domain.errors import (
+    EndpointRateLimited,
+    InvalidInput,
+    PaddockError,
+    Unauthenticated,
+    Unavailable,
+    explain,
+)
 from domain.values import Value, invalid
 from paddock.api.rate_limits import RateLimited
 
@@ -57,6 +65,8 @@ def describe(request: Request, exception: BaseException) -> HttpFailure:
     headers = {}
     if isinstance(error, RateLimited):
         headers["Retry-After"] = str(error.retry_after)
+    elif isinstance(error, EndpointRateLimited) and error.retry_after:
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
     elif isinstance(error, Unavailable):
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     return HttpFailure(error, error.http_status, headers)

@@ -40,6 +40,7 @@ COMMANDS = {
     ),
     "Submissions": (
         submit.submit,
+        submit.submit_endpoint,
         submit.blend,
         submissions.list_,
         submissions.show,

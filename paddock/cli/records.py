@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
+from domain.deployment.latency import Level
 from domain.deployment.resources import describe_quantization
-from domain.submission.record import Record
+from domain.submission.record import EndpointFacts, Record
 from domain.submission.submission import Outcome
 from domain.submission.variants import differences
 from paddock.cli import display
@@ -28,9 +29,9 @@ def print_record(record: Record) -> None:
         if value:
             grid.add_row(label, display.plain(value))
     display.out.print(grid)
-    if record.latencies:
+    if levels := (record.endpoint or record).latencies:
         display.out.print()
-        _print_latencies(record)
+        _print_latencies(levels)
     if record.defects:
         display.out.print()
         print_defects(record.defects)
@@ -69,7 +70,19 @@ def _identity(record: Record) -> Facts:
     return facts
 
 
+def _endpoint(record: Record, endpoint: EndpointFacts) -> Facts:
+    return {
+        "Endpoint": f"{endpoint.model} at {endpoint.url}",
+        "Sampling": ", ".join(f"{name} {value!r}" for name, value in endpoint.settings.items()),
+        "Requests": f"concurrency {endpoint.concurrency}, timeout {endpoint.timeout:g} s",
+        "Price": record.price,
+        "Stress check": record.stress_check or _missing(record, "stress_check"),
+    }
+
+
 def _setup(record: Record) -> Facts:
+    if record.endpoint:
+        return _endpoint(record, record.endpoint)
     params = record.generation_params.model_dump() if record.generation_params else {}
     return {
         "Quantization": record.quantization and describe_quantization(record.quantization),
@@ -81,6 +94,13 @@ def _setup(record: Record) -> Facts:
 
 
 def _speed(record: Record) -> Facts:
+    if record.endpoint:
+        if record.endpoint.latencies:
+            return {"Latency": "below: over the network, so not comparable with a GPU's profile"}
+        run = record.run("profile")
+        return {
+            "Latency": (run and (run.failure or run.outcome)) or "`paddock evaluate` measures it"
+        }
     facts: Facts = {"Hardware": ", ".join(record.gpu_counts or ())}
     if record.peak_throughput:
         facts["Peak throughput"] = f"{record.peak_throughput:.3f} requests/s"
@@ -138,7 +158,7 @@ def _missing(record: Record, field: str) -> str:
     return f"none ({record.missing[field]})"
 
 
-def _print_latencies(record: Record) -> None:
+def _print_latencies(levels: tuple[Level, ...]) -> None:
     rows = (
         (
             level.batch_size,
@@ -148,6 +168,6 @@ def _print_latencies(record: Record) -> None:
             f"{level.latency_p90:.2f}",
             level.samples,
         )
-        for level in record.latencies or ()
+        for level in levels
     )
     display.print_table(("concurrency", "requests/s", "mean s", "p50 s", "p90 s", "requests"), rows)

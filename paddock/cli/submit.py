@@ -1,5 +1,6 @@
-"""`paddock submit`, `blend` and `resubmit`"""
+"""`paddock submit`, `submit-endpoint`, `blend` and `resubmit`"""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from domain.errors import PaddockError
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.grid import expand
 from domain.submission.lifecycle import Status
 from domain.submission.record import Record
@@ -25,6 +27,8 @@ from paddock.cli.progress import CTRL_C_HINT, follow_deploy, left_pending, watch
 from paddock.cli.records import descriptions
 from paddock.client import Client
 
+KEY_VARIABLE = "PADDOCK_ENDPOINT_KEY"
+
 
 def submit(
     model: Annotated[str | None, typer.Argument(metavar="MODEL", help=MODEL_HELP)] = None,
@@ -41,6 +45,33 @@ def submit(
         Spec.parse(fields)
     client = connect()
     records = _submit_all(client.submit, grid)
+    _follow_all(client, records, no_wait, as_json)
+
+
+def submit_endpoint(
+    url: Annotated[
+        str, typer.Argument(metavar="URL", help="Its base URL, such as http://localhost:11434/v1.")
+    ],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The server's name for the model.")],
+    spec: SpecOption = None,
+    no_wait: NoWaitFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Submit a model that an OpenAI-compatible server runs, such as production. Admins only.
+
+    Its key is api_key in --spec, or else the variable PADDOCK_ENDPOINT_KEY.
+    """
+    fields = spec_fields(spec) | {"url": url, "model": model}
+    if "api_key" not in fields and os.environ.get(KEY_VARIABLE):
+        display.notice(f"Using the key in {KEY_VARIABLE}.", "dim")
+        fields["api_key"] = os.environ[KEY_VARIABLE]
+    grid = expand(fields)
+    for point in grid:
+        EndpointSpec.parse(point)
+    client = connect()
+    records = _submit_all(
+        lambda point: Record(**client.call("POST", "/models/submit_endpoint", point)), grid
+    )
     _follow_all(client, records, no_wait, as_json)
 
 

@@ -21,6 +21,7 @@ from tenacity import before_sleep_log, retry, retry_if_exception_type, wait_fixe
 
 from blocks.kubernetes import jobs
 from blocks.kubernetes.pods import diagnose
+from blocks.settings import CPU_POOL
 from domain.deployment.resources import Problem
 from domain.errors import Cancelled, NotFound, PaddockError, Unavailable, explain
 from domain.submission.lifecycle import Status
@@ -29,7 +30,6 @@ from flows.support import recovery
 from services.context import Context
 from services.evaluation.profiles import claim_profile, reuse_profile
 from services.runs import dispatch
-from services.runs.deployments import needs_gpu
 from services.runs.run import UNWANTED, ActiveRun
 from services.runs.slots import hold_slot, slot_of_run
 from services.runs.subjects import SubmissionSubject
@@ -78,9 +78,9 @@ class JobMonitor:
     def _run_job(self, create_job: Callable[[], str] | None) -> None:
         """A retry keeps the Job, if it has been created."""
         with ExitStack() as held, dispatch.reaching_prefect():
-            if self._flow.name == "profile" and self._reuse_profile(held):
-                return
-            if needs_gpu(self._flow.name):
+            if self._pool != CPU_POOL:
+                if self._flow.name == "profile" and self._reuse_profile(held):
+                    return
                 request = slot_of_run(str(self._run.id), self._flow.name, self._pool)
                 held.enter_context(hold_slot(self._context, request, self._on_wait))
             if create_job:

@@ -85,6 +85,8 @@ def _old_spec(visitor: Visitor, again: str) -> Spec | None:
     old = _old_submission(visitor, again)
     if old is None:
         return None
+    if old.is_endpoint:
+        raise Conflict(f"{old.id} is an endpoint.", f"Run `paddock resubmit {old.id}`.")
     if not isinstance(old.spec, Spec):
         raise Conflict(f"{old.id} is a blend.", "Resubmit it from its page.")
     return old.spec

@@ -13,14 +13,34 @@ from anyio.to_thread import run_sync
 from blocks.concurrency import gather
 from domain.arena.battle import Battle, BattleRequest
 from domain.chat.conversation import Conversation, Reply
-from domain.errors import Conflict, Interrupted, Overloaded, ReplicaError, Unavailable
+from domain.errors import (
+    Conflict,
+    EndpointFailure,
+    EndpointRateLimited,
+    EndpointRejected,
+    EndpointTimeout,
+    Interrupted,
+    Overloaded,
+    PaddockError,
+    ReplicaError,
+    Unavailable,
+)
 from domain.submission.submission import Developer, Submission
+from services.arena.absences import Absences
 from services.arena.matchmaker import Matchmaker
 from services.context import Context
 from services.serving.chat import chat, chat_when_awake
 from services.serving.replicas import fit_together
 
 MAX_QUEUED = 256  # battles of one voter, address or developer
+MAX_ENDPOINT_SECONDS = 30  # that a voter waits for an endpoint
+MAX_DRAWS = 3
+
+Pair = tuple[Submission, Submission]
+
+
+class _NoReply(Exception):
+    """Its argument is the id of the endpoint that failed."""
 
 
 class _Turn(NamedTuple):
@@ -33,6 +53,7 @@ class Battles:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._matchmaker = Matchmaker(context)
+        self._absences = Absences()
         self._queued = Counter[str]()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
 
@@ -53,8 +74,7 @@ class Battles:
         async with AsyncExitStack() as queues:
             for caller, limit in limits.items():
                 await queues.enter_async_context(self._queue(caller, limit))
-            a, b = await run_sync(self._pair)
-            reply_a, reply_b = await self._replies((a, b), turn.conversation)
+            (a, b), (reply_a, reply_b) = await self._answered_pair(turn.conversation)
         battle = Battle(
             id=secrets.token_hex(16),
             timestamp=datetime.now(UTC),
@@ -83,8 +103,20 @@ class Battles:
             voter = earlier.voter
         return _Turn(voter, earlier.conversation_id, conversation)
 
-    def _pair(self) -> list[Submission]:
-        return [self._context.ledger.submissions.get(name) for name in self._matchmaker.pick()]
+    async def _answered_pair(self, conversation: Conversation) -> tuple[Pair, list[Reply]]:
+        """If an endpoint gives no reply, draw another pair. It loses nothing by that."""
+        failed: set[str] = set()
+        while len(failed) < MAX_DRAWS:
+            pair = await run_sync(self._pair, self._absences.current() | failed)
+            try:
+                return pair, await self._replies(pair, conversation)
+            except _NoReply as error:
+                failed.add(error.args[0])
+        raise Unavailable("Several endpoints have just failed.", "Try again.")
+
+    def _pair(self, absent: frozenset[str]) -> Pair:
+        a, b = map(self._context.ledger.submissions.get, self._matchmaker.pick(absent))
+        return a, b
 
     @asynccontextmanager
     async def _queue(self, caller: str, limit: int) -> AsyncIterator[None]:
@@ -100,9 +132,7 @@ class Battles:
             if not self._queued[caller]:
                 del self._queued[caller], self._semaphores[caller]
 
-    async def _replies(
-        self, pair: tuple[Submission, Submission], conversation: Conversation
-    ) -> list[Reply]:
+    async def _replies(self, pair: Pair, conversation: Conversation) -> list[Reply]:
         context = self._context
         plans = [plan for submission in pair for plan in submission.planned.replicas]
         # If they cannot both be awake, they take turns in the slots, and the voter waits.
@@ -110,6 +140,8 @@ class Battles:
 
         async def answer(submission: Submission) -> Reply:
             try:
+                if submission.is_endpoint:
+                    return await self._endpoint_reply(submission, conversation)
                 return await ask(context, submission, conversation)
             except Unavailable:
                 raise
@@ -123,3 +155,24 @@ class Battles:
                 raise Unavailable("A submission has just been deactivated.", "Try again.") from None
 
         return await gather(map(answer, pair))
+
+    async def _endpoint_reply(self, submission: Submission, conversation: Conversation) -> Reply:
+        try:
+            async with asyncio.timeout(MAX_ENDPOINT_SECONDS):
+                reply = await chat(self._context, submission, conversation)
+        except TimeoutError:
+            error: PaddockError = EndpointTimeout(
+                f"The endpoint kept a voter waiting for {MAX_ENDPOINT_SECONDS} s."
+            )
+        except (EndpointFailure, Overloaded) as failure:
+            error = failure
+        else:
+            self._absences.answered(submission.id)
+            return reply
+        entry = f"A battle was drawn again: {error.cause}"
+        if not isinstance(error, EndpointRejected):
+            retry_after = error.retry_after if isinstance(error, EndpointRateLimited) else None
+            seconds = self._absences.failed(submission.id, retry_after)
+            entry += f" It stays out of battles for {seconds:.0f} s."
+        await run_sync(self._context.ledger.logs.write, [submission.id], "WARNING", entry)
+        raise _NoReply(submission.id)

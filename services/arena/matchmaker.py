@@ -47,13 +47,15 @@ class Matchmaker:
         self._standings: dict[str, Standing] = {}
         self._deployed = self._ready = _Pool([], {})
 
-    def pick(self) -> Pair:
+    def pick(self, absent: frozenset[str] = frozenset()) -> Pair:
         """Prefer a pair that is awake. Periodically, wake a pair drawn from all submissions."""
         awake = self._context.ledger.slots.awake()
         with self._lock:
-            self._refresh(awake - traffic.suspects())
+            self._refresh(awake - traffic.suspects(), absent)
             deployed, ready, plans = self._deployed, self._ready, self._plans
         ideal = deployed.draw()
+        if ideal is None and len(plans) > 1 and absent & plans.keys():
+            raise Unavailable("Too few submissions are answering for a battle.", "Try again later.")
         if ideal is None:
             count = len(deployed.names)
             remedy = "Others need a score first: run `paddock evaluate`." if self._unscored else ""
@@ -71,14 +73,19 @@ class Matchmaker:
         self._rotate_in(both, awake, after=0)
         raise Unavailable("The replicas for a battle are waking.", "Try again in a moment.")
 
-    def _refresh(self, ready_keys: set[str]) -> None:
+    def _refresh(self, ready_keys: set[str], absent: frozenset[str]) -> None:
         ledger = self._context.ledger
-        version = (ledger.submissions.last_transition(), ledger.leaderboards.state().timestamp)
+        version = (
+            ledger.submissions.last_transition(),
+            ledger.leaderboards.state().timestamp,
+            absent,
+        )
         newly_scored = self._unscored and ledger.submissions.scored(self._unscored)
         if version != self._version or newly_scored:
             self._read_plans()
             plans = self._plans
             names = [name for name in plans if fit_together(self._context, plans[name].values())]
+            names = [name for name in names if name not in absent]
             self._standings = ledger.leaderboards.standings(names)
             self._deployed = _Pool(names, self._standings)
             self._version = version

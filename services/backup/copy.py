@@ -32,7 +32,7 @@ def copy_installation(old: Context, new: Context, origin: Path, report: Report) 
     new.ledger.require_empty()
     if old.ledger.encryption_key != new.ledger.encryption_key:
         raise Conflict(
-            "Hub tokens and voters' pseudonyms were stored under another key.",
+            "Hub tokens, endpoints' keys and voters' pseudonyms were stored under another key.",
             f"Set encryption_key to the content of {origin / ENCRYPTION_KEY}.",
         )
     submissions = old.ledger.submissions.visible_to(ADMIN)

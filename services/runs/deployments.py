@@ -25,8 +25,14 @@ def deployments(settings: Settings) -> list[RunnerDeployment]:
     return [
         _deployment(entry, settings, pool)
         for flow, entry in _entries().items()
-        for pool in (settings.gpu_classes if needs_gpu(flow) else [CPU_POOL])
+        for pool in _pools(flow, settings)
     ]
+
+
+def _pools(flow: str, settings: Settings) -> list[str]:
+    if flow == "profile":  # An endpoint's profile needs no GPU.
+        return settings.pools
+    return list(settings.gpu_classes) if needs_gpu(flow) else [CPU_POOL]
 
 
 def needs_gpu(flow: str) -> bool:

@@ -136,7 +136,7 @@ class SubmissionSubject(Subject):
     @property
     def request(self) -> RunRequest:
         flow, _, gpu_class = self.flow.partition("@")
-        if needs_gpu(flow) and not gpu_class:
+        if needs_gpu(flow) and not gpu_class and not self.submission.is_endpoint:
             gpu_class = self.submission.single.plan.gpu_class
         parameters: dict[str, object] = {self.parameter: self.key}
         if flow == "teardown":  # The status has been changed already, and may have changed again.

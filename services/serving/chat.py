@@ -1,28 +1,24 @@
-"""A submission's reply, whether it is one model or a blend."""
+"""A submission's reply, whether it is one model, a blend or an endpoint."""
 
 import asyncio
 import random
 import time
 from collections.abc import Mapping
-from typing import Protocol
 
 from anyio.to_thread import run_sync
 
 from blocks.concurrency import gather
-from domain.chat.conversation import Conversation, ReplicaRequest, Reply
+from domain.chat.conversation import Conversation, Reply
 from domain.chat.streaming import OnText
 from domain.errors import Outage, Overloaded, Unavailable
+from domain.submission.endpoint import EndpointPlan
 from domain.submission.plan import Member, Plan
 from domain.submission.submission import Submission
 from services.context import Context
+from services.serving.endpoint_traffic import live_endpoint
 from services.serving.query import Query
+from services.serving.replicas import Predictor
 from services.serving.traffic import admitted, connected
-
-
-class Predictor(Protocol):
-    async def predict(self, request: ReplicaRequest) -> Reply: ...
-
-    async def stream(self, request: ReplicaRequest, on_text: OnText) -> Reply: ...
 
 
 async def chat(
@@ -79,6 +75,9 @@ async def _answer(
     context: Context, submission: Submission, query: Query, on_text: OnText | None = None
 ) -> Reply:
     submission.require_deployed()
+    if submission.is_endpoint:
+        endpoint = await live_endpoint(context, submission)
+        return await endpoint.reply(query.endpoint_request(submission.endpoint), on_text)
     with admitted(context, submission.planned.replicas):
         async with connected(context, submission.planned.replicas) as replicas:
             return await _reply(replicas, submission, query, on_text)
@@ -96,6 +95,8 @@ async def _reply(
         return await (replica.stream(request, on_text) if on_text else replica.predict(request))
 
     plan = submission.planned
+    if isinstance(plan, EndpointPlan):
+        return await replicas[submission.id].predict(query.endpoint_request(submission.endpoint))
     if isinstance(plan, Plan):
         return await ask(submission.single, on_text)
     members = random.Random(query.seed).sample(plan.members, plan.asked)

@@ -7,6 +7,7 @@ from typing import Any
 from domain.chat.conversation import Conversation, ReplicaRequest
 from domain.chat.params import GenerationParams
 from domain.deployment.kv_cache import HEADROOM, longest_request
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.plan import BlendPlan, Member
 from domain.submission.submission import Submission
 
@@ -22,6 +23,11 @@ class Query:
         request = self._configured(member).request(self.conversation, self.seed)
         return request.model_copy(update={"raw_prompt": self.raw_prompt})
 
+    def endpoint_request(self, spec: EndpointSpec) -> ReplicaRequest:
+        request = ReplicaRequest(conversation=self.conversation, seed=self.seed)
+        changes = {"params": spec.params_with(self.overrides), "raw_prompt": self.raw_prompt}
+        return request.model_copy(update=changes)
+
     def choice(self, plan: BlendPlan, texts: Sequence[str]) -> ReplicaRequest:
         """The request that ranks the replies of a blend's members."""
         members = tuple(self._configured(member) for member in plan.members)
@@ -30,6 +36,8 @@ class Query:
 
     def params(self, submission: Submission) -> list[GenerationParams]:
         """The parameters that each of the submission's models would reply with."""
+        if submission.is_endpoint:
+            return [submission.endpoint.params_with(self.overrides)]
         plan = submission.planned
         members = plan.members if isinstance(plan, BlendPlan) else [submission.single]
         return [self._configured(member).params for member in members]

@@ -2,21 +2,32 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
+from typing import Protocol
 
 from blocks.downloads import Report
 from blocks.replica_client import ReplicaClient
+from domain.chat.conversation import ReplicaRequest, Reply
+from domain.chat.streaming import OnText
 from domain.deployment.gpu_slots import Occupant, SlotRequest
 from domain.deployment.resources import Problem, ReplicaPlan, ReplicaSpec
 from domain.errors import Conflict, ReplicaError
 from services.context import Context
 from services.runs.run import ActiveRun
 from services.serving.crashes import seconds_until_restart
-
-Replicas = dict[str, ReplicaClient]  # by name
+from services.serving.endpoints import FlowEndpoint
 
 POLL_SECONDS = 0.5
+
+
+class Predictor(Protocol):
+    async def predict(self, request: ReplicaRequest) -> Reply: ...
+
+    async def stream(self, request: ReplicaRequest, on_text: OnText) -> Reply: ...
+
+
+Replicas = Mapping[str, Predictor]  # by name; an endpoint by its submission's id
 
 
 def check_capacity(context: Context, replicas: Iterable[ReplicaPlan | ReplicaSpec]) -> None:
@@ -91,6 +102,13 @@ def start_for_run(
 
 
 def await_for_run(run: ActiveRun, specs: Iterable[ReplicaSpec]) -> Replicas:
+    """What answers for the run's submission: its replicas once they are ready, or its endpoint."""
+    if run.submission.is_endpoint:
+        return {run.submission.id: FlowEndpoint(run)}
+    return await_replicas(run, specs)
+
+
+def await_replicas(run: ActiveRun, specs: Iterable[ReplicaSpec]) -> dict[str, ReplicaClient]:
     """Wait until the replicas are ready, and mark the shared ones as awake."""
     # A cluster has no machine lock, so two runs would evict each other's replicas at every batch.
     protect = run.context.on_cluster and run.flow != "deploy"

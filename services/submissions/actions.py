@@ -5,21 +5,30 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from domain.deployment.endpoint_address import MASK
 from domain.deployment.resources import check_engine_supports
 from domain.deployment.source import Access
 from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.submission.blend import BlendSpec
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import Status
-from domain.submission.spec import is_folder
+from domain.submission.spec import Spec, is_folder
 from domain.submission.submission import AnySpec, Developer, Outcome, Submission
 from domain.values import suggest
 from services.context import Context
 from services.runs import dispatch
 from services.runs.subjects import SubmissionSubject, queue_and_start, start_due_flows
 
+_GIVE_KEY = "Give api_key too, or null if the server needs none."
+
 
 def validate(context: Context, spec: AnySpec, developer: Developer) -> AnySpec:
     """The checks that depend on the developer or on the settings."""
+    if isinstance(spec, EndpointSpec):
+        _require_admin(developer)
+        if MASK in spec.url:
+            raise InvalidInput(f"url: {MASK} stands for a secret.", "Give the whole URL as url.")
+        return spec
     for field in ("model_repo", "base_repo", "reward_repo"):
         if is_folder(getattr(spec, field, None) or "") and not developer.admin:
             raise Forbidden(f"{field}: only an admin may submit a folder.", "Push it to the Hub.")
@@ -36,7 +45,7 @@ def record(
 ) -> Submission:
     """Store a new submission, pinned to the repo's current commit."""
     revision = None
-    if not isinstance(spec, BlendSpec):
+    if isinstance(spec, Spec):
         access = Access(token=spec.hf_auth_token, admin=developer.admin)
         with suppress(PaddockError):  # The `inspect` stage reports what is wrong with the repo.
             revision = context.hub.pin(spec.model_repo, spec.revision, access)
@@ -68,6 +77,10 @@ def resubmit(
 ) -> Submission:
     """Make a new submission from an old one's spec. A private repo needs its token again."""
     spec = old.spec
+    if isinstance(spec, EndpointSpec):
+        _require_admin(developer)
+        fields = _kept_address(context, old, overrides) | dict(overrides)
+        return submit(context, spec.with_overrides(fields), developer, idempotency_key)
     if isinstance(spec, BlendSpec):
         fields = spec.model_dump() | dict(overrides)
         kept = {name: value for name, value in fields.items() if value is not None}
@@ -107,10 +120,11 @@ def evaluate(context: Context, submission: Submission) -> None:
 def profile_on(context: Context, submission: Submission, gpu_class: str) -> None:
     """Profile on any GPU class, unless an undisturbed profile exists for that class."""
     submission.require_deployed()
+    plan = submission.single.plan
     if not context.on_cluster:
         raise Conflict("This platform is one machine, and has no GPU class to choose.")
     _check_gpu_class(context, gpu_class)
-    submission.single.plan.fit_among({gpu_class: context.settings.gpu_classes[gpu_class]})
+    plan.fit_among({gpu_class: context.settings.gpu_classes[gpu_class]})
     queue_and_start(context, submission, [submission.run_name("profile", gpu_class)])
 
 
@@ -132,10 +146,35 @@ def _with_checked_members(context: Context, spec: BlendSpec, developer: Develope
     return spec.model_copy(update={"submissions": tuple(named)})
 
 
+def _require_admin(developer: Developer) -> None:
+    if not developer.admin:
+        raise Forbidden("Only an admin may submit an endpoint.")
+
+
+def _kept_address(
+    context: Context, old: Submission, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The URL and key that a resubmitted endpoint inherits. A key never moves to another URL."""
+    if old.status in (Status.FAILED, Status.TORNDOWN):
+        if "api_key" not in overrides:
+            raise InvalidInput(f"{old.id} is {old.status}, so no key is stored for it.", _GIVE_KEY)
+        return {}
+    address = context.ledger.submissions.address(old)
+    if overrides.get("url", address.url) == address.url:
+        return dict(address)
+    if address.key and "api_key" not in overrides:
+        raise InvalidInput(f"The key of {old.id} is not sent to another URL.", _GIVE_KEY)
+    return {}
+
+
 def _check_member(member: Submission, developer: Developer) -> None:
     developer.require_access(member)
     if member.status is not Status.INACTIVE:  # An inactive submission still has its artifact.
         member.require_deployed()
+    if member.is_endpoint:
+        raise InvalidInput(
+            f"{member.id} is an endpoint.", "Only models that Paddock serves can be blended."
+        )
     if member.is_blend:
         raise InvalidInput(f"{member.id} is a blend.", "Name its members instead.")
 

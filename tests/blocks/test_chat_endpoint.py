@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -26,9 +25,16 @@ def server():
 def sleeps(monkeypatch):
     """Replace the clock with one that only sleeping advances."""
     sleeps = []
-    clock = SimpleNamespace(sleep=sleeps.append, monotonic=lambda: sum(sleeps), time=lambda: 0)
-    for module in ("blocks.chat_endpoint", "tenacity", "openai._base_client"):
+
+    async def sleep(seconds):
+        sleeps.append(seconds)
+
+    clock = SimpleNamespace(monotonic=lambda: sum(sleeps), time=lambda: 0)
+    for module in ("blocks.chat_endpoint", "blocks.openai_client"):
         monkeypatch.setattr(f"{module}.time", clock)
+    monkeypatch.setattr(
+        "blocks.chat_endpoint.asyncio", SimpleNamespace(sleep=sleep, run=asyncio.run)
+    )
     return sleeps
 
 
@@ -137,8 +143,3 @@ def test_the_urls_query_and_login_are_sent_but_not_stored(server, path):
     [sent] = server.requests
     assert sent["path"] == f"{path}/chat/completions?api-version=1"
     assert sent["key"] == "Basic YW5uOnB3"
-
-
-def test_importing_the_module_does_not_import_openai():
-    code = "import sys, blocks.chat_endpoint; assert 'openai' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)

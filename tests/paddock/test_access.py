@@ -23,7 +23,15 @@ PUBLIC = {
     "/judged",
     "/s/{submission_id}",
 }
-ADMIN_ONLY = ("/keys", "/votes", "/preferences", "/rankers/", "/probes", "/rescore")
+ADMIN_ONLY = (
+    "/keys",
+    "/votes",
+    "/preferences",
+    "/rankers/",
+    "/probes",
+    "/rescore",
+    "/models/submit_endpoint",
+)
 PAGES = ("/s/", "/arena", "/submit", "/mine", "/judged")
 
 

@@ -78,6 +78,8 @@ submissions = Table(
     Column("retirement", Document),
     Column("other_profiles", Document),
     Column("defects", Document),
+    Column("endpoint_address", Text),  # its URL and key, encrypted
+    Column("endpoint_profile", Document),
 )
 
 # What the leaderboard filters and sorts by. Scanning `submissions` would read all their JSON.

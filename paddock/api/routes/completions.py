@@ -10,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from blocks.concurrency import gather
 from domain.deployment.resources import check_engine_supports
 from domain.errors import InvalidInput
+from domain.submission.endpoint import request_warnings
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Developer, Submission
 from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission
@@ -84,7 +85,10 @@ async def _complete(
     query = body.query()
     warnings = []
     for params in query.params(submission):
-        check_engine_supports(context.settings.engine, params)
+        if submission.is_endpoint:
+            warnings += request_warnings(query.overrides)
+        else:
+            check_engine_supports(context.settings.engine, params)
         warnings += body.warnings(params)
     completion = kind(model=submission.id, warnings=tuple(dict.fromkeys(warnings)))
 

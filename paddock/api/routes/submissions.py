@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from domain.chat.conversation import ChatReply
 from domain.errors import InvalidInput
 from domain.submission.blend import BlendSpec, RewardBlendSpec
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.friendliness import Sample
 from domain.submission.lifecycle import Status
 from domain.submission.record import Info, Record
@@ -58,6 +59,17 @@ def submit(
     idempotency_key: IdempotencyKey = None,
 ) -> Record:
     """Submit a model. It is deployed in the background."""
+    return context.records.get(actions.submit(context, spec, caller, idempotency_key).id)
+
+
+@router.post("/models/submit_endpoint", dependencies=[Depends(require_admin)])
+def submit_endpoint(
+    spec: EndpointSpec,
+    context: ContextDep,
+    caller: CurrentDeveloper,
+    idempotency_key: IdempotencyKey = None,
+) -> Record:
+    """Submit a model that an OpenAI-compatible server runs. Admins only."""
     return context.records.get(actions.submit(context, spec, caller, idempotency_key).id)
 
 

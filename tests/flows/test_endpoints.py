@@ -1,0 +1,240 @@
+"""Endpoints as submissions, against a fake server that can fail."""
+
+import json
+
+import pytest
+
+from domain.errors import Conflict
+from tests.support.endpoint_server import EndpointServer
+
+KEY = "sk-live/0123456789abcdef"
+
+
+@pytest.fixture
+def server():
+    with EndpointServer() as running:
+        yield running
+
+
+@pytest.fixture
+def add(local):
+    """Submit an endpoint, wait for its flows, and tear it down after the test."""
+    names = []
+
+    def add(url, **spec):
+        body = {"url": url, "model": "prod", "api_key": KEY, "evaluations": [], **spec}
+        response = local.http.post("/models/submit_endpoint", json=body)
+        names.append(response.raise_for_status().json()["submission_id"])
+        local.settled(names[-1])
+        return names[-1]
+
+    yield add
+    local.tear_down(*names)
+
+
+def error_of(response):
+    return response.json()["error"]["message"]
+
+
+def test_an_endpoint_is_checked_and_scored_without_a_slot_or_a_profile(local, server, tmp_path):
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("generation_params: {temperature: 0.7}\nprice: {input: 0.5, output: 2}")
+    command = ("submit-endpoint", server.url, "--model", "org/Prod:7b", "--spec", spec, "--json")
+    done = local.cli(*command, PADDOCK_ENDPOINT_KEY=KEY)
+    assert done.returncode == 0, done.stderr
+    name = json.loads(done.stdout)["submission_id"]
+
+    record = local.settled(name)
+    assert (name, record["submission_type"]) == ("org-prod-7b_v1", "endpoint")
+    assert record["price"] == {"input": 0.5, "output": 2}
+    assert record["family_friendly"]["samples"] == 8
+    assert record["ineligible_reason"] is None
+    assert {run["flow"] for run in record["runs"]} == {"deploy", "score"}
+    assert not {"inspect", "quantize"} & {stage["name"] for stage in record["stages"]}
+    assert local.http.get("/slots").json()["holders"] == []
+
+    reply = local.chat(name, memory="A bard.", seed=2**40 + 3).json()
+    assert (reply["model_output"], reply["input_tokens"]) == (server.text, 11)
+    assert [(each["tokens"], each["finish"]) for each in reply["candidates"]] == [(5, "stop")]
+    assert server.requests[-1]["key"] == f"Bearer {KEY}"
+    assert server.requests[-1]["body"] == {
+        "model": "org/Prod:7b",
+        "messages": [
+            {"role": "system", "content": "A bard."},
+            {"role": "user", "content": "Hello there!"},
+        ],
+        "temperature": 0.7,
+        "max_tokens": 64,
+        "seed": 3,
+    }
+    local.tear_down(name)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [
+        ({"status": 401, "text": f"Bad key {KEY}"}, "401: Bad key *** Check the URL"),
+        ({"status": 404, "text": "no such model"}, "404: no such model Check the URL"),
+        ({"status": 307, "Location": "/elsewhere"}, "Redirects are not followed"),
+        ({"status": 200, "text": "<html>"}, "not a chat completion"),
+        ({"status": 429, "text": "insufficient_quota"}, "insufficient_quota"),
+    ],
+)
+def test_a_wrong_address_fails_the_deploy_at_the_first_request(
+    local, server, add, refusal, message
+):
+    server.fail(**refusal)
+    name = add(server.url)
+    assert local.info(name)["status"] == "failed"
+    assert message in local.log(name)
+    assert len(server.requests) == 1
+
+
+def test_a_flow_waits_out_rate_limits_and_short_outages(local, server, add):
+    answers = iter([(429, "slow down", {"Retry-After": 0}), (503, "loading", {})])
+    server.fault = lambda _: next(answers, None)
+    name = add(server.url)
+    assert local.info(name)["status"] == "deployed"
+    assert "has to wait" in local.log(name)
+
+
+def test_rejected_requests_are_counted_apart_from_replies(local, server, add):
+    too_long = (400, "exceeds the context size", {})
+    server.fault = lambda request: too_long if request["body"].get("seed") == 2 else None
+    score = local.info(add(server.url, evaluations=["score"]))["family_friendly"]
+    assert (score["failed"], score["empty"], score["overall"]["replies"]) == (1, 0, 7)
+
+
+@pytest.mark.parametrize(("status", "message"), [(503, "503"), (500, "5 requests in a row")])
+def test_an_outage_fails_the_score_run_and_not_the_model(local, server, add, status, message):
+    local.at("before score: generate", lambda: server.fail(status))
+    name = add(server.url, evaluations=["score"])
+    record = local.info(name)
+    assert (record["status"], record["family_friendly"]) == ("deployed", None)
+    assert message in record["missing"]["family_friendly_score"]
+
+    server.reset()
+    local.json("evaluate", name)
+    score = local.info(name)["family_friendly"]
+    assert (score["failed"], score["overall"]["replies"]) == (0, 8)
+
+
+def test_a_chat_gets_an_error_instead_of_a_long_wait(local, server, add):
+    name = add(server.url, timeout=2)
+    server.hang()
+    assert local.chat(name).status_code == 504
+    server.fail(429, Retry_After=600)
+    sent = len(server.requests)
+    for _ in range(2):
+        response = local.chat(name)
+        assert response.status_code == 429
+        assert int(response.headers["Retry-After"]) > 500
+    assert len(server.requests) == sent + 1
+
+
+def test_a_server_that_rejects_fields_or_roles_gets_what_it_takes(local, server, add):
+    def strict(request):
+        body = request["body"]
+        if "max_tokens" in body:
+            return 400, "Use 'max_completion_tokens' instead.", {}
+        if "seed" in body:
+            return 422, 'Unknown name "seed"', {}
+        if any(message["role"] == "system" for message in body["messages"]):
+            return 500, "Jinja Exception: System role not supported", {}
+        return None
+
+    server.fault = strict
+    name = add(server.url, evaluations=["score"])
+    assert "rejects the field seed" in local.log(name)
+    assert local.chat(name, memory="A bard.").status_code == 200
+    assert server.requests[-1]["body"] == {
+        "model": "prod",
+        "messages": [{"role": "user", "content": "A bard.\n\nHello there!"}],
+        "max_completion_tokens": 64,
+    }
+
+
+def test_a_sampler_that_the_server_rejects_is_never_dropped(local, server, add):
+    server.fail(400, "Unrecognized request argument supplied: top_k")
+    name = add(server.url, generation_params={"top_k": 20})
+    assert "top_k" in local.info(name)["failure"]["cause"]
+    assert all(request["body"]["top_k"] == 20 for request in server.requests)
+
+
+def test_only_admins_submit_endpoints_and_see_their_urls(local, server, add):
+    name = add(server.url, extra_body={"route": "internal-7"})
+    namesake = local.developer("admin")
+    body = {"url": server.url, "model": "prod"}
+    assert namesake.post("/models/submit_endpoint", json=body).status_code == 403
+    assert namesake.post(f"/models/{name}/resubmit", json={}).status_code == 403
+    blend = local.http.post("/models/submit_blend", json=[name, add(server.url)])
+    assert "is an endpoint" in error_of(blend)
+
+    assert local.info(name)["endpoint"]["url"] == server.url
+    developer = local.developer("eve")
+    for path in ("/leaderboard", "/latest_leaderboard", "/", f"/s/{name}"):
+        text = developer.get(path).raise_for_status().text
+        assert name in text
+        assert f":{server.server_port}" not in text
+        assert "internal-7" not in text
+
+
+def test_the_key_outlives_a_deactivation_but_not_a_teardown(local, server, add):
+    name = add(server.url)
+    local.json("deactivate", name)
+    server.reset()
+    local.json("redeploy", name)
+    assert {request["key"] for request in server.requests} == {f"Bearer {KEY}"}
+
+    local.tear_down(name)
+    with pytest.raises(Conflict, match="have been deleted"):
+        local.ledger.submissions.address(local.ledger.submissions.get(name))
+    assert "Give api_key" in error_of(local.http.post(f"/models/{name}/resubmit"))
+
+
+def test_a_resubmit_keeps_the_key_only_for_the_same_url(local, server, add):
+    name = add(f"{server.url}?api-version=1", generation_params={"temperature": 0.7, "top_p": 0.9})
+
+    def resubmit(**overrides):
+        response = local.http.post(f"/models/{name}/resubmit", json=overrides)
+        if response.is_success:
+            local.settled(response.json()["submission_id"])
+            local.tear_down(response.json()["submission_id"])
+        return response
+
+    resubmit(model="next", generation_params={"temperature": None}).raise_for_status()
+    sent = server.requests[-1]
+    assert (sent["key"], sent["path"]) == (f"Bearer {KEY}", "/v1/chat/completions?api-version=1")
+    assert sent["body"].keys() == {"model", "messages", "top_p", "max_tokens"}
+    with EndpointServer() as other:
+        assert "not sent to another URL" in error_of(resubmit(url=other.url))
+        resubmit(url=other.url, api_key=None).raise_for_status()
+        assert {request["key"] for request in other.requests} == {None}
+
+
+@pytest.mark.parametrize(
+    ("url", "api_key"),
+    [
+        ("http://{host}/v1", "{secret}"),
+        ("http://{host}/{secret}/v1", "{secret}"),
+        ("http://{host}/v1?key={secret}", None),
+        ("http://ann:{secret}@{host}/v1", None),
+    ],
+)
+def test_a_secret_is_stored_nowhere_in_clear_even_if_it_is_echoed(local, server, add, url, api_key):
+    parts = {"host": f"127.0.0.1:{server.server_port}", "secret": "0123456789abcdef"}
+
+    def echo(request):
+        echoed = f"{request['key']} {request['path']}"
+        server.text = f"You sent {echoed}"
+        return (400, echoed, {}) if request["body"].get("seed") == 1 else None
+
+    server.fault = echo
+    spec = {"api_key": api_key and api_key.format(**parts), "evaluations": ["score"]}
+    name = add(url.format(**parts), **spec)
+    responses = [local.chat(name), local.chat(name, seed=1), local.http.get(f"/models/{name}")]
+    assert [each.status_code for each in responses] == [200, 422, 200]
+    files = [path.read_bytes() for path in local.home.rglob("*") if path.is_file()]
+    for content in (*(each.content for each in responses), *files):
+        assert b"0123456789abcdef" not in content
+        assert b"YW5uOjAxMjM0NTY3ODlhYmNkZWY" not in content  # the login, as it is sent
