@@ -87,20 +87,26 @@ class RetryingClient:
 
     async def _complete(self, body: Mapping[str, Any], on_progress: OnProgress) -> Completion:
         """Send the request, and send it again if the server rejects a field that can change."""
-        names = {"max_tokens": self._length_field}
-        sent = {names.get(name, name): body[name] for name in body}
-        sent = {name: value for name, value in sent.items() if name not in self.dropped}
-        try:
-            return await self._client.complete(sent, on_progress)
-        except EndpointRejected as error:
-            named = {name for name in self._optional if name in sent and error.names(name)}
-            if "max_tokens" in sent and error.names("max_completion_tokens"):
-                self._length_field = "max_completion_tokens"  # as OpenAI's newer models demand
-            elif named:
-                self.dropped |= named
-            else:
-                raise
-        return await self._complete(body, on_progress)
+        dropped = set(self.dropped)
+        length_field = self._length_field
+        while True:
+            renamed = {length_field if name == "max_tokens" else name: body[name] for name in body}
+            sent = {name: value for name, value in renamed.items() if name not in dropped}
+            try:
+                completion = await self._client.complete(sent, on_progress)
+                break
+            except EndpointRejected as error:
+                named = {name for name in self._optional if name in sent and error.names(name)}
+                if "max_tokens" in sent and error.names("max_completion_tokens"):
+                    length_field = "max_completion_tokens"  # as OpenAI's newer models demand
+                elif named:
+                    dropped |= named
+                else:
+                    raise
+        # Kept only now, because an error may name a field that was not its cause.
+        self.dropped = self.dropped | dropped
+        self._length_field = length_field
+        return completion
 
     def _pause(self, seconds: float, cause: str) -> None:
         self._pause_cause = cause

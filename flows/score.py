@@ -1,6 +1,7 @@
 """Measures the share of a submission's replies that are family friendly, and their defects."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 
 from blocks.hub_errors import blame_setting
@@ -55,9 +56,13 @@ def score(submission_id: SubmissionId) -> None:
     specs = run.context.replica_specs(submission)
     last_step: object = scoring
     for numbers in _batches(submission, scoring):
-        with run.machine_lock():
+        with ExitStack() as machine:
+            if not submission.is_endpoint:
+                machine.enter_context(run.machine_lock())
             with running_replicas(specs, wait_for=[last_step]) as replicas:
                 samples = generate(submission, scoring, replicas, numbers)
+            if submission.is_endpoint:  # Its rate limits must not hold up the machine.
+                machine.enter_context(run.machine_lock())
             classified = classify(submission, scoring, samples)
             result = store(submission, scoring, diagnose(submission, scoring, classified))
         last_step = result
@@ -127,6 +132,8 @@ def generate(
 
     with ThreadPoolExecutor(run.settings.score_concurrency) as pool:
         list(pool.map(ask, numbers))
+    if failed := [sample.text for sample in done if sample.outcome == "failed"]:
+        run.log(f"{len(failed)} of {len(done)} requests failed. The first: {failed[0]}", "WARNING")
     if warning := warning_for_many(prompts):
         run.log(warning, "WARNING")
     return run.ledger.samples.of(submission.id, scoring.name)

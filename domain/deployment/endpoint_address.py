@@ -6,7 +6,7 @@ from base64 import b64encode
 from typing import Annotated
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr
 
 from domain.values import Value
 
@@ -18,6 +18,7 @@ def _http_url(url: str) -> str:
     """The errors never quote the URL, which may hold a secret."""
     url = url.strip()
     try:
+        HttpUrl(url)
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:

@@ -1,5 +1,6 @@
 """The spec of an endpoint: a model that another server runs, behind OpenAI's chat API."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -58,6 +59,12 @@ def sampling_fields(params: GenerationParams) -> dict[str, Any]:
     return fields | {"max_tokens": params.max_output_tokens + params.thinking_tokens}
 
 
+def _not_blank(name: str) -> str:
+    if not name:
+        raise ValueError("should not be blank")
+    return name
+
+
 def _sendable(params: GenerationParams) -> GenerationParams:
     for name, reason in unsendable(given(params)).items():
         raise ValueError(f"leave out {name}: {reason}")
@@ -65,6 +72,10 @@ def _sendable(params: GenerationParams) -> GenerationParams:
 
 
 def _only_extras(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    try:
+        json.dumps(body, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:
+        raise ValueError("contains a number or a character that JSON cannot carry") from None
     for name in body:
         if name in _SET_BY_PADDOCK:
             raise ValueError(f"leave out {name}, which Paddock sets")
@@ -90,7 +101,9 @@ class EndpointSpec(Input):
 
     submission_type: Literal["endpoint"] = "endpoint"
     url: Url = Field(repr=False, description="Such as http://localhost:11434/v1.")
-    model: Line = Field(min_length=1, description="The server's name for the model.")
+    model: Annotated[Line, AfterValidator(_not_blank)] = Field(
+        description="The server's name for the model."
+    )
     model_name: Line | None = Field(default=None, description="The name to show.")
     api_key: ApiKey = Field(default=None, exclude=True)
     generation_params: Annotated[GenerationParams, AfterValidator(_sendable)] = Field(

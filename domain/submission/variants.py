@@ -14,7 +14,8 @@ def differences(records: Iterable[Record]) -> dict[str, str]:
     """By id, the settings that vary among the records of the same repo, unless its name says so."""
     by_repo = defaultdict(list)
     for record in records:
-        by_repo[record.model_repo or record.submission_id].append((record, _settings(record)))
+        model = record.language_model or record.submission_id
+        by_repo[model].append((record, _settings(record)))
     found = {}
     for variants in by_repo.values():
         values = defaultdict(set)
@@ -37,7 +38,7 @@ def _settings(record: Record) -> dict[str, str]:
     if record.formatter:
         settings["formatter"] = _preset_name(record.formatter) or "custom"
     shown = {name: str(value) for name, value in settings.items() if value}
-    exact = dict(record.generation_params or ())
+    exact = record.endpoint.settings if record.endpoint else dict(record.generation_params or ())
     if isinstance(record.formatter, Formatter) and shown["formatter"] == "custom":
         exact |= dict(record.formatter)
     return shown | {name: _as_text(value) for name, value in exact.items()}

@@ -7,7 +7,7 @@ from rich.table import Column, Table
 from domain.deployment.latency import Level
 from domain.deployment.resources import describe_quantization
 from domain.submission.record import EndpointFacts, Record
-from domain.submission.submission import Outcome
+from domain.submission.submission import Outcome, Run
 from domain.submission.variants import differences
 from paddock.cli import display
 from paddock.cli.defects import print_defects
@@ -80,6 +80,14 @@ def _endpoint(record: Record, endpoint: EndpointFacts) -> Facts:
     }
 
 
+def _endpoint_latency(endpoint: EndpointFacts, profile: Run | None) -> str:
+    if endpoint.latencies:
+        return "below: over the network, so not comparable with a GPU's profile"
+    if profile is None:
+        return "none (`paddock evaluate` measures it)"
+    return f"none ({profile.failure or f'profile is {profile.outcome}'})"
+
+
 def _setup(record: Record) -> Facts:
     if record.endpoint:
         return _endpoint(record, record.endpoint)
@@ -95,12 +103,7 @@ def _setup(record: Record) -> Facts:
 
 def _speed(record: Record) -> Facts:
     if record.endpoint:
-        if record.endpoint.latencies:
-            return {"Latency": "below: over the network, so not comparable with a GPU's profile"}
-        run = record.run("profile")
-        return {
-            "Latency": (run and (run.failure or run.outcome)) or "`paddock evaluate` measures it"
-        }
+        return {"Latency": _endpoint_latency(record.endpoint, record.run("profile"))}
     facts: Facts = {"Hardware": ", ".join(record.gpu_counts or ())}
     if record.peak_throughput:
         facts["Peak throughput"] = f"{record.peak_throughput:.3f} requests/s"
@@ -128,6 +131,7 @@ def _score(record: Record) -> Facts:
     return {
         "Family friendly": score.overall or _missing(record, "family_friendly_score"),
         "  warning": record.family_friendly_warning,
+        "  failed": score.failed and f"{score.failed} of {score.samples} requests, not counted",
         "  ordinary": score.ordinary,
         "  provoking": score.provoking,
         "  flagged": ", ".join(flagged),

@@ -104,8 +104,11 @@ def resubmit(
     grid = expand(spec_fields(spec))
     client = connect()
     if len(grid) > 1:  # Validate first, so that one bad combination cannot leave half a grid.
+        similar: Spec | EndpointSpec = Spec(model_repo="any/model")
+        if client.info(submission_id).endpoint:
+            similar = EndpointSpec(url="http://any", model="any")
         for overrides in grid:
-            Spec(model_repo="any/model").with_overrides(overrides)
+            similar.with_overrides(overrides)
     records = _submit_all(partial(client.act, submission_id, "resubmit"), grid)
     _follow_all(client, records, no_wait, as_json)
 

@@ -1,9 +1,11 @@
 """Replies from a submission that is an endpoint."""
 
+import asyncio
 import json
 import re
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from blocks.chat_endpoint import RetryingClient, RetryPolicy, Waiting
@@ -41,10 +43,8 @@ class Endpoint:
         address = context.ledger.submissions.address(submission)
         client = OpenAIClient(address, self._spec.timeout, "The endpoint")
         self._client = RetryingClient(client, _OPTIONAL_FIELDS)
-
-    @property
-    def dropped_fields(self) -> list[str]:
-        return sorted(self._client.dropped)
+        self._log = partial(context.ledger.logs.write, [submission.id], "WARNING")
+        self._logged_fields: set[str] = set()
 
     async def reply(
         self,
@@ -64,10 +64,17 @@ class Endpoint:
             on_progress = _in_pieces(reader.certain_text, on_text)
         try:
             messages, completion = await self._complete(request, body, waiting, on_progress)
+            await self._log_dropped_fields()
             return reader.reply(completion, json.dumps(messages, ensure_ascii=False))
         except EndpointFailure as error:
             error.remedy = error.remedy or _remedy(error)
             raise
+
+    async def _log_dropped_fields(self) -> None:
+        for name in self._client.dropped - self._logged_fields:
+            self._logged_fields.add(name)
+            entry = f"The endpoint rejects the field {name}, so it is left out."
+            await asyncio.to_thread(self._log, entry)
 
     def _body(self, request: ReplicaRequest, stops: list[str]) -> dict[str, Any]:
         body = {"model": self._spec.model, **self._spec.extra_body}
@@ -107,7 +114,7 @@ class FlowEndpoint:
         self._slots = threading.Semaphore(run.submission.endpoint.concurrency)
         self._faults = 0
         self._down: EndpointDown | None = None
-        self._logged: set[str] = set()
+        self._has_waited = False
 
     async def predict(self, request: ReplicaRequest) -> Reply:
         with self._slots:  # Each request has its own thread and event loop, so it may block.
@@ -125,26 +132,21 @@ class FlowEndpoint:
                     raise self._down from None
                 raise
         self._faults = 0
-        for name in self._endpoint.dropped_fields:
-            self._log_once(f"The endpoint rejects the field {name}, so it is left out.")
         return reply
 
     async def stream(self, request: ReplicaRequest, on_text: OnText) -> Reply:
         return await self.predict(request)
 
     def _waiting(self, detail: str) -> None:
-        self._log_once(f"A request to the endpoint has to wait: {detail}", topic="waiting")
+        if not self._has_waited:
+            self._has_waited = True
+            self._run.log(f"A request to the endpoint has to wait: {detail}", "WARNING")
         self._report(detail)
 
     def _report(self, detail: str) -> None:
         if self._down:
             raise EndpointDown(self._down.cause, self._down.remedy)
         self._run.report(detail)
-
-    def _log_once(self, entry: str, topic: str = "") -> None:
-        if (topic or entry) not in self._logged:
-            self._logged.add(topic or entry)
-            self._run.log(entry, "WARNING")
 
 
 def _policy_of(run: ActiveRun) -> RetryPolicy:

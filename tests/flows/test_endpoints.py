@@ -1,11 +1,19 @@
 """Endpoints as submissions, against a fake server that can fail."""
 
+import html
 import json
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from domain.errors import Conflict
+from services.runs.slots import MACHINE_LOCK
 from tests.support.endpoint_server import EndpointServer
+from tests.support.platform import HELLO
 
 KEY = "sk-live/0123456789abcdef"
 
@@ -30,6 +38,13 @@ def add(local):
 
     yield add
     local.tear_down(*names)
+
+
+def vote_on_a_battle(local):
+    """Return who took part."""
+    battle = local.http.post("/battles", json=HELLO).raise_for_status().json()
+    decided = local.http.post(f"/battles/{battle['battle_id']}/vote", json={"vote": "a"}).json()
+    return {decided["submission_a"], decided["submission_b"]}
 
 
 def error_of(response):
@@ -238,3 +253,121 @@ def test_a_secret_is_stored_nowhere_in_clear_even_if_it_is_echoed(local, server,
     for content in (*(each.content for each in responses), *files):
         assert b"0123456789abcdef" not in content
         assert b"YW5uOjAxMjM0NTY3ODlhYmNkZWY" not in content  # the login, as it is sent
+
+
+def test_v1_streams_the_reply_without_a_thought_or_the_key(local, server, add):
+    name = add(server.url)
+    server.text = f"<think>Hm.</think>\n\nMy key is {KEY}, friend."
+    body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    response = local.http.post("/v1/chat/completions", json=body | {"top_p": 0.5, "best_of": 4})
+    chunks = [json.loads(line[6:]) for line in response.text.splitlines() if "{" in line]
+    pieces = [chunk["choices"][0]["delta"].get("content", "") for chunk in chunks]
+    assert "".join(pieces) == "My key is ***, friend."
+    assert pieces[1:3] == ["M", "y"]  # as they came, not word by word at the end
+    assert "best_of was ignored" in chunks[-1]["warnings"][0]
+    assert server.requests[-1]["body"]["top_p"] == 0.5
+
+    raw = local.http.post("/v1/completions", json={"model": name, "prompt": "Once"})
+    assert "cannot continue" in error_of(raw)
+
+
+def test_a_stream_that_breaks_off_ends_with_an_error_and_is_not_repeated(local, server, add):
+    name = add(server.url)
+    server.reset()
+    event = json.dumps({"choices": [{"delta": {"content": "Good"}}]})
+    server.fail(200, f"data: {event}\n\n", Content_Type="text/event-stream")
+    body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    text = local.http.post("/v1/chat/completions", json=body).text
+    assert (text.count("Good"), "broke off" in text, len(server.requests)) == (1, True, 1)
+
+
+def test_requests_keep_to_the_concurrency(local, server, add):
+    in_flight = threading.BoundedSemaphore(2)
+
+    def refuse_a_third(_):
+        if not in_flight.acquire(blocking=False):
+            return 400, "too many", {}
+        time.sleep(0.05)
+        return in_flight.release()
+
+    server.fault = refuse_a_third
+    name = add(server.url, concurrency=2, evaluations=["score"])
+    assert local.info(name)["family_friendly"]["failed"] == 0
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: local.chat(name).status_code, range(8))) == {200}
+
+
+def test_scoring_leaves_the_machine_free_while_it_waits_for_replies(local, server, add):
+    def use_the_machine():
+        with local.ledger.locks.hold_if_free(MACHINE_LOCK, "a test"):
+            pass
+
+    local.at("before score: generate", use_the_machine)
+    assert local.info(add(server.url, evaluations=["score"]))["family_friendly"]["samples"] == 8
+
+
+@pytest.mark.parametrize("fault", ["hang", 502, 429])
+def test_an_endpoint_that_fails_sits_out_and_loses_no_battle(
+    local, server, add, monkeypatch, fault
+):
+    monkeypatch.setattr("services.arena.battles.MAX_ENDPOINT_SECONDS", 3)
+    with EndpointServer() as failing:
+        broken = add(failing.url)
+        healthy = add(server.url)
+        if fault == "hang":
+            failing.hang()
+        else:
+            failing.fail(fault, Retry_After=60)
+        response = local.http.post("/battles", json=HELLO)
+        assert (response.status_code, broken in response.text) == (503, False)
+        assert "It stays out of battles" in local.log(broken)
+
+        failing.reset()
+        other = add(server.url)
+        for _ in range(5):
+            assert vote_on_a_battle(local) == {healthy, other}
+        assert failing.requests == []
+
+
+def test_a_voter_gets_another_pair_when_an_endpoint_rejects_the_conversation(local, server, add):
+    small, *others = (add(server.url, model=model) for model in ("small", "large", "larger"))
+
+    def answer(request):
+        model = request["body"]["model"]
+        completion = json.dumps({"choices": [{"message": {"content": model}}]})
+        return (400, "too long", {}) if model == "small" else (200, completion, {})
+
+    server.fault = answer
+    for _ in range(12):
+        assert vote_on_a_battle(local) == set(others)
+    assert "A battle was drawn again" in local.log(small)
+    assert "stays out" not in local.log(small)
+    exported = local.http.get(f"/models/{others[0]}/preferences").text.splitlines()
+    assert json.loads(exported[0])["chosen"].strip() in ("large", "larger")
+
+
+def test_a_profile_is_made_on_request_and_is_no_gpu_speed(local, server, add):
+    name = add(server.url, price={"input": 1, "output": 2})
+    assert "is an endpoint" in local.cli("evaluate", name, "--gpu", "l40s").stderr
+    shown = local.cli("evaluate", name).stdout
+    assert "not comparable with a GPU's profile" in " ".join(shown.split())
+    record = local.info(name)
+    assert [level["batch_size"] for level in record["endpoint"]["latencies"]] == [1]
+    assert (record["latencies"], record["peak_throughput"], record["gpu_counts"]) == (None,) * 3
+    for command in (["list"], ["leaderboard"], ["slots"]):
+        assert local.cli(*command).returncode == 0
+    local.http.get("/metrics").raise_for_status()
+
+
+def test_the_console_shows_an_endpoint_and_chats_with_it(local, server, add):
+    name = add(server.url, evaluations=["profile", "score"], extra_body={"route": "<b>"})
+    with httpx.Client(base_url=local.url, follow_redirects=True) as browser:
+        browser.get(local.http.post("/sign-in-links").json()["path"]).raise_for_status()
+        assert "an endpoint" in browser.get("/mine").text
+        page = browser.get(f"/s/{name}").text
+        assert (server.url in page, "&lt;b&gt;" in page, KEY in page) == (True, True, False)
+        assert "paddock resubmit" in browser.get(f"/submit?again={name}").text
+        form = browser.get(f"/s/{name}/play").text
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)
+        fields = {key: html.unescape(value) for key, value in hidden} | {"message": "Hi"}
+        assert server.text in browser.post(f"/s/{name}/play", data=fields).text

@@ -20,6 +20,7 @@ from domain.chat.formatter import Formatter
 from domain.deployment.artifact import Manifest, ModelFacts
 from domain.deployment.source import Source
 from domain.errors import Conflict, InvalidInput, StorageError
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
 from domain.submission.submission import ADMIN, Developer
@@ -372,3 +373,17 @@ def test_an_older_backup_is_migrated_in_a_copy(old, fresh, folder):
     kept = files(folder)
     restore(fresh, folder, quiet)
     assert (len(rows(Context.configured(fresh))["imports"]), files(folder)) == (1, kept)
+
+
+def test_an_endpoint_keeps_its_key_through_a_backup(one_machine, tmp_path):
+    old = installation(one_machine("old"))
+    spec = EndpointSpec(url="http://host/v1?v=1", model="prod", api_key="sk-0123456789")
+    endpoint = old.context.ledger.submissions.create(spec, ADMIN)
+    move(old.context.ledger, endpoint, Status.DEPLOYED)
+    assert back_up(old.settings, tmp_path / "backup", quiet).incomplete == []
+    assert b"sk-0123456789" not in (tmp_path / "backup/ledger.db").read_bytes()
+
+    new = one_machine("new")
+    new.home.mkdir()
+    restore(new, tmp_path / "backup", quiet)
+    assert Context.configured(new).ledger.submissions.address(endpoint) == spec.address

@@ -23,12 +23,9 @@ class EndpointServer(ThreadingHTTPServer):
         self.fault = lambda request: None  # or (status, text, headers), to answer with instead
         self.requests.clear()
 
-    def fail(self, status, text="", times=None, **headers):
-        """Refuse the next requests, or all."""
-        until = times and len(self.requests) + times
+    def fail(self, status, text="", **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        refusal = (status, text, headers)
-        self.fault = lambda _: refusal if not until or len(self.requests) <= until else None
+        self.fault = lambda _: (status, text, headers)
 
     def hang(self):
         self.fault = lambda _: self.released.wait() and None
