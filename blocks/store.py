@@ -12,6 +12,8 @@ from pydantic import Field
 from blocks.host.files import link_or_copy, write_atomically
 from domain.deployment.artifact import MANIFEST, Manifest
 
+CHUNK_BYTES = 2**20
+
 
 class Store(Protocol):
     """An artifact exists only once its manifest does."""
@@ -33,6 +35,9 @@ class Store(Protocol):
 
     def local(self, uri: str, report: Callable[[str], None]) -> AbstractContextManager[Path]:
         """The artifact as a local folder, valid inside the `with` block."""
+
+    def read(self, key: str, name: str) -> Iterator[bytes]:
+        """One of the artifact's files in chunks, without a local copy."""
 
     def stored(self) -> set[str]:
         """Every key that has files, committed or not."""
@@ -73,6 +78,11 @@ class FolderStore(Block):
     @contextmanager
     def local(self, uri: str, report: Callable[[str], None]) -> Iterator[Path]:
         yield Path(uri)
+
+    def read(self, key: str, name: str) -> Iterator[bytes]:
+        with (self.root / key / name).open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
 
     def stored(self) -> set[str]:
         return {path.name for path in self.root.glob("*")}

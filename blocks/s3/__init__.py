@@ -1,7 +1,7 @@
 """Artifacts in an S3 bucket."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -26,6 +26,7 @@ Checksums = Literal["when_supported", "when_required"]
 
 OWNER = ".owner"
 STREAMS = 16
+CHUNK_BYTES = 2**20
 PART_BYTES = 16 * 2**20
 _TRANSFER = TransferConfig(
     multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=STREAMS
@@ -133,6 +134,12 @@ class S3Store(Block):
 
         with self._cache.hold(key, sum(manifest.files.values()), download) as folder:
             yield folder
+
+    def read(self, key: str, name: str) -> Iterator[bytes]:
+        with self._s3() as s3:
+            found = s3.get_object(Bucket=self.bucket, Key=self._folder(key) + name)
+            with closing(found["Body"]) as body:
+                yield from body.iter_chunks(CHUNK_BYTES)
 
     def stored(self) -> set[str]:
         names = self._objects(self.prefix) + [each["Key"] for each in self._uploads(self.prefix)]

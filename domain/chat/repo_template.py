@@ -13,7 +13,7 @@ from domain.errors import InvalidInput
 # How a prompt ends: ready for a reply, inside the last message, or after it.
 Ending = Literal["reply", "continue", "closed"]
 
-_ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
+ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant"}
 _REMEDY = "Fix the template, or choose another formatter."
 
 
@@ -32,8 +32,11 @@ class RepoTemplate:
         self.thinking = thinking
         self._adaptations = lru_cache(256)(self._find_adaptations)
 
+    def adaptations(self, messages: Messages, ending: Ending) -> tuple[Adaptation, ...]:
+        return self._adaptations(_shape(messages), ending)
+
     def render(self, messages: Messages, ending: Ending) -> str:
-        adaptations = self._adaptations(_shape(messages), ending)
+        adaptations = self.adaptations(messages, ending)
         try:
             return self._run(adapted(messages, adaptations), ending)
         except TemplateRefusal as refusal:
@@ -47,14 +50,14 @@ class RepoTemplate:
     def render_with_thought(self, question: str, thought: str, answer: str) -> str:
         """One exchange, with the thought if the template has a place for it."""
         exchange = [ChatMessage("user", question), ChatMessage("assistant", answer)]
-        asked, answered = adapted(exchange, self._adaptations(_shape(exchange), "closed"))
+        asked, answered = adapted(exchange, self.adaptations(exchange, "closed"))
         messages = [asked.as_json(), answered.as_json() | {"reasoning_content": thought}]
         return self._jinja(messages, **self._variables("closed"))
 
     def _find_adaptations(self, shape: str, ending: Ending) -> tuple[Adaptation, ...]:
         """The fewest changes with which every message of this shape appears, in its place."""
         sample = [
-            ChatMessage(_ROLES[letter.lower()], f"PADDOCK{number}TURN" if letter.islower() else "")
+            ChatMessage(ROLES[letter.lower()], f"PADDOCK{number}TURN" if letter.islower() else "")
             for number, letter in enumerate(shape)
         ]
         tried: list[Messages] = []

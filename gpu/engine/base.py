@@ -22,7 +22,7 @@ class BaseEngine(ABC):
         config = load_config(folder)
         self.context_length = context_length(config)
         self._vocab_size: int = config.get_text_config().vocab_size
-        self._end_tokens = _end_tokens(folder, self.tokenizer)
+        self._end_tokens = end_tokens(folder, self.tokenizer)
 
     def submit(self, request: GenerationRequest) -> Future[list[Candidate]]:
         """Queue a request. Cancelling the future drops its work."""
@@ -59,7 +59,7 @@ class BaseEngine(ABC):
         """Return None if the queue is full."""
 
 
-def _end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
+def end_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
     """The end-of-turn tokens. Chat models declare them in any of three files."""
     configs = [read_config(folder)]
     with suppress(UnusableModel):  # A model works without this file.

@@ -24,6 +24,7 @@ from paddock.api.routes import (
     keys,
     leaderboard,
     metrics,
+    packages,
     preferences,
     rankers,
     slots,
@@ -39,6 +40,7 @@ from services.context import Context
 ROUTERS = (
     submissions.router,
     aliases.router,
+    packages.router,
     completions.router,
     feedback.router,
     battles.router,

@@ -63,7 +63,7 @@ COMMANDS = {
         rankers.rankers,
         rankers.rescore,
     ),
-    "Shipping": (shipping.alias,),
+    "Shipping": (shipping.alias, shipping.package),
     "Standalone (no running platform needed)": (
         prompt.prompt,
         quantize.quantize,

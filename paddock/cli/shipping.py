@@ -1,5 +1,6 @@
 """`paddock alias` and `paddock package`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from domain.errors import InvalidInput, NotFound
 from domain.submission.alias import Alias
 from domain.submission.lifecycle import Status
 from paddock.cli import display
-from paddock.cli.options import JsonFlag, connect
+from paddock.cli.options import JsonFlag, SubmissionIdArg, connect, print_warnings
 from paddock.client import Client
 
 
@@ -43,6 +44,22 @@ def alias(
         display.print_json(result)
     else:
         display.print_text(message)
+
+
+def package(
+    submission_id: SubmissionIdArg,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a submission's weights, chat template and generation config, for transformers."""
+    client = connect()
+    with display.err.status("") as status:
+        result = client.package(submission_id, folder, status.update)
+    print_warnings(result.differences)
+    if as_json:
+        display.print_json(result)
+    else:
+        display.print_text(f"Wrote {result.submission_id} to {result.folder}. See its README.md.")
 
 
 def _find(client: Client, name: str) -> Alias:

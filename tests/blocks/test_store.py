@@ -61,6 +61,13 @@ def test_a_repeated_upload_leaves_one_file_that_outlasts_its_source(store, shard
     assert read(store, "m-v1") == {"shard": b"weights"}
 
 
+def test_a_file_is_streamed_in_chunks(store, shard):
+    shard.write_bytes(secrets.token_bytes(3_000_000))
+    save(store, "m-v1", shard)
+    chunks = list(store.read("m-v1", "shard"))
+    assert (len(chunks) > 1, b"".join(chunks)) == (True, shard.read_bytes())
+
+
 def test_the_weights_of_an_interrupted_build_are_recovered_on_another_machine(store, shard):
     for name in ("part.safetensors", "config.json"):
         shard = shard.rename(shard.with_name(name))

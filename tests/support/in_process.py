@@ -110,6 +110,7 @@ def seeded_home(tmp_path_factory, tiny):
         "key_id": [ledger.api_keys.create(Developer(uid="spare")).id],
         "version": [1],
         "alias": ["production"],
+        "file_name": ["config.json"],
         "slug": ["maren"],
         "action": ["teardown", "deactivate", "redeploy", "resubmit"],
     }
@@ -166,6 +167,7 @@ def site(seeded_home, tmp_path, hub_server, monkeypatch):
     home, ids = seeded_home
     for file in home.glob("*.key"):
         shutil.copy(file, tmp_path)
+    shutil.copytree(home / "artifacts", tmp_path / "artifacts")
     source = sqlite3.connect(home / "ledger.db")
     copy = sqlite3.connect(tmp_path / "ledger.db")
     with closing(source), closing(copy):
