@@ -9,7 +9,6 @@ from domain.deployment.artifact import Manifest
 from domain.errors import Conflict, NotFound, StorageError
 from domain.packaging.package import ServedModel
 from domain.submission.lifecycle import Status
-from domain.submission.spec import Spec
 from domain.submission.submission import Submission
 from services.context import Context
 
@@ -46,7 +45,7 @@ def _manifest(context: Context, submission: Submission) -> Manifest:
         raise Conflict(
             f"{submission.id} is a blend, which is not one model.", "Package its members instead."
         )
-    if not isinstance(submission.spec, Spec):
+    if submission.is_endpoint:
         raise Conflict(f"{submission.id} is an endpoint, so Paddock does not have its weights.")
     if submission.status is not Status.INACTIVE:  # An inactive submission still has its artifact.
         submission.require_deployed()
