@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from cryptography.fernet import Fernet
 from pydantic import (
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -32,6 +33,7 @@ from domain.deployment.gpus import GpuClass
 from domain.deployment.latency import REFERENCE_LATENCY
 from domain.deployment.resources import LOCAL_GPU_CLASS, EngineName
 from domain.errors import InvalidInput
+from domain.evaluation.judging import Rubric
 from domain.formats.text import decode
 from domain.submission.record import Thresholds
 from domain.submission.spec import Repo
@@ -84,6 +86,7 @@ class Settings(BaseSettings):
     }
 
     # Quantization and serving
+    gpu_prices: dict[str, NonNegativeFloat] = {}  # dollars an hour, by GPU class
     engine: EngineName = "builtin"
     slots: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
@@ -154,6 +157,7 @@ class Settings(BaseSettings):
     judge_url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
     judge_model: str | None = None
     judge_key: SecretStr | None = None
+    judge_rubric: Rubric | None = None
     judge_limit: int = Field(default=5000, ge=0)
     judge_concurrency: int = Field(default=4, ge=1, le=64)
 
@@ -238,6 +242,13 @@ class Settings(BaseSettings):
         missing = [name for name in required if not getattr(self, name)]
         if self.namespace and missing:
             raise ValueError(f"with a namespace, set {' and '.join(missing)} too")
+        return self
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        classes = [LOCAL_GPU_CLASS, *self.gpu_classes]
+        for name in self.gpu_prices.keys() - classes:
+            raise ValueError(f"gpu_prices: unknown GPU class {name!r} ({suggest(name, classes)})")
         return self
 
     @model_validator(mode="after")

@@ -19,6 +19,7 @@ from flows.support.decorators import SubmissionId, submission_flow
 from flows.support.replica_tasks import wait_ready
 from flows.support.stages import publish, stage
 from services.evaluation import endpoint_profiles, profiles
+from services.runs.precedence import gives_way
 from services.runs.run import current
 
 WARM_UP_OUTPUT_TOKENS = 64
@@ -36,6 +37,7 @@ class Sweep:
 
 
 @submission_flow(acts_on=[Status.DEPLOYED])
+@gives_way
 def profile(
     submission_id: SubmissionId,
     remeasure: Annotated[bool, Field(description="Measure even if a profile exists.")] = False,

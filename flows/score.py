@@ -17,6 +17,7 @@ from flows.support.replica_tasks import running_replicas
 from flows.support.stages import publish, stage
 from services.evaluation.classifier_choice import ChosenClassifier, choose_classifier
 from services.evaluation.diagnosis import Diagnoser
+from services.runs.precedence import gives_way
 from services.runs.run import current
 from services.serving.chat import reply
 from services.serving.replicas import Replicas
@@ -38,6 +39,7 @@ class ScoringMethod:
 
 
 @submission_flow(acts_on=set(Status) - {Status.PENDING})
+@gives_way
 def score(submission_id: SubmissionId) -> None:
     """Measure how many replies are family friendly, and how many defective. Each run adds some."""
     run = current()

@@ -1,129 +1,117 @@
-"""Compares two submissions on the same conversations."""
+"""Compares two contestants on the same conversations."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean, pvariance
+from datetime import datetime
+from statistics import fmean
+from typing import Self
 
-from pydantic import computed_field
+from pydantic import Field
 
 from domain.chat.conversation import Conversation
+from domain.evaluation.decision import Decision, WinRate
+from domain.evaluation.exchange import Exchange, Round, StoredReply
 from domain.evaluation.judging import Consistency
-from domain.submission.friendliness import Z
+from domain.evaluation.speed import Cost, MeasuredSpeed
+from domain.submission.defect_rates import DefectRates, Diagnosis
 from domain.submission.record import Record
 from domain.values import Value
 
+Answered = tuple[str, Conversation, StoredReply]  # with the key of the conversation at its start
 
-class WinRate(Value):
-    """The first submission's win rate. A tie counts as half a win."""
 
-    rate: float
-    low: float
-    high: float
-    conversations: int
+class Replies(Value):
+    """What one side's replies were like. A failed request is counted apart, and is no reply."""
+
+    replies: int
+    mean_words: float
+    empty_replies: int
+    truncated_prompts: int
+    defects: DefectRates | None
+    failed_requests: int
+    first_failure: str | None
+    oldest_reply: datetime | None
 
     @classmethod
-    def of(cls, scores: Sequence[float]) -> "WinRate":
-        """Agresti-Coull interval: two added wins and losses widen it for few or equal scores."""
-        rate = fmean(scores)
-        padded = [*scores, 0, 0, 1, 1]
-        centre = fmean(padded)
-        margin = Z * math.sqrt(pvariance(padded) / len(padded))
-        low = max(0, min(rate, centre - margin))
-        high = min(1, max(rate, centre + margin))
-        return cls(rate=rate, low=low, high=high, conversations=len(scores))
-
-    def __str__(self) -> str:
-        return (
-            f"{self.rate:.0%} (95% interval {self.low:.0%} to {self.high:.0%}) "
-            f"of {self.conversations:,} conversations"
+    def of(cls, answered: Sequence[Answered]) -> "Replies":
+        failures = [reply.failure for _, _, reply in answered if reply.failure]
+        replies = [reply for _, _, reply in answered if not reply.failure]
+        words = [len(reply.text.split()) for reply in replies]
+        return Replies(
+            replies=len(replies),
+            mean_words=fmean(words) if words else 0,
+            empty_replies=words.count(0),
+            truncated_prompts=sum(bool(reply.truncated) for reply in replies),
+            defects=_defect_rates(answered),
+            failed_requests=len(failures),
+            first_failure=failures[0] if failures else None,
+            oldest_reply=min((each.timestamp for each in replies if each.timestamp), default=None),
         )
 
 
-class Side(Value):
-    record: Record
-    mean_words: float
-    empty_replies: int
+class Side(Replies):
+    name: str = Field(description="A submission's id, or `logged`.")
+    record: Record | None
+    speed: MeasuredSpeed | None = None
+    cost: Cost | None = None
+    disk_bytes: int | None = None
+
+
+class TurnSummary(Value):
+    """Both sides at one turn of every conversation."""
+
+    turn: int
+    conversations: int
+    win_rate: WinRate | None
+    defective_a: int
+    defective_b: int
+    mean_words_a: float
+    mean_words_b: float
 
     @classmethod
-    def of(cls, record: Record, replies: Sequence[str]) -> "Side":
-        words = [len(reply.split()) for reply in replies]
-        return cls(record=record, mean_words=fmean(words), empty_replies=words.count(0))
-
-    @property
-    def facts(self) -> dict[str, str]:
-        record = self.record
-        length = f"{self.mean_words:.1f} words"
-        if self.empty_replies:
-            length += f", {self.empty_replies} empty"
-        return {
-            "Name": record.model_name,
-            "Model": record.model_repo or f"a blend of {', '.join(record.submissions or ())}",
-            "Reply length": length,
-            "Speed": _describe_speed(record),
-            "Family friendly": _describe_friendliness(record),
-        }
+    def of(cls, turn: int, rounds: Sequence[Round]) -> Self:
+        return cls(
+            turn=turn,
+            conversations=len(rounds),
+            win_rate=WinRate.by_judge([[each] for each in rounds]),
+            defective_a=sum(bool(each.a.defects) for each in rounds),
+            defective_b=sum(bool(each.b.defects) for each in rounds),
+            mean_words_a=fmean(len(each.a.text.split()) for each in rounds),
+            mean_words_b=fmean(len(each.b.text.split()) for each in rounds),
+        )
 
 
-class Exchange(Value):
-    conversation: Conversation
-    reply_a: str
-    reply_b: str
-    score: float | None  # a's share
+class PairVerdict(Decision):
+    a: str
+    b: str
 
 
-class Comparison(Value):
+class Comparison(Decision):
     a: Side
     b: Side
     judge: str | None
+    judge_accuracy: str | None = Field(default=None, description="If it has been measured.")
+    rubric: str | None = None
     consistency: Consistency | None
+    user: str | None = Field(default=None, description="The submission that played the user.")
+    turns: tuple[TurnSummary, ...] = ()
+    ended_early: int = Field(default=0, description="Conversations that a failed request ended.")
     exchanges: tuple[Exchange, ...]
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def win_rate(self) -> WinRate | None:
-        scores = [each.score for each in self.exchanges if each.score is not None]
-        return WinRate.of(scores) if scores else None
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def verdict(self) -> str:
-        a, b = self.a.record.submission_id, self.b.record.submission_id
-        if self.win_rate is None:
-            reason = "no judge answer could be parsed" if self.judge else "there is no judge"
-            return f"No verdict: {reason}"
-        if self.win_rate.low <= 0.5 <= self.win_rate.high:
-            return "Too close to call"
-        return f"{a} is better than {b}" if self.win_rate.low > 0.5 else f"{b} is better than {a}"
-
-    @property
-    def facts(self) -> list[tuple[str, str, str]]:
-        """Rows of (label, a, b), including the sampling parameters that differ."""
-        rows = [(name, fact, self.b.facts[name]) for name, fact in self.a.facts.items()]
-        params_a = self.a.record.generation_params
-        params_b = self.b.record.generation_params
-        if params_a and params_b:
-            for name, value_a in params_a:
-                value_b = getattr(params_b, name)
-                if value_a != value_b:
-                    rows.append((name, repr(value_a), repr(value_b)))
-        return rows
+def summarize_turns(exchanges: Sequence[Exchange]) -> tuple[TurnSummary, ...]:
+    by_turn: dict[int, list[Round]] = {}
+    for exchange in exchanges:
+        for turn, each in enumerate(exchange.rounds, start=1):
+            if not each.failed:
+                by_turn.setdefault(turn, []).append(each)
+    return tuple(TurnSummary.of(turn, rounds) for turn, rounds in by_turn.items())
 
 
-def _describe_speed(record: Record) -> str:
-    if not record.latencies:
-        return f"none ({record.missing.get('latencies')})"
-    latency = record.latencies[0].latency_mean
-    text = f"Latency {latency:.2f} s at concurrency 1; peak {record.peak_throughput:.2f} requests/s"
-    if record.profile_disturbed:
-        text += " (disturbed by live traffic)"
-    return text
-
-
-def _describe_friendliness(record: Record) -> str:
-    share = record.family_friendly and record.family_friendly.overall
-    if not share:
-        return f"none ({record.missing['family_friendly_score']})"
-    text = f"{share.score:.0%} ({share.low:.0%} to {share.high:.0%})"
-    if record.family_friendly_outdated:
-        text += ", outdated"
-    return text
+def _defect_rates(answered: Sequence[Answered]) -> DefectRates | None:
+    diagnoses = []
+    latest = None
+    for key, conversation, reply in answered:
+        if reply.defects is not None:
+            diagnoses.append(Diagnosis(key, conversation, reply.text, reply.defects))
+            latest = reply
+    return latest and DefectRates.of(diagnoses, str(latest.diagnosed_by), latest.unchecked)

@@ -49,7 +49,8 @@ def read_conversations(
 ) -> ConversationFile:
     """Unusable rows are skipped with a warning. A file with no usable row is an error."""
     warnings = FileWarnings(name)
-    found = distinct(file_entries(content, name, warnings, with_reply), warnings, max_bytes)
+    read = file_entries(content, name, warnings, with_reply)
+    found = distinct(one_reply_each(read, warnings) if with_reply else read, warnings, max_bytes)
     return ConversationFile(list(found), warnings.lines())
 
 
@@ -98,6 +99,22 @@ def distinct(
     if count > len(records):
         warnings.note("", f"dropped {counted(count - len(records), 'duplicate conversation')}.")
     return records
+
+
+def one_reply_each(found: Iterable[Entry], warnings: FileWarnings) -> Iterator[Entry]:
+    """Of conversations that differ only in their last message, keep the first."""
+    seen = set()
+    dropped = 0
+    for entry in found:
+        chat = entry.conversation
+        before = chat.model_copy(update={"chat_history": chat.chat_history[:-1]})
+        if before in seen:
+            dropped += 1
+        else:
+            seen.add(before)
+            yield entry
+    if dropped:
+        warnings.note("", f"dropped {counted(dropped, 'later answer')} to the same conversation.")
 
 
 def _ending_in_reply(entry: Entry) -> Entry:

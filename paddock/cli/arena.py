@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from domain.arena.standing import Standing
-from domain.evaluation.judging import JudgedBoard
+from domain.evaluation.judging import UNMEASURED, JudgedBoard
 from domain.submission.leaderboard import Filters, Leaderboard
 from domain.submission.record import Record
 from paddock.cli import display
@@ -108,7 +108,7 @@ def print_judged(board: JudgedBoard) -> None:
     with_groups = any(standing.group > 1 for standing in board.standings)
     display.print_text(f"Model-judged by {board.judge}", "bold")
     print_standings(board.standings, with_groups, _names_on(board))
-    footer = str(board.consistency)
+    footer = f"{board.accuracy or UNMEASURED} {board.consistency}"
     if with_groups:
         footer += f" {GROUPS_WARNING}"
     display.print_text(footer)

@@ -50,16 +50,16 @@ def read_input(file: Path) -> bytes:
     return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
 
 
-def load_conversations(path: Path) -> list[Conversation]:
+def load_conversations(path: Path, with_reply: bool = False) -> list[Conversation]:
     """Read a conversation file or a folder of them, and print the warnings to stderr."""
     if not path.is_dir():
-        return _load_file(path)
+        return _load_file(path, with_reply)
     found = []
     for file in sorted(path.iterdir()):
         try:
             if not file.is_file():
                 raise InvalidInput(f"{file} is not a file.", "Subfolders are not read.")
-            found += _load_file(file)
+            found += _load_file(file, with_reply)
         except (InvalidInput, OSError) as error:
             print_warnings([f"Skipped a file: {explain(error)}"])
     if not found:
@@ -70,8 +70,8 @@ def load_conversations(path: Path) -> list[Conversation]:
     return distinct
 
 
-def _load_file(path: Path) -> list[Conversation]:
-    file = read_conversations(read_input(path), str(path))
+def _load_file(path: Path, with_reply: bool) -> list[Conversation]:
+    file = read_conversations(read_input(path), str(path), with_reply=with_reply)
     print_warnings(file.warnings)
     return file.conversations
 

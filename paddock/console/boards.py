@@ -13,7 +13,7 @@ from domain.submission.variants import differences
 from paddock.console import charts
 from paddock.console.pages import page
 from paddock.console.visitor import AllowedVisitor
-from services.evaluation.judge_requests import judged_board
+from services.evaluation.judged_boards import judged_board
 
 router = APIRouter()
 

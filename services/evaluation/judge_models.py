@@ -1,4 +1,4 @@
-"""The two kinds of judge: a reward model on this machine, and a chat model at an endpoint."""
+"""The kinds of judge: the default ranker, a reward model, and a chat model at an endpoint."""
 
 import os
 import tempfile
@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from blocks import own_models
 from blocks.chat_endpoint import ChatEndpoint
 from blocks.downloads import Report
 from blocks.host.machine import slot_environment
@@ -18,10 +20,14 @@ from domain.chat.conversation import Conversation, ReplicaRequest
 from domain.chat.formatter import Formatter
 from domain.chat.params import GenerationParams
 from domain.deployment.artifact import PROCESS_BYTES
+from domain.deployment.own_models import OWN_MODELS
 from domain.deployment.source import Access
-from domain.evaluation import judge_prompt
+from domain.evaluation import default_ranker, judge_prompt
+from domain.evaluation.judge_prompt import parse_reason, parse_verdict
 from domain.evaluation.judging import Call, Judging, Ruling, swapped
 from services.context import Context
+from services.evaluation.transcripts import Step
+from services.runs.precedence import ahead_of_evaluations
 from services.runs.run import ActiveRun
 from services.submissions.planning import examine
 from services.submissions.sources import prepare_layout
@@ -36,16 +42,18 @@ REWARD_TOKENS = 1024  # the maximum, counted from the end of the text
 
 
 class Case(NamedTuple):
-    """One conversation, and the pairs of submissions that still need a verdict on it."""
+    """One turn of one conversation, and the pairs of contestants that still need a verdict."""
 
     key: str
-    conversation: Conversation
-    replies: Mapping[str, str]
+    turn: int
+    steps: Mapping[str, Sequence[Step]]  # of each contestant, up to this turn
     pairs: Sequence[tuple[str, str]]
 
     def ruling(self, pair: tuple[str, str], forward: Call, backward: Call) -> Ruling:
         a, b = pair
-        return Ruling(conversation=self.key, a=a, b=b, forward=forward, backward=backward)
+        return Ruling(
+            conversation=self.key, turn=self.turn, a=a, b=b, forward=forward, backward=backward
+        )
 
 
 class Judge(Protocol):
@@ -54,17 +62,36 @@ class Judge(Protocol):
     def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None: ...
 
 
-def choose_judge(context: Context, judging: Judging, report: Report) -> Judge | None:
+def choose_judge(context: Context, judging: Judging, report: Report) -> Judge:
     if judging.judge_repo:
         from_settings = judging.judge_repo == context.settings.judge_repo
         with blame_setting("judge_repo" if from_settings else None):
             return RewardJudge(context, judging.judge_repo, report)
-    return EndpointJudge(context) if context.settings.judge_url else None
+    if context.settings.judge_url:
+        return EndpointJudge(context, judging.rubric)
+    return DefaultJudge(context, report)
+
+
+class DefaultJudge:
+    """The default ranker, which is small enough to need no slot."""
+
+    name = default_ranker.NAME
+
+    def __init__(self, context: Context, report: Report) -> None:
+        encoder = OWN_MODELS[default_ranker.ENCODER]
+        self._folder = own_models.fetch(encoder, context.settings.hub_endpoint, report)
+
+    def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None:
+        if not cases:
+            return
+        from gpu.scoring.default_ranker import DefaultRanker
+
+        model = DefaultRanker(self._folder)
+        for case in cases:
+            _rule_by_rewards(case, model.rewards_for, save)
 
 
 class RewardJudge:
-    """Scores each reply on its own, so it has no position bias."""
-
     def __init__(self, context: Context, repo: str, report: Report) -> None:
         """Checks that the repo is a reward model before downloading its weights."""
         report(f"inspecting {repo}")
@@ -86,66 +113,94 @@ class RewardJudge:
             with self._hardware(run):
                 model = RewardModel(self._folder)
                 for case in cases[start : start + BATCH]:
-                    self._rule_on(case, model, save)
+                    _rule_by_rewards(case, partial(self._rewards, model), save)
                 del model
                 release_freed_memory()
 
-    def _rule_on(self, case: Case, model: "RewardModel", save: Save) -> None:
-        texts = sorted({case.replies[name] for pair in case.pairs for name in pair})
+    def _rewards(self, model: "RewardModel", chat: Conversation, texts: list[str]) -> list[float]:
         request = ReplicaRequest(
-            conversation=case.conversation,
+            conversation=chat,
             params=GenerationParams(reward_max_token_input=REWARD_TOKENS),
             reward_formatter=self._formatter,
         )
-        _, rewards = model.score(request, texts)
-        # An empty reply loses to any other, as it does in best-of-N ranking.
-        scores = {text: (bool(text), reward) for text, reward in zip(texts, rewards, strict=True)}
-        for pair in case.pairs:
-            a, b = (scores[case.replies[name]] for name in pair)
-            call: Call = "tie"
-            if a != b:
-                call = "a" if a > b else "b"
-            save(case.ruling(pair, call, call))
+        return model.score(request, texts)[1]
 
     @contextmanager
     def _hardware(self, run: ActiveRun) -> Iterator[None]:
         if run.context.on_cluster:  # There the judge runs in a CPU pod of its own.
             yield
             return
-        with run.machine_lock(), run.own_slot(f"judge {self.name}", self._memory) as slot:
+        with (
+            ahead_of_evaluations(run),
+            run.machine_lock(),
+            run.own_slot(f"judge {self.name}", self._memory) as slot,
+        ):
             os.environ.update(slot_environment(slot))
             yield
 
 
 class EndpointJudge:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, rubric: str | None) -> None:
         settings = context.settings
         url = str(settings.judge_url)
         model = str(settings.judge_model)
         self._endpoint = ChatEndpoint(url, model, settings.judge_key, settings.request_timeout)
         self._concurrency = settings.judge_concurrency
-        self.name = f"{self._endpoint.name} (prompt {judge_prompt.VERSION})"
+        self._rubric = rubric
+        self.name = f"{self._endpoint.name} ({judge_prompt.version(rubric)})"
 
     def rule(self, cases: Sequence[Case], save: Save, run: ActiveRun) -> None:
         """Each verdict is saved as it arrives, since it may have cost money."""
         failed = threading.Event()
 
-        def call(case: Case, first: str, second: str) -> Call:
-            if first == second:
-                return "tie"
-            messages = judge_prompt.messages(case.conversation, first, second)
-            return judge_prompt.parse_verdict(self._endpoint.ask(messages, run.report))
-
-        def in_both_orders(case: Case, pair: tuple[str, str]) -> None:
+        def rule_on(case: Case, pair: tuple[str, str]) -> None:
             if failed.is_set():
                 return
-            a, b = (case.replies[name] for name in pair)
             try:
-                save(case.ruling(pair, call(case, a, b), swapped(call(case, b, a))))
+                save(self._in_both_orders(case, pair, run.report))
             except Exception:
                 failed.set()
                 raise
 
         work = [(case, pair) for case in cases for pair in case.pairs]
         with ThreadPoolExecutor(self._concurrency) as pool:
-            list(pool.map(lambda item: in_both_orders(*item), work))
+            list(pool.map(lambda item: rule_on(*item), work))
+
+    def _in_both_orders(self, case: Case, pair: tuple[str, str], report: Report) -> Ruling:
+        a, b = (_messages(case.steps[name]) for name in pair)
+        if a == b:
+            return case.ruling(pair, "tie", "tie")
+        start = case.steps[pair[0]][0].conversation
+        forward, backward = (
+            self._endpoint.ask(judge_prompt.messages(start, *order, self._rubric), report)
+            for order in ((a, b), (b, a))
+        )
+        ruling = case.ruling(pair, parse_verdict(forward), swapped(parse_verdict(backward)))
+        reasons = {
+            "forward_reason": parse_reason(forward),
+            "backward_reason": parse_reason(backward),
+        }
+        return ruling.model_copy(update=reasons | {"both_orders": True})
+
+
+def _messages(steps: Sequence[Step]) -> list[str]:
+    """What was said after the conversation's start."""
+    return [text for step in steps for text in (step.asked, step.reply.text) if text is not None]
+
+
+def _rule_by_rewards(
+    case: Case, rewards: Callable[[Conversation, list[str]], list[float]], save: Save
+) -> None:
+    """Score each reply on its own, given its own history, so that there is no position bias."""
+    last = {name: case.steps[name][-1] for pair in case.pairs for name in pair}
+    scores = {}
+    for key, chat in {step.key: step.conversation for step in last.values()}.items():
+        texts = sorted({step.reply.text for step in last.values() if step.key == key})
+        for text, reward in zip(texts, rewards(chat, texts), strict=True):
+            scores[key, text] = (bool(text), reward)  # An empty reply loses to any other.
+    for pair in case.pairs:
+        a, b = (scores[last[name].key, last[name].reply.text] for name in pair)
+        call: Call = "tie"
+        if a != b:
+            call = "a" if a > b else "b"
+        save(case.ruling(pair, call, call))

@@ -1,15 +1,16 @@
 """A judge run's remaining work: replies to generate, and pairs without a verdict."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from blocks.host.machine import gpus
-from domain.evaluation.judging import Judging
+from domain.chat.conversation import Conversation
 from domain.submission.submission import Submission
 from services.context import Context
 from services.evaluation.judge_models import BATCH, Case
+from services.evaluation.transcripts import Transcripts
 from services.serving.replicas import fit_together
 
 MAX_SIDE_BY_SIDE = 4  # A round holds the machine lock, so it must stay short.
@@ -17,42 +18,63 @@ MAX_SIDE_BY_SIDE = 4  # A round holds the machine lock, so it must stay short.
 
 class Batch(NamedTuple):
     submission: Submission
-    conversations: list[str]  # their keys
+    conversations: dict[str, Conversation]  # by key
+    remaining: int  # after this batch
     concurrency: int
     keep_awake: list[str]  # the replicas of its round, which must not evict each other
+    shared: bool  # Its round has other batches.
 
 
-def generation_rounds(context: Context, judging: Judging) -> Iterator[list[Batch]]:
-    """Each round has one batch for each of several submissions that can be awake together."""
-    missing = {}
-    for submission_id in judging.submissions:
-        stored = context.ledger.judge_runs.replies(submission_id)
-        missing[submission_id] = [key for key in judging.conversations if key not in stored]
-    while waiting := [submission_id for submission_id, keys in missing.items() if keys]:
+def generation_rounds(
+    context: Context, missing: Mapping[str, Mapping[str, Conversation]]
+) -> Iterator[list[Batch]]:
+    """Each round has one batch for each of several submissions that can be awake together.
+
+    Endpoints have rounds of their own, so that the machine is not held while they wait.
+    """
+    left = {name: dict(conversations) for name, conversations in missing.items()}
+    while waiting := [name for name, conversations in left.items() if conversations]:
         group = _side_by_side(context, waiting)
         replicas = [plan.key for submission in group for plan in submission.planned.replicas]
-        concurrency = context.settings.score_concurrency
-        if not (context.on_cluster or gpus()):  # They share a CPU, and must not time out.
-            concurrency = max(1, concurrency // len(group))
-        yield [Batch(each, missing[each.id][:BATCH], concurrency, replicas) for each in group]
-        for submission in group:
-            del missing[submission.id][:BATCH]
+        batches = []
+        for each in group:
+            taken = {key: left[each.id].pop(key) for key in list(islice(left[each.id], BATCH))}
+            concurrency = min(_concurrency(context, each, len(group)), len(taken))
+            remaining = len(left[each.id])
+            batches.append(Batch(each, taken, remaining, concurrency, replicas, len(group) > 1))
+        yield batches
 
 
-def open_cases(context: Context, judging: Judging, judge_name: str) -> list[Case]:
+def open_cases(context: Context, transcripts: Transcripts, judge_name: str) -> list[Case]:
     """The pairs without a verdict. One whose verdict could not be parsed gets another try."""
-    judge_runs = context.ledger.judge_runs
-    rulings = judge_runs.rulings(judge_name)
+    rulings = context.ledger.judge_runs.rulings(judge_name, all_turns=True)
     decided = {(each.conversation, each.a, each.b) for each in rulings if each.score is not None}
-    names = sorted(judging.submissions)
-    replies = {name: judge_runs.replies(name) for name in names}
+    judging = transcripts.judging
     cases = []
-    for key, conversation in judge_runs.conversations(judging).items():
-        pairs = [pair for pair in combinations(names, 2) if (key, *pair) not in decided]
-        if pairs:
-            texts = {name: replies[name][key] for name in names}
-            cases.append(Case(key, conversation, texts, pairs))
+    for start in judging.conversations:
+        for turn in range(1, judging.turns + 1):
+            key = transcripts.ruling_key(start, turn)
+            so_far = {name: transcripts.steps(name, start)[:turn] for name in judging.submissions}
+            replied = {
+                name: steps
+                for name, steps in so_far.items()
+                if len(steps) == turn and not steps[-1].reply.failure
+            }
+            pairs = [
+                pair for pair in combinations(sorted(replied), 2) if (key, *pair) not in decided
+            ]
+            if pairs:
+                cases.append(Case(key, turn, replied, pairs))
     return cases
+
+
+def _concurrency(context: Context, submission: Submission, side_by_side: int) -> int:
+    if submission.is_endpoint:
+        return submission.endpoint.concurrency
+    concurrency = context.settings.score_concurrency
+    if context.on_cluster or gpus():
+        return concurrency
+    return max(1, concurrency // side_by_side)  # They share a CPU, and must not time out.
 
 
 def _side_by_side(context: Context, submission_ids: list[str]) -> list[Submission]:
@@ -67,6 +89,8 @@ def _side_by_side(context: Context, submission_ids: list[str]) -> list[Submissio
 
 def _has_room(context: Context, group: list[Submission], newcomer: Submission) -> bool:
     """Whether it needs no further replica, or they all fit and leave a slot for chats."""
+    if newcomer.is_endpoint != group[0].is_endpoint:
+        return False
     awake = {plan.key: plan for each in group for plan in each.planned.replicas}
     needed = awake | {plan.key: plan for plan in newcomer.planned.replicas}
     if len(needed) == len(awake):

@@ -48,6 +48,7 @@ class ActiveRun:
     pool: str | None = None  # on a cluster
     on_progress: Report = lambda _: None
     aborted: threading.Event = field(default_factory=threading.Event)  # A parallel stage failed.
+    interrupt: Callable[[], None] = lambda: None  # Called at each check, and may raise.
     _submission: Submission | None = None
     _find_requesters: Callable[[], list[str]] = list
     _stage_id: str | None = None
@@ -101,6 +102,7 @@ class ActiveRun:
 
     def check_cancelled(self, _detail: str = "") -> None:
         self.requesters()
+        self.interrupt()
 
     def log(self, entry: str, level: str = "INFO") -> None:
         progress.mark()

@@ -8,15 +8,15 @@ from domain.deployment.gpu_slots import SlotRequest
 from services.context import Context
 
 MACHINE_LOCK = "machine"
+_PRIORITIES = {"quantize": 2, "judge": 1}
 
 
 def hold_machine(context: Context, flow: str, waiting: Report) -> AbstractContextManager[None]:
-    """One machine runs one heavy job at a time. `quantize` goes first: a user is waiting."""
+    """One machine runs one heavy job at a time. Those that a user waits for go first."""
     if context.on_cluster:
         return nullcontext()
     purpose = f"the machine, which is busy with a {flow} run"
-    priority = 1 if flow == "quantize" else 0
-    return context.ledger.locks.hold(MACHINE_LOCK, purpose, waiting, priority)
+    return context.ledger.locks.hold(MACHINE_LOCK, purpose, waiting, _PRIORITIES.get(flow, 0))
 
 
 def hold_slot(

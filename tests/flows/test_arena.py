@@ -196,14 +196,6 @@ def test_fifty_voters_lose_no_vote_and_the_leaderboard_retires_the_loser(arena, 
     assert len(list(csv.DictReader(io.StringIO(table, newline="")))) == len(exported.splitlines())
 
 
-def test_without_a_judge_a_comparison_is_still_reported(arena, rivals, tmp_path):
-    done = arena.cli("compare", *rivals[:2], "--limit", 3, cwd=tmp_path)
-    assert "No verdict: there is no judge.\nName a reward model" in done.stdout
-    [report] = tmp_path.glob("compare-*.html")
-    assert report.read_text().count("<article") == 3
-    assert "There is no judge" in arena.cli("judge").stderr
-
-
 def test_an_import_is_all_or_nothing_and_counts_once(arena, rivals):
     good = "model_a,model_b,winner\n" + f"{rivals[0]},Outsider,model_a\n" * 3
     for bad, cause in ((f"{rivals[0]},x,maybe", "winner is"), ("nobody_v9,x,tie", "there is no")):

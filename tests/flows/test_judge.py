@@ -2,10 +2,10 @@
 
 import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
+from domain.chat.conversation import Conversation
 from services.evaluation.judge_work import generation_rounds
 from tests.support.checkpoints import save_model
 from tests.support.platform import until
@@ -53,8 +53,8 @@ def test_a_round_leaves_a_slot_for_chats(local, pair, slots, rounds):
     context = replace(
         local.context, settings=local.context.settings.model_copy(update={"slots": slots})
     )
-    judging = SimpleNamespace(submissions=pair, conversations=["not answered yet"])
-    assert [len(batches) for batches in generation_rounds(context, judging)] == rounds
+    missing = {name: {"key": Conversation()} for name in pair}
+    assert [len(batches) for batches in generation_rounds(context, missing)] == rounds
 
 
 def test_truncated_prompts_are_counted_in_the_log(local, pair):

@@ -113,7 +113,12 @@ def test_a_judge_run_resumes_and_a_new_submission_adds_only_its_own_pairs(team, 
     answers = iter(["No idea."])
     judge.decide = lambda *_: next(answers, "Verdict: A")
     board = team.json("judge", "--limit", 4)
-    assert board["consistency"] == {"rulings": 24, "unparseable": 1, "order_changed": 11}
+    assert board["consistency"] == {
+        "rulings": 24,
+        "unparseable": 1,
+        "order_changed": 11,
+        "order_checked": 23,
+    }
     assert len(judge.requests) == 2 * 12
     assert {each["name"] for each in board["standings"]} == set(four.names)
     for name in (*three, last):
@@ -160,6 +165,6 @@ def test_a_grid_shares_a_replica_and_a_copy_is_too_close_to_call(team, four, tmp
         "conversations": str(chats),
         "judge_repo": str(tmp_path / "j"),
     }
-    assert "changed 0 of 12" in team.start_by_hand("judge", **form)["message"]
+    assert team.start_by_hand("judge", **form)["message"] == "It gave 12 verdicts."
     team.tear_down(*team.http.get("/models/").json())
     assert (team.stored(), team.json("slots")["holders"]) == ([], [])

@@ -10,7 +10,8 @@ import pytest
 from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput
 from domain.evaluation import judge_prompt
-from domain.evaluation.comparison import Comparison, Exchange
+from domain.evaluation.comparison import Comparison
+from domain.evaluation.exchange import Exchange
 from domain.evaluation.preferences import read_pairs
 from domain.formats.conversation_file import read_conversations
 from domain.formats.file_warnings import FileWarnings
@@ -156,7 +157,7 @@ def test_feedback_takes_messages_and_names_each_speaker(site):
 
 def test_the_judge_sees_who_said_what_and_what_the_character_was_told():
     def case(chat):
-        return json.loads(judge_prompt.messages(chat, "a", "b")[1]["content"])
+        return json.loads(judge_prompt.messages(chat, ["a"], ["b"])[1]["content"])
 
     assert case(GROUP_CHAT)["chat"] == [
         {"character Odo": "I bake."},
@@ -171,7 +172,7 @@ def test_the_judge_sees_who_said_what_and_what_the_character_was_told():
 
 def test_a_report_names_the_speakers_and_shows_the_users_last_message(site):
     result = Comparison(**site.client(ADA).get(f"/comparisons/{site.ids['judging_id'][0]}").json())
-    exchange = Exchange(conversation=GROUP_CHAT, reply_a="a", reply_b="b", score=1)
+    exchange = Exchange(key="k", conversation=GROUP_CHAT, rounds=result.exchanges[0].rounds)
     report = comparison_report(result.model_copy(update={"exchanges": (exchange,)}))
     folded, _, shown = report.partition("Earlier context")[2].partition("</details>")
     assert re.findall(r"<b>(\w+):", folded) == ["Odo", "Maren"]

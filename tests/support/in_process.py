@@ -20,6 +20,7 @@ from domain.arena.battle import Battle
 from domain.chat.conversation import Candidate, Conversation, ReplicaRequest, Reply
 from domain.chat.prompt import render
 from domain.deployment.gpu_slots import Occupant
+from domain.evaluation.exchange import StoredReply
 from domain.evaluation.judging import JudgingRequest, Ruling
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN, Developer, Outcome
@@ -90,13 +91,11 @@ def seeded_home(tmp_path_factory, tiny):
 
     battles = [open_battle(context, owner) for owner in ("ada", "admin", "ada")]
     ledger.arena.vote(battles[-1], "ada", "a")
-    judged = judge_requests.record(
-        context, JudgingRequest(conversations=[CHAT]), ADA, needs_judge=False
-    )
+    judged = judge_requests.record(context, JudgingRequest(conversations=[CHAT]), ADA)
     [key] = judged.conversations
     a, b = judged.submissions
     for name in (a, b):
-        ledger.judge_runs.save_reply(name, key, "Hello.")
+        ledger.judge_runs.save_replies(name, {key: StoredReply(text="Hello.")})
     ledger.judge_runs.save_ruling(
         "j", Ruling(conversation=key, a=a, b=b, forward="a", backward="a")
     )

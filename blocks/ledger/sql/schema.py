@@ -389,6 +389,9 @@ judgings = Table(
     _required("submissions", Document),
     _required("conversations", Document),
     Column("judge_repo", Text),
+    Column("rubric", Text),
+    Column("turns", Integer, nullable=False, server_default="1"),
+    Column("user", Text),
     Column("judge", Text),
     _required("outcome"),
     _required("detail"),
@@ -397,11 +400,12 @@ judgings = Table(
 )
 
 replies = Table(
-    "replies",
+    "contestant_replies",
     metadata,
-    _submission(primary_key=True),
-    Column("conversation", Text, ForeignKey("conversations.key"), primary_key=True),
+    Column("contestant", Text, primary_key=True),  # a submission, or a file's logged replies
+    Column("conversation", Text, primary_key=True),  # its key. Later turns are not stored.
     _required("text"),
+    Column("details", Document, nullable=False, server_default="{}"),
 )
 
 rulings = Table(
@@ -410,4 +414,8 @@ rulings = Table(
     *(Column(name, Text, primary_key=True) for name in ("judge", "conversation", "a", "b")),
     _required("forward"),
     _required("backward"),
+    Column("turn", Integer, nullable=False, server_default="1"),
+    Column("forward_reason", Text),
+    Column("backward_reason", Text),
+    Column("both_orders", Boolean, nullable=False, server_default=false()),
 )

@@ -5,18 +5,20 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 
 from domain.chat.conversation import Conversation
-from domain.errors import Conflict, Forbidden, InvalidInput
-from domain.evaluation.comparison import Comparison, Exchange, Side
-from domain.evaluation.judging import Consistency, JudgedBoard, Judging
+from domain.errors import Forbidden, InvalidInput
+from domain.evaluation.comparison import Comparison, PairVerdict
+from domain.evaluation.judging import JudgedBoard, Judging
 from domain.formats.conversation_file import read_conversations
-from domain.submission.submission import Developer, Outcome
+from domain.submission.submission import Developer
 from domain.values import Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_key
 from paddock.api.paging import PageDep
 from paddock.api.schemas.conversations import JudgingRequest
 from paddock.api.uploads import FILE_BODY, LARGE_BODY, UploadDep, max_body_bytes, process_upload
 from services.context import Context
-from services.evaluation.judge_requests import judged_board, record, start
+from services.evaluation.comparisons import load_comparison, pair_verdicts
+from services.evaluation.judge_requests import record, start
+from services.evaluation.judged_boards import judged_board
 
 router = APIRouter(tags=["judging"])
 
@@ -51,13 +53,19 @@ def judge(
     body: JudgingRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
 ) -> StartedJudging:
     """Start a judge run that compares every pair of the given submissions."""
-    return _start(context, body, request, caller, needs_judge=True)
+    return _start(context, body, request, caller)
 
 
 @router.get("/judgings/{judging_id}")
 def progress(judging: OwnedJudging) -> Judging:
     """Get the progress of a judge run or a comparison."""
     return judging
+
+
+@router.get("/judgings/{judging_id}/verdicts")
+def verdicts(judging: OwnedJudging, context: ContextDep) -> list[PairVerdict]:
+    """Get the verdict on each pair of a completed judge run, as a comparison would give it."""
+    return pair_verdicts(context, judging)
 
 
 @router.get("/judged_leaderboards", dependencies=[Depends(require_key)])
@@ -71,48 +79,16 @@ def judged_leaderboards(context: ContextDep, page: PageDep) -> list[JudgedBoard]
 def compare(
     body: JudgingRequest, request: Request, context: ContextDep, caller: CurrentDeveloper
 ) -> StartedJudging:
-    """Start comparing two submissions. Without a judge, this only collects their replies."""
+    """Start comparing two contestants."""
     if len(body.submissions) != 2:
         raise InvalidInput("submissions: name exactly two.")
-    return _start(context, body, request, caller, needs_judge=False)
+    return _start(context, body, request, caller)
 
 
 @router.get("/comparisons/{judging_id}")
 def comparison(judging: OwnedJudging, context: ContextDep) -> Comparison:
     """Get the result of a completed comparison."""
-    if judging.outcome is not Outcome.COMPLETED or len(judging.submissions) != 2:
-        raise Conflict("That judging is not a completed comparison of two submissions.")
-    judge_runs = context.ledger.judge_runs
-    a, b = judging.submissions
-    conversations = judge_runs.conversations(judging)
-    replies_a = judge_runs.replies(a)
-    replies_b = judge_runs.replies(b)
-    all_rulings = judge_runs.rulings(judging.judge) if judging.judge else ()
-    rulings = [
-        ruling
-        for ruling in all_rulings
-        if {ruling.a, ruling.b} == {a, b} and ruling.conversation in conversations
-    ]
-    scores_of_a = {
-        ruling.conversation: ruling.score if ruling.a == a else 1 - ruling.score
-        for ruling in rulings
-        if ruling.score is not None
-    }
-    return Comparison(
-        a=Side.of(context.records.get(a), [replies_a[key] for key in conversations]),
-        b=Side.of(context.records.get(b), [replies_b[key] for key in conversations]),
-        judge=judging.judge,
-        consistency=Consistency.of(rulings) if judging.judge else None,
-        exchanges=tuple(
-            Exchange(
-                conversation=conversation,
-                reply_a=replies_a[key],
-                reply_b=replies_b[key],
-                score=scores_of_a.get(key),
-            )
-            for key, conversation in conversations.items()
-        ),
-    )
+    return load_comparison(context, judging)
 
 
 def _read_file(_: Context, content: bytes, name: str, max_bytes: int) -> Conversations:
@@ -120,9 +96,9 @@ def _read_file(_: Context, content: bytes, name: str, max_bytes: int) -> Convers
 
 
 def _start(
-    context: Context, body: JudgingRequest, request: Request, caller: Developer, needs_judge: bool
+    context: Context, body: JudgingRequest, request: Request, caller: Developer
 ) -> StartedJudging:
     parsed, warnings = body.read(max_body_bytes(request))
-    judging = record(context, parsed, caller, needs_judge)
+    judging = record(context, parsed, caller)
     start(context, judging)
     return StartedJudging(**dict(judging), warnings=tuple(warnings))

@@ -10,7 +10,7 @@ from domain.chat.conversation import Conversation
 from domain.chat.turns import from_turns
 from domain.errors import InvalidInput
 from domain.evaluation import judging
-from domain.formats.conversation_file import distinct, entries
+from domain.formats.conversation_file import distinct, entries, one_reply_each
 from domain.formats.fields import Fields
 from domain.formats.file_warnings import FileWarnings
 from domain.formats.messages import holds_messages, read_turns
@@ -80,6 +80,9 @@ class JudgingRequest(judging.JudgingOptions):
         """Convert the records to conversations, and return the warnings too."""
         warnings = FileWarnings("conversations")
         records = [(f"item {n}", each) for n, each in enumerate(self.conversations, start=1)]
-        found = distinct(entries(records, warnings), warnings, max_bytes) if records else {}
+        read = entries(records, warnings, with_reply=self.has_logged)
+        if self.has_logged:
+            read = one_reply_each(read, warnings)
+        found = distinct(read, warnings, max_bytes) if records else {}
         request = judging.JudgingRequest.parse(dict(self) | {"conversations": list(found)})
         return request, warnings.lines()
