@@ -45,6 +45,12 @@ class StoredReply(Value):
             timing=timing,
         )
 
+    def counting_finish(self) -> Self:
+        """Replies are diagnosed by their text alone. This adds what the finish reason shows."""
+        if self.finish != "length" or self.defects is None or Defect.CUT_OFF in self.defects:
+            return self
+        return self.model_copy(update={"defects": (Defect.CUT_OFF, *self.defects)})
+
 
 class Round(Value):
     """One turn of each contestant. After the first, each follows its own earlier replies."""
@@ -61,6 +67,8 @@ class Round(Value):
 
     @classmethod
     def of(cls, a: StoredReply, b: StoredReply, ruling: Ruling | None) -> Self:
+        if a.finish and b.finish:  # Otherwise only one side would be caught at its token limit.
+            a, b = a.counting_finish(), b.counting_finish()
         if ruling is None:
             return cls(a=a, b=b)
         order_changed = ruling.forward != ruling.backward

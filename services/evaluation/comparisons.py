@@ -78,8 +78,9 @@ def pair_verdicts(context: Context, judging: Judging) -> list[PairVerdict]:
 
 
 def _side(context: Context, transcripts: Transcripts, contestant: str) -> Side:
+    by_text_alone = any(map(is_logged, transcripts.judging.submissions))
     answered = [
-        (start, step.conversation, step.reply)
+        (start, step.conversation, step.reply if by_text_alone else step.reply.counting_finish())
         for start in transcripts.conversations
         for step in transcripts.steps(contestant, start)
     ]

@@ -67,7 +67,7 @@ def diagnose_replies(run: ActiveRun, transcripts: Transcripts) -> None:
             for step in transcripts.steps(contestant, start)
             if not step.reply.failure and step.reply.diagnosed_by != diagnoser.version
         ]
-        replies = [(step.conversation, step.reply.text, step.reply.finish) for step in steps]
+        replies = [(step.conversation, step.reply.text, None) for step in steps]
         diagnosed = {
             step.key: step.reply.model_copy(update=method | {"defects": defects})
             for step, defects in zip(steps, diagnoser.defects(replies, run.report), strict=True)

@@ -46,6 +46,12 @@ def test_word_salad_loses_although_the_judge_prefers_it():
     )
 
 
+@pytest.mark.parametrize(("other_finish", "winner"), [("stop", "b"), (None, None)])
+def test_the_token_limit_counts_only_if_it_is_known_for_both_sides(other_finish, winner):
+    a, b = (FINE.model_copy(update={"finish": each}) for each in ("length", other_finish))
+    assert Decision.of("a", "b", [[Round.of(a, b, None)]] * 10).winner == winner
+
+
 @pytest.mark.parametrize(("failed", "incomplete"), [(2, False), (3, True), (10, True)])
 def test_too_many_failures_make_a_comparison_incomplete(failed, incomplete):
     decision = Decision.of("a", "b", chats(failed, b=FAILED, score=None) + chats(10 - failed))
