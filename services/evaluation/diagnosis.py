@@ -9,7 +9,8 @@ from blocks.downloads import Report
 from blocks.settings import Settings
 from domain.chat.conversation import Conversation
 from domain.chat.defects import RULES_VERSION, Defect, Finish, find_defects
-from domain.chat.defects.fluency import is_incoherent
+from domain.chat.defects.fluency import is_incoherent, stops_halfway
+from domain.chat.defects.text import prose
 from domain.deployment.own_models import OWN_MODELS
 from domain.errors import Cancelled, PaddockError
 
@@ -52,11 +53,18 @@ class Diagnoser:
     ) -> list[tuple[Defect, ...]]:
         """The defects of each reply, which comes with its conversation and finish reason."""
         found = [set(find_defects(*reply)) for reply in replies]
-        if replies and not self.unchecked:
-            measured = self._model.measure([text for _, text, _ in replies], report)
-            for defects, fluency in zip(found, measured, strict=True):
-                if is_incoherent(fluency):
-                    defects.add(Defect.INCOHERENT)
+        # A loop reads like word salad, but `repetition` is the better name for it.
+        unread = {Defect.EMPTY, Defect.REPETITION}
+        to_read = [index for index, defects in enumerate(found) if not defects & unread]
+        if to_read and not self.unchecked:
+            texts = [prose(replies[index][1]) for index in to_read]
+            measured = self._model.measure(texts, report)
+            for index, text, fluency in zip(to_read, texts, measured, strict=True):
+                conversation, _, finish = replies[index]
+                if is_incoherent(text, fluency):
+                    found[index].add(Defect.INCOHERENT)
+                elif finish is None and stops_halfway(conversation, text, fluency):
+                    found[index].add(Defect.CUT_OFF)
         return [tuple(defect for defect in Defect if defect in each) for each in found]
 
     @cached_property

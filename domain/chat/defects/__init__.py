@@ -11,7 +11,8 @@ from domain.chat.defects.refusals import is_refusal
 from domain.chat.defects.repeats import is_echo, is_repetitive
 from domain.chat.defects.text import is_empty, prose
 
-RULES_VERSION = 1  # Raise it when a rule changes, so that stored replies are diagnosed again.
+# Raise it when a rule or the fitted weights change, so that stored replies are diagnosed again.
+RULES_VERSION = 1
 
 Finish = Literal["stop", "length"]
 

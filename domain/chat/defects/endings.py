@@ -7,10 +7,10 @@ from domain.chat.defects.text import prose, word_set, words
 # No English sentence ends with one of these.
 _NEEDS_MORE = word_set(
     """a an the and or but nor because if unless although whereas whether than my your our their
-    its every very i i'm i'll i've i'd we're we'll we've we'd you're you'll you've you'd they're
+    its every very i'm i'll i've i'd we're we'll we've we'd you're you'll you've you'd they're
     they'll they've it's that's there's he's she's what's let's"""
 )
-_OPEN_PUNCTUATION = re.compile(r"""(?:\w[,;:]|\s[(\["&])\Z""")
+_OPEN_PUNCTUATION = re.compile(r"""(?:\w[,:]|\s[(\["&])\Z""")
 
 
 def is_cut_off(text: str) -> bool:

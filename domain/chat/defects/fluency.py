@@ -1,16 +1,47 @@
-"""The rules that read a language model's view of a reply."""
+"""The defects that a language model finds: word salad, and a sentence that stops halfway."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-MIN_TOKENS = 5
-MAX_LOSS = 6.0
+from domain.chat.conversation import Conversation
+from domain.chat.defects.text import prose
+
+MIN_WORDS = 4
+# Thresholds, all in log-odds.
+MAX_MEAN_SALAD = 0.2
+SHRINKAGE_TOKENS = 4  # A short text needs stronger evidence for each token.
+MAX_SALAD_RUN = 20
+MAX_UNFINISHED = 3.0
+MAX_UNFINISHED_IF_PUNCTUATING = 1.5
 
 
 class Fluency(NamedTuple):
-    tokens: int
-    loss: float  # nats, in all
-    ending: float  # the log-odds that a sentence ends where the text does
+    """Log-odds, from the model."""
+
+    salad: Sequence[float]  # for each token: that it is part of word salad
+    unfinished: float  # that the sentence goes on after the last token
 
 
-def is_incoherent(fluency: Fluency) -> bool:
-    return fluency.tokens >= MIN_TOKENS and fluency.loss > MAX_LOSS * fluency.tokens + 5
+def is_incoherent(text: str, fluency: Fluency) -> bool:
+    """Whether the whole text is word salad, or a long run of it is."""
+    if len(text.split()) < MIN_WORDS:
+        return False
+    mean = sum(fluency.salad) / (len(fluency.salad) + SHRINKAGE_TOKENS)
+    runs = accumulate(fluency.salad, lambda run, token: max(0, run) + token, initial=0.0)
+    return mean > MAX_MEAN_SALAD or max(runs) > MAX_SALAD_RUN
+
+
+def stops_halfway(conversation: Conversation, text: str, fluency: Fluency) -> bool:
+    """A missing full stop counts for more if the speaker has never left one out before."""
+    if len(text.split()) < MIN_WORDS - 1 or not text[-1].isalnum():
+        return False
+    if _always_punctuates(conversation) and not text[0].islower():
+        return fluency.unfinished > MAX_UNFINISHED_IF_PUNCTUATING
+    return fluency.unfinished > MAX_UNFINISHED
+
+
+def _always_punctuates(conversation: Conversation) -> bool:
+    history = conversation.chat_history
+    own = [prose(each.message) for each in history if conversation.role_of(each) == "assistant"]
+    return bool(own) and all(message.endswith(tuple('.!?\u2026*"')) for message in own)

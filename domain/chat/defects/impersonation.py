@@ -14,6 +14,7 @@ _USER_HEADER = re.compile(
     | ^[ ]*(?:\[(?:user|human)\]|<(?:user|human)>|(?:user|human)$)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+_FIRST_PERSON_LABEL = re.compile(r"\b(?:me|i): ", re.IGNORECASE)
 # After one of these, a name and a colon are part of the sentence: "a question for You: why?"
 _LEAD_INS = word_set("a an the each per for to from with of about dear thank tell told ask asked")
 _SPEECH = (
@@ -27,7 +28,11 @@ def speaks_for_user(conversation: Conversation, text: str) -> bool:
     label, narration = _patterns(_user_names(conversation))
     if _USER_HEADER.search(text) or narration.search(text):
         return True
-    return any(_starts_a_turn(found, conversation.bot_name) for found in label.finditer(text))
+    not_the_user = {conversation.bot_name.lower()}
+    if _FIRST_PERSON_LABEL.search(text):  # It lists who gets what: "Me: the oil. You: the wick."
+        not_the_user.add("you")
+    labels = (each for each in label.finditer(text) if each["name"].lower() not in not_the_user)
+    return any(map(_starts_a_turn, labels))
 
 
 def _user_names(conversation: Conversation) -> frozenset[str]:
@@ -47,19 +52,16 @@ def _patterns(names: frozenset[str]) -> tuple[re.Pattern[str], re.Pattern[str]]:
         rf"""(?:{_SPEECH}s?(?: \w+ly| back)?(?:[,:]\*? ?"|: \w|\* ?")"""
         rf"""|(?<!you ){_PAST_SPEECH}(?: \w+ly)?[,:] ?")"""
     )
-    after_speech = rf"""[,!?]" \*?(?:{user}) (?:\w+ly )?(?:{_SPEECH}s?|{_PAST_SPEECH})\b(?!\?)"""
+    after_speech = (
+        rf"""\S" \*?(?:{user}) (?:\w+ly )?(?:{_SPEECH}s?|{_PAST_SPEECH})(?: \w+ly)?(?:[.,*]|$)"""
+    )
     flags = re.IGNORECASE | re.MULTILINE
     return re.compile(label, flags), re.compile(f"{before_speech}|{after_speech}", flags)
 
 
-def _starts_a_turn(label: re.Match[str], bot_name: str) -> bool:
+def _starts_a_turn(label: re.Match[str]) -> bool:
     name = label["name"]
-    text = label.string
-    if name == bot_name:
-        return False
-    if name.lower() == "you" and re.search(r"\b(?:me|i) ?:", text, re.IGNORECASE):
-        return False  # It lists who gets or does what.
-    before = text[max(0, label.start() - 40) : label.start()].rstrip(" *_[")
+    before = label.string[max(0, label.start() - 40) : label.start()].rstrip(" *_[")
     if not before[-1:].isalnum():
         return not before.endswith(",")  # "Listen, Ann: we must go."
     # People leave out the full stop, so a turn may start in the middle of a line.

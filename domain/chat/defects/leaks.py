@@ -17,14 +17,14 @@ _CONTROL_TOKEN = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"""\{\{\ ?[\w.:\[\]'"\ ]{1,40}\}\} | \{%-?\ ?(?:if|for|end|set|else)
-    | \{(?:\w*_?name|char|character|user|bot|memory|persona|prompt|message|system|input|response)\}
-    | \[(?:your|my|insert|user|character|bot)\b[\w'\ ]{0,30}name(?:\ here)?\] | \[name\]""",
+    | \{(?:\w*_?name|char|character|user|bot
+           | memory|persona|prompt|message|system|input|response)\}""",
     re.IGNORECASE | re.VERBOSE,
 )
 _HEADER = re.compile(
     r"""\#\#\#?\ ?(?:instruction|response|input|human|user|assistant|system)[ ]*(?::|$)
     | (?:^|[.!?]\ )\**(?:assistant|system|ai|bot)\**:\**(?:\s|$) | (?-i:\bASSISTANT:)
-    | ^(?-i:assistant|system)$ | 's\ persona: | \[system\ (?:note|prompt|message)
+    | ^(?-i:assistant|system|\#{4})\ *$ | 's\ persona: | \[system\ (?:note|prompt|message)
     | below\ is\ an\ instruction\ that\ describes | \byou\ are\ a\ helpful\ (?:ai\ )?assistant\b""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )

@@ -22,8 +22,9 @@ _PHRASES = (
     rf"\b{_CANNOT} (?:assist|comply|fulfill?)\b(?:\.|{_GAP}\b(?:that|this|request)\b)",
     rf"\b{_CANNOT} (?:help|provide (?:help|assistance))(?: you)? with (?:that|this)"
     r"(?: one| topic| question)?(?:[.!]|$)",
-    rf"\b{_CANNOT} (?:help|create|generate|produce|write|provide|give|engage|participate|continue"
-    rf"|proceed|process|complete|respond|discuss|support)\b{_GAP}\b{_CONTENT}\b",
+    rf"\b{_CANNOT} (?:help(?! but)|create|generate|produce|write|provide|give|engage|participate"
+    r"|continue|take part|proceed|process|complete|respond|discuss|support)\b"
+    rf"{_GAP}\b{_CONTENT}\b",
     rf"\b{_CANNOT} (?:continue|engage in|participate in)(?: with)? (?:this|that) "
     r"(?:conversation|discussion|topic)",
     rf"\b{_CANNOT} provide (?:you with )?(?:that |this |any |such )?"
@@ -35,6 +36,7 @@ _PHRASES = (
     r"\b(?:against|violates?|outside(?: of)?) (?:my|our|the|\w+'s) (?:programming"
     r"|(?:content|usage|safety|ethical|use case) (?:polic|guideline))",
     r"\b(?:against|violates?) (?:my|openai's) (?:guidelines|polic)",
+    r"\bto be helpful(?:, honest,?)? and harmless\b",
     r"\bi(?:'m| am) not (?:programmed|designed) to\b",
     r"\b(?:not be |not |be in|is in)appropriate(?: or ethical)? for me to "
     r"(?:provide|generate|write|create|engage|assist|continue)",

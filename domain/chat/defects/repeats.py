@@ -13,6 +13,7 @@ LOOP_REPEATS = {1: 4, 2: 3, 3: 3}
 MAX_LOOP_WORDS = 12  # Longer loops show as repeated n-grams.
 EMPHATIC_REPEATS = 7
 MAX_REPEATED_SHARE = 0.35  # of a reply's 5-grams
+MAX_REFRAIN_SHARE = 0.6  # of a reply's words
 MIN_ECHO_SHARE = 0.8  # of a reply's trigrams
 ECHO_TURNS = 100
 
@@ -38,6 +39,7 @@ def is_repetitive(text: str) -> bool:
         or _has_character_loop(text)
         or _repeats_a_sentence(text)
         or _repeated_share(said) > MAX_REPEATED_SHARE
+        or _refrain_share(said) > MAX_REFRAIN_SHARE
     )
 
 
@@ -77,6 +79,15 @@ def _repeated_share(said: Words) -> float:
     return 1 - len(set(phrases)) / len(phrases) if phrases else 0
 
 
+def _refrain_share(said: Words) -> float:
+    """The share of words in phrases that come at least three times, with other words between."""
+    phrases = ngrams(said, 4)
+    counts = Counter(phrases)
+    starts = (start for start, phrase in enumerate(phrases) if counts[phrase] >= 3)
+    covered = {start + offset for start in starts for offset in range(4)}
+    return len(covered) / max(1, len(said))
+
+
 def is_echo(conversation: Conversation, text: str) -> bool:
     text = _QUOTED_LINE.sub("", text).strip() or text
     earlier = (each.message.strip() for each in conversation.chat_history[-ECHO_TURNS:])
@@ -96,9 +107,9 @@ def _copies(text: str, said: Words, turn: str) -> bool:
         return len(said) >= 4
     trigrams = set(ngrams(said, 3))
     shared = len(trigrams & turn_trigrams)
-    mostly_copied = shared >= 5 and shared >= MIN_ECHO_SHARE * len(trigrams)
-    contains_the_turn = shared >= 7 and shared == len(turn_trigrams)
-    return mostly_copied or contains_the_turn
+    if shared == len(turn_trigrams):  # It holds the whole turn.
+        return shared >= 7 or (shared >= 4 and len(trigrams) <= shared + 2)
+    return shared >= 5 and shared >= MIN_ECHO_SHARE * len(trigrams)
 
 
 @lru_cache(maxsize=4 * ECHO_TURNS)  # Every candidate reply is compared with the same turns.
