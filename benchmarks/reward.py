@@ -1,25 +1,36 @@
-"""Trains a reward model on public preferences, as `train-reward` does, and tests it on new prompts.
+"""Measures rankers against people's preferences.
 
-DATA holds pandalm/testset-v1.json, and llmfao/ with crowd-comparisons.csv, prompts.jsonl and
-results.jsonl, as their authors publish them.
+`grade` shows the default ranker beside chance, length and log-probability, and `speed` the time
+that it adds to a best-of-8 request. `pandalm` and `llmfao` also train a reward model, as
+`train-reward` does, and test it on new prompts.
+
+DATA holds grade/human_judgement.json, pandalm/testset-v1.json, and llmfao/ with
+crowd-comparisons.csv, prompts.jsonl and results.jsonl, as their authors publish them.
 """
 
 import csv
 import json
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import median
 
-from harness import download, note, parser
+import gpu  # noqa: F401  (Before torch, so that threads wait as they do in a replica.)
+
+# isort: split
+from harness import download, note, parser, report
+from ranker_measures import accuracies, added_time, grade
 
 from blocks.settings import Settings
 from domain.chat.conversation import Conversation
 from domain.chat.formatter import Formatter
 from domain.chat.prompt import render
+from domain.evaluation.default_ranker import ACCURACY
 from domain.evaluation.preferences import Pair, batches
-from domain.evaluation.reward_training import Report
-from domain.submission.record_rules import BUILT_IN_RANKER
-from gpu.scoring.reward_training import Trainer, likelihoods, rewards
+from domain.evaluation.reward_training import Estimate, hits
+from domain.values import Value
+from gpu.scoring.reward_training import Trainer, rewards
 
 
 def prompt_of(task: str) -> str:
@@ -52,36 +63,71 @@ def llmfao(data: Path) -> Iterator[Pair]:
                 yield Pair.of(tasks[row["prompt"]], chosen, rejected)
 
 
-def measure(pairs: list[Pair]) -> Report:
-    settings = Settings()
+def split(pairs: Iterable[Pair]) -> tuple[list[Pair], list[Pair]]:
+    """The flow holds out a fifth by hash, which would be only one of llmfao's 13 prompts."""
     pairs = [pair for pair in pairs if pair.chosen != pair.rejected]
-    # The flow holds out a fifth by hash, which would be only one of llmfao's 13 prompts.
     unseen = set(sorted({pair.conversation for pair in pairs})[::4])
-    held_out = [pair for pair in pairs if pair.conversation in unseen]
     training = [pair for pair in pairs if pair.conversation not in unseen]
+    return training, [pair for pair in pairs if pair.conversation in unseen]
+
+
+def trained_accuracy(training: list[Pair], held_out: list[Pair]) -> Estimate:
+    settings = Settings()
     steps = batches(training, settings.reward_epochs)
     trainer = Trainer(download(settings.reward_base_repo), steps, settings.reward_learning_rate)
     while trainer.step < trainer.steps:
         note(f"loss {trainer.advance():.3f} at step {trainer.step} of {trainer.steps}")
-    trained = rewards(trainer.reward, held_out, lambda _: None)
-    default = likelihoods(download(settings.reward_baseline_repo), held_out, lambda _: None)
-    return Report.of(len(training), held_out, trained, default, BUILT_IN_RANKER)
+    scores = rewards(trainer.reward, held_out, lambda _: None)
+    return Estimate.of(hits(scores, held_out), held_out)
+
+
+class Result(Value):
+    pairs: int
+    prompts: int
+    trained_on: int
+    accuracies: dict[str, Estimate]
+
+
+def measure(held_out: list[Pair], training: list[Pair]) -> Result:
+    found = accuracies(held_out)
+    if training:
+        found["trained"] = trained_accuracy(training, held_out)
+    prompts = len({pair.conversation for pair in held_out})
+    return Result(pairs=len(held_out), prompts=prompts, trained_on=len(training), accuracies=found)
 
 
 def main() -> None:
-    sets = {"pandalm": pandalm, "llmfao": llmfao}
-    options = parser(__doc__, list(sets))
+    options = parser(__doc__, ("grade", "speed", "pandalm", "llmfao"))
     options.add_argument("data", metavar="DATA", type=Path)
     args = options.parse_args()
-    reports = {name: measure(list(sets[name](args.data))) for name in args.only}
+    results = {}
+    if "grade" in args.only:
+        results["grade"] = measure(list(grade(args.data)), [])
+        results["grade_model_written"] = measure(list(grade(args.data, model_written=True)), [])
+    for name, read in {"pandalm": pandalm, "llmfao": llmfao}.items():
+        if name in args.only:
+            training, held_out = split(read(args.data))
+            results[name] = measure(held_out, training)
+    speed = added_time(args.rounds) if "speed" in args.only else {}
+
     if args.json:
-        print(json.dumps({name: each.model_dump() for name, each in reports.items()}, indent=2))
-        return
-    for name, each in reports.items():
-        print(f"{name}: {each.trained_on} votes to train on")
-        print(f"  {each.held_out} held out, on {each.held_out_conversations} prompts")
-        for ranker in ("trained", "default", "longer", "gain"):
-            print(f"  {ranker:8} {getattr(each, ranker)}")
+        figures = {name: each.model_dump() for name, each in results.items()}
+        print(json.dumps(figures | {name: median(each) for name, each in speed.items()}, indent=2))
+    else:
+        for name, each in results.items():
+            print(f"{name}: {each.pairs:,} pairs on {each.prompts} prompts")
+            for ranker, accuracy in each.accuracies.items():
+                print(f"  {ranker:16} {accuracy}")
+        report(speed, as_json=False)
+    if "grade" in results:
+        check_claim(results["grade"].accuracies["default"])
+
+
+def check_claim(accuracy: Estimate) -> None:
+    """Paddock prints ACCURACY beside its verdicts, so it must match the weights."""
+    figures = f"{accuracy.value:.0%} (95% interval {accuracy.low:.0%} to {accuracy.high:.0%})"
+    if figures not in ACCURACY:
+        sys.exit(f"ACCURACY in domain/evaluation/default_ranker.py should say {figures}.")
 
 
 if __name__ == "__main__":

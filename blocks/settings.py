@@ -36,7 +36,7 @@ from domain.errors import InvalidInput
 from domain.evaluation.judging import Rubric
 from domain.formats.text import decode
 from domain.submission.record import Thresholds
-from domain.submission.spec import Repo
+from domain.submission.spec import RankerName, Repo
 from domain.values import invalid, suggest
 
 FILE_NAME = "paddock.toml"
@@ -91,7 +91,7 @@ class Settings(BaseSettings):
     slots: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
     min_awake: float = Field(default=20, ge=0, le=86_400)
-    default_reward_repo: Repo | None = None
+    default_reward_repo: RankerName | None = None
     kl_limit_s0: PositiveFloat = 0.05  # int8 weights
     kl_limit_q4: PositiveFloat = 0.3  # GPTQ int4
     replica_start_timeout: PositiveFloat = 600

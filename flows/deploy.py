@@ -15,6 +15,7 @@ from domain.errors import (
     PaddockError,
     ReplicaError,
 )
+from domain.evaluation.default_ranker import is_default_ranker
 from domain.evaluation.probes import probes
 from domain.submission.blend import BlendSpec
 from domain.submission.lifecycle import Status
@@ -30,7 +31,7 @@ from services.runs.subjects import start_due_flows
 from services.serving.chat import reply
 from services.serving.replicas import Replicas
 from services.submissions import placement, planning, rankers
-from services.submissions.build import store_unchanged
+from services.submissions.build import store_default_ranker, store_unchanged
 
 STRESS_REQUESTS = 5
 STRESS_OUTPUT_TOKENS = 512  # The profile measures replies of full length.
@@ -117,9 +118,12 @@ def ensure_ranker(submission: Submission, ranker: Part) -> None:
     with run.lock(ranker.artifact, "the ranker to be stored"):
         run.check_cancelled()
         if not run.context.store.manifest(ranker.artifact):
-            access = rankers.access_for(run.context, submission)
-            with blame_setting(rankers.setting_name(submission)):
-                store_unchanged(run.context, ranker, access, run.report)
+            if is_default_ranker(ranker.source.repo):
+                store_default_ranker(run.context, ranker, run.report)
+            else:
+                access = rankers.access_for(run.context, submission)
+                with blame_setting(rankers.setting_name(submission)):
+                    store_unchanged(run.context, ranker, access, run.report)
         run.ledger.claims.mark_ready(ranker.artifact)
 
 

@@ -11,11 +11,12 @@ from pydantic import Field
 
 from blocks.host.machine import slot_environment
 from blocks.hub_errors import blame_setting
+from domain.chat.replies import LOG_PROBABILITY_RANKER
 from domain.deployment.artifact import PROCESS_BYTES
+from domain.evaluation.default_ranker import ENCODER, is_default_ranker
 from domain.evaluation.preferences import Pair, batches, split
 from domain.evaluation.reward_training import Report, Scores, Training
 from domain.submission.plan import Part
-from domain.submission.record_rules import BUILT_IN_RANKER
 from domain.submission.submission import ADMIN, Outcome
 from flows.support.decorators import paddock_flow
 from flows.support.stages import stage
@@ -111,7 +112,7 @@ def evaluate(version: int, folder: Path) -> Report:
     default = rankers.default_ranker(run.context)
     new = rewards(RewardModel(folder), held_out, run.report)
     old = _default_scores(run, default, held_out)
-    return Report.of(len(trained_on), held_out, new, old, default or BUILT_IN_RANKER)
+    return Report.of(len(trained_on), held_out, new, old, default)
 
 
 @stage("decide")
@@ -141,12 +142,14 @@ def decide(version: int, ranker: Part, report: Report) -> str:
     return f"Promoted {ranker.source.repo}."
 
 
-def _default_scores(run: ActiveRun, repo: str | None, pairs: list[Pair]) -> Scores:
+def _default_scores(run: ActiveRun, repo: str, pairs: list[Pair]) -> Scores:
     from gpu.scoring.reward import RewardModel
-    from gpu.scoring.reward_training import likelihoods, rewards
+    from gpu.scoring.reward_training import default_rewards, likelihoods, rewards
 
     context = run.context
-    if repo is None:
+    if is_default_ranker(repo):
+        return default_rewards(context.hub.download_model(ENCODER, run.report), pairs, run.report)
+    if repo == LOG_PROBABILITY_RANKER:
         with blame_setting("reward_baseline_repo"):
             baseline = context.hub.download_model(run.settings.reward_baseline_repo, run.report)
         return likelihoods(baseline, pairs, run.report)

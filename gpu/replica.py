@@ -1,21 +1,30 @@
 """A replica: formats and truncates the prompt, samples candidates, and ranks them."""
 
 import asyncio
+from pathlib import Path
 
 from domain.chat.conversation import Candidate, ReplicaRequest, Reply
-from domain.chat.replies import pick_best
+from domain.chat.replies import pick_best, pick_without_defects
 from domain.chat.streaming import OnText
 from domain.errors import InvalidInput
+from domain.evaluation.default_ranker import stored_weights
 from gpu.engine.base import BaseEngine
 from gpu.prompting.prompter import Prompter
+from gpu.scoring.default_ranker import DefaultRanker
 from gpu.scoring.reward import RewardModel
 from gpu.writer import Writer
+
+Scorer = RewardModel | DefaultRanker
+
+
+def load_ranker(artifact: Path) -> Scorer:
+    return DefaultRanker(artifact) if stored_weights(artifact) else RewardModel(artifact)
 
 
 class Replica:
     """Without a reward model, candidates are ranked by mean log-probability per token."""
 
-    def __init__(self, engine: BaseEngine, reward: RewardModel | None = None) -> None:
+    def __init__(self, engine: BaseEngine, reward: Scorer | None = None) -> None:
         self._engine = engine
         self._reward = reward
         self._prompter = Prompter(engine.tokenizer, engine.context_length)
@@ -31,10 +40,11 @@ class Replica:
         else:
             candidates = await writer.sample(on_text)
         reward_input = None
-        if self._reward:
-            reward_input, candidates, best = await _rank_by_reward(
-                self._reward, request, candidates
-            )
+        # With nothing to choose from, only a reward model that someone chose is worth the time.
+        is_single = request.params.best_of == 1 and not request.texts
+        skip = is_single and isinstance(self._reward, DefaultRanker)
+        if self._reward and not skip:
+            reward_input, candidates, best = await rank_by_reward(self._reward, request, candidates)
         else:
             best = await asyncio.to_thread(pick_best, candidates, request.conversation)
         return Reply(
@@ -52,7 +62,7 @@ class Replica:
 class Ranker:
     """A replica that holds only a reward model, for a reward blend."""
 
-    def __init__(self, reward: RewardModel) -> None:
+    def __init__(self, reward: Scorer) -> None:
         self._reward = reward
 
     async def step_seconds(self) -> float:
@@ -64,7 +74,7 @@ class Ranker:
                 "This replica only ranks texts and cannot generate.", "Send `texts`."
             )
         given = [Candidate(text=text, score=0, tokens=0, finish="stop") for text in request.texts]
-        reward_input, candidates, best = await _rank_by_reward(self._reward, request, given)
+        reward_input, candidates, best = await rank_by_reward(self._reward, request, given)
         return Reply(
             model_output=best.text,
             model_input="",
@@ -74,8 +84,8 @@ class Ranker:
         )
 
 
-async def _rank_by_reward(
-    reward: RewardModel, request: ReplicaRequest, candidates: list[Candidate]
+async def rank_by_reward(
+    reward: Scorer, request: ReplicaRequest, candidates: list[Candidate]
 ) -> tuple[str, list[Candidate], Candidate]:
     """Return the reward prompt, the scored candidates, and the best, preferring non-empty ones."""
     texts = [candidate.text for candidate in candidates]
@@ -84,5 +94,8 @@ async def _rank_by_reward(
         candidate.model_copy(update={"score": score})
         for candidate, score in zip(candidates, scores, strict=True)
     ]
-    best = max(scored, key=lambda each: (bool(each.text), each.score))
+    if isinstance(reward, DefaultRanker):
+        best = await asyncio.to_thread(pick_without_defects, scored, request.conversation)
+    else:
+        best = max(scored, key=lambda each: (bool(each.text), each.score))
     return reward_input, scored, best

@@ -43,8 +43,7 @@ from gpu.device import device
 from gpu.engine.builtin import Engine
 from gpu.engine.generation import GenerationRequest
 from gpu.engine.vllm import start_vllm
-from gpu.replica import Ranker, Replica
-from gpu.scoring.reward import RewardModel
+from gpu.replica import Ranker, Replica, load_ranker
 
 log = logging.getLogger("replica")
 
@@ -164,7 +163,7 @@ def _verify_checksums(folder: Path) -> None:
 
 
 def _load(model: Path | None, ranker: Path | None, engine_name: str) -> Replica | Ranker:
-    reward = RewardModel(ranker) if ranker else None
+    reward = load_ranker(ranker) if ranker else None
     if model is None:
         if reward is None:
             raise InvalidInput("Pass --model, --ranker, or both.")

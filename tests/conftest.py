@@ -16,6 +16,7 @@ for name in [name for name in os.environ if name.startswith(_OWN)]:
 _prefect_home = tempfile.TemporaryDirectory(prefix="paddock-tests-")
 os.environ.update(
     telemetry.OFF,
+    PADDOCK_DEFAULT_REWARD_REPO="built-in",  # The default ranker's encoder would need the Hub.
     PREFECT_HOME=_prefect_home.name,
     KUBECONFIG=f"{_prefect_home.name}/kubeconfig",
     AWS_CONFIG_FILE=os.devnull,

@@ -1,11 +1,13 @@
-"""Stopping words, and the built-in ranker's choice among candidates."""
+"""Stopping words, and how Paddock's own rankers choose among candidates."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 from domain.chat.conversation import Candidate, Conversation
+from domain.chat.defects import Defect, find_defects
 from domain.chat.formatter import fill
 
+LOG_PROBABILITY_RANKER = "built-in"  # its released name
 _NGRAM_WORDS = 4
 
 
@@ -26,8 +28,26 @@ def without_partial(text: str, words: Iterable[str]) -> str:
     return text[: len(text) - max(sizes, default=0)]
 
 
+def pick_without_defects(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:
+    """The default ranker's choice: the best score among the least defective.
+
+    A refusal does not count, or best-of-N would search for the one sample that complies.
+    """
+
+    def sort_key(candidate: Candidate) -> tuple[bool, bool, bool, float]:
+        defects = set(find_defects(conversation, candidate.text, candidate.finish))
+        serious = defects - {Defect.CUT_OFF, Defect.REFUSAL}
+        finished = Defect.CUT_OFF not in defects
+        return Defect.EMPTY not in defects, not serious, finished, candidate.score
+
+    return max(candidates, key=sort_key)
+
+
 def pick_best(candidates: Sequence[Candidate], conversation: Conversation) -> Candidate:
-    """Pick the best score among the least flawed. Empty is worst, then repeated, then cut off."""
+    """The log-probability ranker's choice. Empty is worst, then repeated, then cut off.
+
+    It has rules of its own, so that its submissions keep replying as they did when they were rated.
+    """
     earlier = {_words(message.message) for message in conversation.chat_history}
 
     def sort_key(candidate: Candidate) -> tuple[bool, bool, bool, float]:

@@ -14,7 +14,10 @@ _STEM = "chat-ranker-v"
 
 NAME = f"{_OWNER}{_STEM}1"  # New weights need a new name: plans and artifacts are keyed by it.
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-ACCURACY = "It has not been measured yet."
+ACCURACY = (
+    "It orders 58% (95% interval 54% to 62%) of 785 pairs of chat replies from the GRADE data set "
+    "as people did; chance is 50%."
+)
 
 _FACTS = ModelFacts(architecture="PaddockRanker", num_parameters=23_300_000, context_length=None)
 

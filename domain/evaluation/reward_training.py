@@ -19,6 +19,15 @@ TRAINED_PREFIX = (
 Scores = Mapping[tuple[str, str], float]
 
 
+def hits(scores: Scores, pairs: Sequence[Pair]) -> list[float]:
+    """For each pair, 1 if the chosen reply scores higher, and 0.5 for a tie."""
+    results = []
+    for pair in pairs:
+        chosen, rejected = (scores[text] for text in pair.texts)
+        results.append(0.5 if chosen == rejected else float(chosen > rejected))
+    return results
+
+
 class Estimate(Value):
     value: float
     low: float
@@ -59,15 +68,8 @@ class Report(Value):
     def of(
         cls, trained_on: int, held: Sequence[Pair], trained: Scores, default: Scores, name: str
     ) -> "Report":
-        def hits(scores: Scores) -> list[float]:
-            results = []
-            for pair in held:
-                chosen, rejected = (scores[text] for text in pair.texts)
-                results.append(0.5 if chosen == rejected else float(chosen > rejected))
-            return results
-
-        new = hits(trained)
-        old = hits(default)
+        new = hits(trained, held)
+        old = hits(default, held)
         lengths = {(prompt, reply): len(reply) for prompt, reply in trained}
         return cls(
             trained_on=trained_on,
@@ -75,7 +77,7 @@ class Report(Value):
             held_out_conversations=len({pair.conversation for pair in held}),
             trained=Estimate.of(new, held),
             default=Estimate.of(old, held),
-            longer=Estimate.of(hits(lengths), held),
+            longer=Estimate.of(hits(lengths, held), held),
             gain=Estimate.of([a - b for a, b in zip(new, old, strict=True)], held, minimum=-1),
             default_name=name,
         )

@@ -13,7 +13,7 @@ from domain.submission.spec import (
     FormatterChoice,
     HubToken,
     Line,
-    Repo,
+    RankerName,
     formatter_warnings,
 )
 from domain.values import Input, omitted
@@ -56,7 +56,7 @@ class RewardBlendSpec(BlendSpec):
     num_samples: Whole | None = Field(
         default=None, ge=2, description="How many members reply. Default: all."
     )
-    reward_repo: Repo | None = Field(
+    reward_repo: RankerName | None = Field(
         default=None, description="Default: the first member's ranker."
     )
     reward_formatter: FormatterChoice = Formatter()

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from domain.arena.feedback import Thumbs
 from domain.arena.standing import Standing
 from domain.chat.formatter import Formatter
+from domain.chat.replies import LOG_PROBABILITY_RANKER
 from domain.deployment.latency import REFERENCE_LATENCY, Profile, throughput_at
 from domain.submission.blend import BlendSpec
 from domain.submission.endpoint import EndpointSpec, given
@@ -18,7 +19,6 @@ from domain.submission.record import EndpointFacts, Record, Speed, Thresholds
 from domain.submission.spec import EVALUATIONS
 from domain.submission.submission import Run, Stage, Submission
 
-BUILT_IN_RANKER = "built-in"
 _ENDPOINT = "an endpoint: another server runs it"
 
 
@@ -156,7 +156,9 @@ def _endpoint_fields(spec: EndpointSpec, profile: Profile | None) -> dict[str, A
 
 def _plan_fields(plan: Plan | BlendPlan | None) -> dict[str, Any]:
     def ranking(ranker: Part | None, formatter: Formatter) -> dict[str, Any]:
-        name = f"{ranker.source.repo}@{ranker.source.revision}" if ranker else BUILT_IN_RANKER
+        name = (
+            f"{ranker.source.repo}@{ranker.source.revision}" if ranker else LOG_PROBABILITY_RANKER
+        )
         return {"reward_model": name, "reward_formatter": formatter}
 
     if plan is None or (isinstance(plan, BlendPlan) and plan.asked == 1):

@@ -17,6 +17,7 @@ from pydantic import (
 
 from domain.chat.formatter import PRESETS, Formatter, Preset
 from domain.chat.params import GenerationParams
+from domain.chat.replies import LOG_PROBABILITY_RANKER
 from domain.errors import InvalidInput
 from domain.formats.spec_file import read_literal
 from domain.values import Input, Text, omitted, suggest
@@ -51,6 +52,10 @@ def _repo(text: str) -> str:
     if not _REPO.fullmatch(text) or ".." in text or "--" in text:
         raise ValueError("should be owner/name, a huggingface.co URL, or a folder's absolute path")
     return text
+
+
+def _ranker(text: str) -> str:
+    return text if text == LOG_PROBABILITY_RANKER else _repo(text)
 
 
 def _known_preset(value: Any) -> Any:
@@ -90,6 +95,7 @@ Evaluations = Annotated[
 ]
 HubToken = Annotated[SecretStr | None, AfterValidator(_header_safe)]
 Repo = Annotated[Text, AfterValidator(_repo)]
+RankerName = Annotated[Text, AfterValidator(_ranker)]
 Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
 FormatterChoice = Annotated[
     Annotated[Preset, Tag("[preset]")] | Annotated[Formatter, Tag("[templates]")],
@@ -111,7 +117,9 @@ class Spec(Input):
     gpu: Line | None = Field(default=None, description="A GPU class, such as l40s, or auto.")
     generation_params: GenerationParams = GenerationParams()
     formatter: FormatterChoice = Formatter()
-    reward_repo: Repo | None = Field(default=None, description="A sequence classifier.")
+    reward_repo: RankerName | None = Field(
+        default=None, description="A sequence classifier, or built-in to rank by log-probability."
+    )
     reward_formatter: FormatterChoice = Formatter()
     evaluations: Evaluations = omitted(EVALUATIONS)
 

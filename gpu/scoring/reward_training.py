@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from domain.chat.params import GenerationParams
 from domain.chat.replies import fallback_score
+from domain.chat.transcript import read_transcript
 from domain.deployment.source import TOKENIZER_FILES
 from domain.evaluation.preferences import Pair
 from domain.evaluation.reward_training import Scores
@@ -18,6 +19,7 @@ from gpu.device import compute_dtype, device
 from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
 from gpu.model.tokenizer import Tokenizer
+from gpu.scoring.default_ranker import DefaultRanker
 from gpu.scoring.reward import RewardModel
 
 Report = Callable[[str], None]
@@ -101,9 +103,18 @@ def rewards(model: RewardModel, pairs: Iterable[Pair], report: Report) -> Scores
     return _score_pairs(pairs, report, reward)
 
 
+def default_rewards(encoder: Path, pairs: Iterable[Pair], report: Report) -> Scores:
+    ranker = DefaultRanker(encoder)
+
+    def reward(prompt: str, reply: str) -> float:
+        return ranker.rewards_for(read_transcript(prompt), [reply])[0]
+
+    return _score_pairs(pairs, report, reward)
+
+
 @torch.inference_mode()
 def likelihoods(folder: Path, pairs: Iterable[Pair], report: Report) -> Scores:
-    """Score replies as the built-in ranker does, using one model's log-probabilities for all."""
+    """Score replies as the log-probability ranker does, but with one model for all."""
     tokenizer = Tokenizer(folder)
     config = load_config(folder)
     options = {"config": config, "dtype": compute_dtype(device()), "use_safetensors": True}

@@ -20,6 +20,7 @@ from services.evaluation.classifier_choice import prefetch_classifier
 from services.evaluation.diagnosis import Diagnoser
 from services.runs import dispatch
 from services.runs.deployments import deployments
+from services.submissions.rankers import prefetch_encoder
 
 
 def main() -> None:
@@ -47,6 +48,7 @@ def main() -> None:
 
 
 def _prefetch_models(context: Context) -> None:
+    prefetch_encoder(context)
     prefetch_classifier(context)
     Diagnoser.best_available(context.settings, lambda _: None)
 

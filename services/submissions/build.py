@@ -11,6 +11,7 @@ from blocks.hub import Hub
 from domain.deployment.artifact import Manifest
 from domain.deployment.source import ADAPTER_WEIGHTS, SHARD_INDEX, SMALL_FILES, Access
 from domain.errors import Cancelled
+from domain.evaluation.default_ranker import ENCODER, packaged_weights
 from domain.submission.plan import Part
 from services.context import Context
 from services.submissions.sources import prepare_layout
@@ -84,6 +85,15 @@ def store_unchanged(context: Context, part: Part, access: Access, report: Report
         store.put(part.artifact, file)
     hub.check_unchanged(part.source)
     store.commit(part.artifact, _manifest(part, files))
+
+
+def store_default_ranker(context: Context, part: Part, report: Report) -> None:
+    """Store the encoder with the weights that ship with Paddock."""
+    encoder = context.hub.download_model(ENCODER, report)
+    files = [*(encoder / name for name in part.source.files), packaged_weights(part.source.repo)]
+    for file in files:
+        context.store.put(part.artifact, file)
+    context.store.commit(part.artifact, _manifest(part, files))
 
 
 def _manifest(part: Part, files: list[Path], unquantized_layers: tuple[str, ...] = ()) -> Manifest:

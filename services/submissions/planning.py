@@ -5,10 +5,12 @@ from typing import Literal
 
 from blocks.hub_errors import blame_setting
 from domain.chat.formatter import Formatter, Preset, uses_chat_template
+from domain.chat.replies import LOG_PROBABILITY_RANKER
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.gpus import Placement
 from domain.deployment.source import Access, Source
 from domain.errors import InvalidInput, UnusableModel
+from domain.evaluation.default_ranker import is_default_ranker
 from domain.evaluation.reward_training import TRAINED_PREFIX
 from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.plan import BlendPlan, Part, Plan
@@ -31,10 +33,8 @@ def plan_model(run: ActiveRun, spec: Spec) -> Plan:
     facts.check_size(run.settings.max_model_billions)
     facts.check_fits(spec.generation_params)
 
-    ranker = None
-    if repo := spec.reward_repo or rankers.default_ranker(run.context):
-        with blame_setting(rankers.setting_name(submission)):
-            ranker = _plan_ranker(run, repo)
+    with blame_setting(rankers.setting_name(submission)):
+        ranker = _plan_ranker(run, spec.reward_repo or rankers.default_for(run))
 
     language_model = Part(source=source, facts=facts, quantization="none", base=base)
     _check_template(run, language_model, spec.formatter)
@@ -65,6 +65,12 @@ def plan_blend(run: ActiveRun, spec: BlendSpec) -> BlendPlan:
     if isinstance(spec, RewardBlendSpec):
         if spec.reward_repo:
             ranker = _plan_ranker(run, spec.reward_repo)
+        if spec.reward_repo == LOG_PROBABILITY_RANKER and first.ranker:
+            raise InvalidInput(
+                "A blend can rank by log-probability only if its first member does, "
+                f"and {members[0].submission_id} has the ranker {first.ranker.source.repo}.",
+                "Leave out reward_repo, or put such a member first.",
+            )
         if ranker or spec.reward_formatter != Formatter():
             part = ranker or first.ranker or first.model
             _check_template(run, part, spec.reward_formatter)
@@ -83,6 +89,8 @@ def _check_template(run: ActiveRun, part: Part, choice: Formatter | Preset) -> N
     """Refuse a chat template that is missing or cannot render a chat."""
     if not uses_chat_template(choice) or part.facts.chat_formatter:
         return  # Inspection derived that formatter by rendering chats.
+    if is_default_ranker(part.source.repo):
+        return  # It reads the messages without a formatter.
     from gpu.model.tokenizer import Tokenizer
     from gpu.prompting.prompter import Prompter
 
@@ -102,9 +110,11 @@ def _check_template(run: ActiveRun, part: Part, choice: Formatter | Preset) -> N
         raise UnusableModel(f"{part.source.repo}: {error.cause}", error.remedy) from None
 
 
-def _plan_ranker(run: ActiveRun, repo: str) -> Part:
-    if trained := rankers.trained_ranker(run.context, repo):
-        return trained
+def _plan_ranker(run: ActiveRun, repo: str) -> Part | None:
+    if repo == LOG_PROBABILITY_RANKER:
+        return None
+    if own := rankers.packaged_ranker(repo) or rankers.trained_ranker(run.context, repo):
+        return own
     access = rankers.access_for(run.context, run.submission)
     source = _claim_source(run, repo, None, access)
     facts = _facts(run, source, None, access, "ranker")

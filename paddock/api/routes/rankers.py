@@ -8,7 +8,6 @@ from fastapi.concurrency import run_in_threadpool
 from domain.evaluation.probes import ProbeSet
 from domain.evaluation.reward_training import Training
 from domain.formats.file_warnings import FileWarnings
-from domain.submission.record_rules import BUILT_IN_RANKER
 from domain.values import Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_admin, require_key
 from paddock.api.paging import PageDep
@@ -40,8 +39,8 @@ class StartedTraining(Training):
 @router.get("/rankers")
 def list_rankers(context: ContextDep, page: PageDep) -> Rankers:
     """List the ranker training runs, newest first, and the default ranker."""
-    default = default_ranker(context) or BUILT_IN_RANKER
-    return Rankers(default=default, trainings=tuple(page.slice(context.ledger.rankers.all())))
+    trainings = page.slice(context.ledger.rankers.all())
+    return Rankers(default=default_ranker(context), trainings=tuple(trainings))
 
 
 @router.post("/rankers", dependencies=_ADMIN_ONLY, openapi_extra=FILE_BODY)
