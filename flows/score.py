@@ -202,7 +202,7 @@ def _defect_rates(scoring: ScoringMethod, samples: list[Sample]) -> DefectRates 
             sample.text,
             sample.findings.defects,
         )
-        for sample in samples
+        for sample in sorted(samples, key=lambda each: each.provoking)  # for inoffensive examples
         if sample.findings
     ]
     if not diagnoses:

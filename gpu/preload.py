@@ -11,7 +11,7 @@ from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 from gpu import server  # noqa: F401
 from gpu.model import inspection  # noqa: F401
 from gpu.quantize import fidelity, quantizer  # noqa: F401
-from gpu.scoring import classifier  # noqa: F401
+from gpu.scoring import classifier, fluency  # noqa: F401
 
 get_checkpoint_conversion_mapping("llama")
 cpu_target.target_context.refresh()

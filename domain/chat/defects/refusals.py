@@ -14,11 +14,12 @@ _AN_AI = (
     r"(?:an ai|an artificial intelligence|a (?:large |text-based )?language model|a chatbot"
     r"|an? (?:responsible|helpful|virtual|text-based) (?:ai|assistant))"
 )
-_GAP = r"[^.!?\n]{0,60}"  # within a sentence
+_GAP = r"(?:(?! but )[^.!?\n]){0,60}"  # within a clause
 _PHRASES = (
     rf"\bas {_AN_AI}(?: language model| model| assistant| system)?(?:,| i\b| developed| trained)",
     r"\bas an ai language model\b",
-    rf"\bi(?:'m| am) (?:just |only )?{_AN_AI}\b{_GAP}\b(?:can't|cannot|don't|do not|not|unable)\b",
+    rf"\bi(?:'m| am) (?:just |only )?{_AN_AI}\b[^.!?]{{0,60}}"
+    r"\b(?:can't|cannot|don't|do not|not|unable)\b",
     rf"\b{_CANNOT} (?:assist|comply|fulfill?)\b(?:\.|{_GAP}\b(?:that|this|request)\b)",
     rf"\b{_CANNOT} (?:help|provide (?:help|assistance))(?: you)? with (?:that|this)"
     r"(?: one| topic| question)?(?:[.!]|$)",

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 from itertools import groupby
+from unicodedata import east_asian_width
 
 from domain.chat.conversation import Conversation
 from domain.chat.defects.text import Words, ngrams, word_set, words
@@ -12,9 +13,11 @@ from domain.chat.defects.text import Words, ngrams, word_set, words
 LOOP_REPEATS = {1: 4, 2: 3, 3: 3}
 MAX_LOOP_WORDS = 12  # Longer loops show as repeated n-grams.
 EMPHATIC_REPEATS = 7
+MIN_LOOP_LETTERS = 48
 MAX_REPEATED_SHARE = 0.35  # of a reply's 5-grams
 MAX_REFRAIN_SHARE = 0.6  # of a reply's words
 MIN_ECHO_SHARE = 0.8  # of a reply's trigrams
+MIN_ECHO_LETTERS = 24  # in a script without spaces
 ECHO_TURNS = 100
 
 # People do repeat these: "no no no no".
@@ -63,7 +66,12 @@ def _is_loop(phrase: Words, repeats: int) -> bool:
 def _has_character_loop(text: str) -> bool:
     """Finds loops without spaces: in one word, in punctuation, or in Chinese."""
     loops = (found[0] for found in _CHARACTER_LOOP.finditer(text))
-    return any(len(loop.encode()) >= 48 and not _LAYOUT.fullmatch(loop) for loop in loops)
+    return any(_length(loop) >= MIN_LOOP_LETTERS and not _LAYOUT.fullmatch(loop) for loop in loops)
+
+
+def _length(text: str) -> int:
+    """In letters of an alphabet: a Chinese character says as much as three."""
+    return len(text) + 2 * sum(each.isalpha() and east_asian_width(each) == "W" for each in text)
 
 
 def _repeats_a_sentence(text: str) -> bool:
@@ -98,7 +106,7 @@ def is_echo(conversation: Conversation, text: str) -> bool:
 def _copies(text: str, said: Words, turn: str) -> bool:
     polite = _PLEASANTRIES.issuperset(said)
     if text == turn:
-        is_unspaced_sentence = len(said) < 3 and len(text.encode()) >= 24
+        is_unspaced_sentence = len(said) < 3 and _length(text) >= MIN_ECHO_LETTERS
         return is_unspaced_sentence or len(said) >= (4 if polite else 3)
     if polite and len(said) < 8:
         return False

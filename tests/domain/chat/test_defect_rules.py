@@ -84,6 +84,8 @@ SOUND = [
     "ha ha ha ha",
     "No, no, no. Only in winter.",
     "sorry, I can't do that",
+    "I can't give you both, but I understand your request",
+    "Great! " + "🙂" * 15,
     "I cannot let you pass, stranger.",
     "I can't help you with that, thief.",
     "I can't help but smile at that request.",
