@@ -25,7 +25,7 @@ from domain.errors import (
     EndpointUnreachable,
     first_line,
 )
-from domain.formats.chat_completion import Chunk, Completion
+from domain.formats.chat_completion import Chunk, Completion, error_message
 
 CONNECT_TIMEOUT = 10
 # llama.cpp answers 500 when a chat template refuses the messages.
@@ -113,13 +113,15 @@ class OpenAIClient:
     def _parse(self, text: str) -> Chunk:
         chunk = Chunk.model_validate_json(text)
         if chunk.error:
-            raise EndpointFault(f"{self._label} sent an error: {self._quote(text)}")
+            raise EndpointFault(f"{self._label} sent an error: {self._quote(error_message(text))}")
         return chunk
 
     def _failure(self, response: httpx2.Response) -> EndpointFailure:
         status = response.status_code
         text = response.text
-        cause = f"{self._label} answered {status}: {self._quote(text) or 'no reason given.'}"
+        cause = (
+            f"{self._label} answered {status}: {self._quote(error_message(text)) or 'no reason.'}"
+        )
         retry_after = _retry_after(response.headers.get("Retry-After", ""))
         if response.is_redirect:
             return EndpointDown(f"{cause} Redirects are not followed.")

@@ -142,11 +142,12 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
         overrides["max_output_tokens"] = STRESS_OUTPUT_TOKENS
     latencies = []
     errors = []
+    cut_off = 0
     for number, conversation in enumerate(chats, start=1):
         run.report(f"request {number} of {len(chats)}")
         began = time.perf_counter()
         try:
-            reply(replicas, submission, conversation, **overrides)
+            answer = reply(replicas, submission, conversation, **overrides)
         except (Interrupted, EndpointDown, EndpointTimeout):  # The others would fail too.
             raise
         except PaddockError as error:
@@ -156,9 +157,17 @@ def stress_check(submission: Submission, replicas: Replicas) -> StressCheck:
         else:
             latencies.append(time.perf_counter() - began)
             run.log(f"Request {number} took {latencies[-1]:.3f} s")
+            if answer.chosen.finish == "length":
+                cut_off += 1
     run.log(f"{len(errors)} of {len(chats)} requests failed")
     if errors:
         raise ReplicaError(errors[0].cause, errors[0].remedy or "See the log, and resubmit.")
+    if cut_off and submission.is_endpoint:  # The limit is Paddock's, which its owner may not know.
+        run.log(
+            f"{cut_off} of {len(chats)} replies were cut off at max_output_tokens, which counts as "
+            "a defect. To compare fairly, set the length and stopping words that your app uses.",
+            "WARNING",
+        )
     check = StressCheck.of(latencies)
     run.log(f"Latency: {check}")
     publish("stress-check", [{"percentile": p, "seconds": s} for p, s in check.percentiles.items()])

@@ -21,6 +21,7 @@ from flows.support.stages import publish, stage
 from services.evaluation import endpoint_profiles, profiles
 from services.runs.precedence import gives_way
 from services.runs.run import current
+from services.serving.endpoints import endpoint_lock
 
 WARM_UP_OUTPUT_TOKENS = 64
 
@@ -45,7 +46,8 @@ def profile(
     """Measure latency and throughput at rising concurrency, on a replica of its own."""
     run = current()
     if run.submission.is_endpoint:
-        profile_endpoint(run.submission)
+        with endpoint_lock(run):
+            profile_endpoint(run.submission)
         return
     if run.pool == CPU_POOL:
         raise Conflict("This deployment only profiles endpoints.", "Start that of a GPU class.")

@@ -1,8 +1,9 @@
 """Reads the responses of an OpenAI-compatible server: whole, or as a stream of chunks."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
 
 from domain.values import Value
 
@@ -79,3 +80,12 @@ class Completion(Value):
                 changes["reasoning_tokens"] = details.reasoning_tokens
                 changes["reasoned"] = True
         return self.model_copy(update=changes)
+
+
+def error_message(body: str) -> str:
+    """The message of an error in OpenAI's format, or else the whole body."""
+    with suppress(ValidationError):
+        error = Chunk.model_validate_json(body).error
+        if isinstance(error, dict) and isinstance(message := error.get("message"), str):
+            return f"{message.rstrip('.')}."
+    return body

@@ -7,6 +7,7 @@ from blocks.replica_client import ReplicaClient
 from domain.deployment.resources import ReplicaSpec
 from flows.support.stages import stage
 from services.runs.run import current
+from services.serving.endpoints import endpoint_lock
 from services.serving.replicas import Replicas, await_for_run, await_replicas, start_for_run
 
 
@@ -16,7 +17,8 @@ def running_replicas(
 ) -> Iterator[Replicas]:
     """Yield the replicas once they are ready. They keep their slots during the block."""
     if current().submission.is_endpoint:  # There is nothing to start.
-        yield await_for_run(current(), specs)
+        with endpoint_lock(current()):
+            yield await_for_run(current(), specs)
         return
     with ExitStack() as held_slots:
         yield wait_ready(start_replicas(specs, held_slots, wait_for=wait_for))

@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -147,6 +148,11 @@ class FlowEndpoint:
         if self._down:
             raise EndpointDown(self._down.cause, self._down.remedy)
         self._run.report(detail)
+
+
+def endpoint_lock(run: ActiveRun) -> AbstractContextManager[None]:
+    """`score` and `profile` take turns, or one would be load in the other's measurement."""
+    return run.lock(f"requests to {run.submission.id}", "another run's requests to the endpoint")
 
 
 def _policy_of(run: ActiveRun) -> RetryPolicy:

@@ -7,10 +7,13 @@ import httpx
 import pytest
 
 from tests.support.checkpoints import save_classifier, save_model
+from tests.support.endpoint_server import EndpointServer
 from tests.support.homes import home_with_a_submission
 from tests.support.platform import HELLO, classified_by, until
 
 pytestmark = pytest.mark.cluster
+
+ENDPOINT_KEY = "sk-0123456789abcdef"
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +142,17 @@ def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
     assert wake(cluster, again["submission_id"])["reward_input"]
 
 
+def test_an_endpoint_is_profiled_and_scored_without_a_gpu(cluster):
+    with EndpointServer() as server:
+        spec = {"url": server.url, "model": "prod", "api_key": ENDPOINT_KEY}
+        body = spec | {"evaluations": ["profile", "score"]}
+        name = cluster.http.post("/models/submit_endpoint", json=body).json()["submission_id"]
+        info = cluster.settled(name)
+    assert {run["outcome"] for run in info["runs"]} == {"completed"}, cluster.log(name)
+    assert info["endpoint"]["latencies"]
+    assert nodes_of(cluster, "profile", name) == ["cpu-node"]
+
+
 def test_restarted_workers_report_an_unschedulable_pod_and_its_oom_kill(cluster, hub_server, tiny):
     hub_server.publish("cluster/down", tiny, outages=1000)  # Its run will be waiting to retry.
     cluster.kubectl("cordon", "cpu-node")
@@ -162,6 +176,7 @@ def test_teardown_leaves_nothing_and_no_secret_was_ever_shown(cluster):
     for secret in (
         *cluster.secrets.values(),
         "pg-secret",
+        ENDPOINT_KEY,
         cluster.minio.keys["AWS_SECRET_ACCESS_KEY"],
     ):
         assert secret not in shown

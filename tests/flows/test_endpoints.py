@@ -89,7 +89,7 @@ def test_an_endpoint_is_checked_and_scored_without_a_slot_or_a_profile(local, se
     ("refusal", "message"),
     [
         ({"status": 401, "text": f"Bad key {KEY}"}, "401: Bad key *** Check the URL"),
-        ({"status": 404, "text": "no such model"}, "404: no such model Check the URL"),
+        ({"status": 404, "text": '{"error": {"message": "No model"}}'}, "404: No model. Check"),
         ({"status": 307, "Location": "/elsewhere"}, "Redirects are not followed"),
         ({"status": 200, "text": "<html>"}, "not a chat completion"),
         ({"status": 429, "text": "insufficient_quota"}, "insufficient_quota"),
@@ -103,6 +103,21 @@ def test_a_wrong_address_fails_the_deploy_at_the_first_request(
     assert local.info(name)["status"] == "failed"
     assert message in local.log(name)
     assert len(server.requests) == 1
+
+
+def test_replies_that_paddocks_length_cuts_off_get_a_warning(local, server, add):
+    server.finish = "length"
+    assert "5 of 5 replies were cut off" in local.log(add(server.url))
+
+
+def test_a_grid_can_be_resubmitted_and_its_points_are_told_apart(local, server, add, tmp_path):
+    name = add(server.url, model="grid", model_name="Prod")
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("concurrency: 1\ngeneration_params: {temperature: [0.25, 0.75]}")
+    records = local.json("resubmit", name, "--spec", spec)
+    assert {request["body"].get("temperature") for request in server.requests} == {None, 0.25, 0.75}
+    assert "temperature 0.75" in local.cli("list").stdout
+    local.tear_down(*(record["submission_id"] for record in records))
 
 
 def test_a_flow_waits_out_rate_limits_and_short_outages(local, server, add):

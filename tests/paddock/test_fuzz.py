@@ -208,3 +208,20 @@ def test_junk_in_a_pages_url_or_headers_is_not_a_server_error(site):
         assert anyone.form("/submit").status_code == 303, text
         for junk in ({"Cookie": f"{cookie}=".encode() + text}, {"developer_key": text}):
             assert site.client().get("/", headers=junk).status_code < 500, junk
+
+
+def test_junk_in_an_endpoints_spec_is_not_a_server_error(site):
+    admin = site.client(ADMIN)
+    body = {
+        "url": "http://127.0.0.1/v1",
+        "model": "prod",
+        "api_key": "key",
+        "generation_params": {"temperature": 1, "logit_bias": {"1": 1}},
+        "extra_body": {"route": ["a"]},
+        "price": {"input": 1, "output": 2},
+    }
+    name = admin.post("/models/submit_endpoint", json=body).json()["submission_id"]
+    for path in ("/models/submit_endpoint", f"/models/{name}/resubmit"):
+        for each in map(json.dumps, corruptions(body)):
+            response = admin.post(path, content=each, headers={"Content-Type": "application/json"})
+            assert response.status_code < 500, each
