@@ -1,8 +1,19 @@
 """Open a blind battle between two deployed submissions, and vote on it."""
 
 import argparse
+import sys
 
-from connection import call
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from paddock.client import Client, PaddockError, Unavailable
+
+# The platform answers 503 while the replicas wake.
+patiently = retry(
+    retry=retry_if_exception_type(Unavailable),
+    wait=wait_fixed(2),
+    stop=stop_after_delay(600),
+    reraise=True,
+)
 
 
 def main() -> None:
@@ -18,16 +29,20 @@ def main() -> None:
         "memory": "Maren keeps a lighthouse on a stormy coast.",
         "chat_history": [{"sender": "user", "message": args.message}],
     }
-    battle = call("POST", "/battles", request)
+    client = Client()
+    battle = patiently(client.call)("POST", "/battles", request)
     print(f"a: {battle['reply_a']}")
     print(f"b: {battle['reply_b']}")
 
     vote = input("Your vote (a, b, tie or both_bad): ").strip()
-    result = call("POST", f"/battles/{battle['battle_id']}/vote", {"vote": vote})
+    result = client.call("POST", f"/battles/{battle['battle_id']}/vote", {"vote": vote})
     print(f"Recorded vote: {result['vote']}")
     print(f"a was {result['submission_a']}")
     print(f"b was {result['submission_b']}")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except PaddockError as error:
+        sys.exit(str(error))

@@ -9,8 +9,9 @@ from domain.submission.lifecycle import Status
 from domain.submission.record import Info, Record
 from domain.submission.submission import Outcome
 from paddock.cli import display
-from paddock.client import POLL_SECONDS, Client, submission_path
+from paddock.client import Client, submission_path
 
+POLL_SECONDS = 0.7
 CTRL_C_HINT = "Ctrl-C stops watching, but the work continues."
 
 

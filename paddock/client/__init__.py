@@ -10,12 +10,23 @@ import httpx2
 
 from blocks.settings import Settings
 from domain.chat.conversation import ChatReply, ChatRequest, Conversation
-from domain.errors import PaddockError
+from domain.errors import (
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    PaddockError,
+    Unauthenticated,
+    Unavailable,
+)
+from domain.evaluation.comparison import Comparison
+from domain.evaluation.judging import Judging
 from domain.packaging.package import Package, ServedModel
 from domain.submission.alias import Alias, check_name
 from domain.submission.lifecycle import Status
 from domain.submission.record import Info, Record
-from domain.submission.submission import LogLine
+from domain.submission.submission import LogLine, Outcome
+from paddock.client.judging import Conversations, judging_body, warn
 from paddock.client.packaging import OnProgress, write_package
 from paddock.client.transport import (
     connection_errors,
@@ -30,10 +41,17 @@ __all__ = [
     "ChatReply",
     "ChatRequest",
     "Client",
+    "Comparison",
+    "Conflict",
     "Conversation",
+    "Forbidden",
+    "InvalidInput",
+    "NotFound",
     "Package",
     "PaddockError",
     "Record",
+    "Unauthenticated",
+    "Unavailable",
     "submission_path",
 ]
 
@@ -111,6 +129,31 @@ class Client:
         retrying = while_unavailable(self._settings.replica_start_timeout, waiting)
         path = submission_path(submission_id, "chat")
         return ChatReply(**retrying(self.call, "POST", path, body | fields))
+
+    def compare(
+        self,
+        a: str,
+        b: str,
+        conversations: Conversations = None,
+        *,
+        on_progress: OnProgress = str,
+        **options: Any,
+    ) -> Comparison:
+        """Decide which of two contestants is better. `options` are such as `limit` and `turns`."""
+        started = self.call("POST", "/comparisons", judging_body([a, b], conversations, options))
+        warn(started["warnings"])
+        judging = self.wait_for_judging(Judging(**started), on_progress)
+        return Comparison(**self.poll(f"/comparisons/{judging.id}"))
+
+    def wait_for_judging(self, judging: Judging, on_progress: OnProgress = str) -> Judging:
+        """Wait until a comparison or a judge run has ended. Raises the cause if it fails."""
+        while judging.outcome.open:
+            on_progress(judging.detail or "waiting for the judge run to start")
+            time.sleep(POLL_SECONDS)
+            judging = Judging(**self.poll(f"/judgings/{judging.id}"))
+        if judging.outcome is not Outcome.COMPLETED:
+            raise PaddockError(str(judging.failure or f"The judging was {judging.outcome}."))
+        return judging
 
     def alias(self, name: str, submission_id: str) -> Alias:
         """Make `name` stand for a submission wherever an id does, or move it there."""

@@ -1,4 +1,4 @@
-"""Every file in examples/, run as its README says."""
+"""Every file in examples/, run as its README says. test_release_gate.py covers ci/."""
 
 import json
 import os
@@ -80,14 +80,14 @@ def test_an_api_error_is_printed_without_a_traceback(platform):
     done = run_example("battle.py", home=platform.home, PADDOCK_KEY="wrong")
     refusal = platform.client("wrong").post("/battles", json={})
     assert done.returncode == 1
-    assert done.stderr == f"HTTP 401: {refusal.text}\n"
+    assert done.stderr == refusal.json()["error"]["message"] + "\n"
 
 
 def test_the_admin_key_of_one_home_is_not_sent_to_another_platform(platform, tmp_path):
     (tmp_path / "admin.key").write_text("secret")
     done = run_example("battle.py", home=tmp_path, PADDOCK_URL=platform.url)
     assert done.returncode == 1
-    assert done.stderr.startswith("Set PADDOCK_KEY")
+    assert done.stderr.endswith("Set PADDOCK_KEY.\n")
 
 
 def test_the_vote_file_is_rated(tmp_path):

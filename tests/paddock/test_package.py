@@ -10,6 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from blocks.store import FolderStore
 from domain.errors import Conflict, Forbidden, InvalidInput, Unavailable
+from domain.submission.endpoint import EndpointSpec
+from domain.submission.submission import ADMIN
 from paddock.client import Client, packaging
 from tests.support.adapters import save_adapter
 from tests.support.checkpoints import save_model
@@ -162,6 +164,10 @@ def test_what_cannot_be_packaged_is_refused(local, client, tiny, plain, tmp_path
     blend = client.call("POST", "/models/submit_blend", body)["submission_id"]
     with pytest.raises(Conflict, match="is a blend"):
         client.package(client.wait(blend).submission_id, tmp_path / "out")
+    spec = EndpointSpec(url=f"{local.url}/v1", model=plain)
+    endpoint = local.ledger.submissions.create(spec, ADMIN)
+    with pytest.raises(Conflict, match="is an endpoint"):
+        client.package(endpoint.id, tmp_path / "out")
     client.alias("old", other)
     local.start_by_hand("teardown", submission_id="old")
     with pytest.raises(Conflict, match="is torndown"):
