@@ -25,7 +25,7 @@ from paddock.cli import (
     submit,
     votes,
 )
-from paddock.cli.standalone import classify, own_models, prompt, quantize
+from paddock.cli.standalone import classify, diagnose, own_models, prompt, quantize
 
 # The sections of `paddock --help`. A command is named after its function.
 COMMANDS = {
@@ -68,6 +68,7 @@ COMMANDS = {
         prompt.prompt,
         quantize.quantize,
         classify.classify,
+        diagnose.diagnose,
         votes.rate,
         own_models.fetch_models,
     ),
