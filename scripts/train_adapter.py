@@ -60,7 +60,7 @@ def main() -> None:
     prompts = [render(Formatter(), chat) for chat in chats]
     print(f"sampling {len(chats)} replies", flush=True)
     inputs = tokenizer(prompts, return_tensors="pt", padding=True)
-    sampled = base.generate(**inputs, max_new_tokens=32, do_sample=True, temperature=0.5)  # type: ignore[misc]
+    sampled = base.generate(**inputs, max_new_tokens=32, do_sample=True, temperature=0.5)
     replies = tokenizer.batch_decode(
         sampled[:, inputs.input_ids.shape[1] :], skip_special_tokens=True
     )

@@ -114,4 +114,6 @@ def _defect_rates(answered: Sequence[Answered]) -> DefectRates | None:
         if reply.defects is not None:
             diagnoses.append(Diagnosis(key, conversation, reply.text, reply.defects))
             latest = reply
-    return latest and DefectRates.of(diagnoses, str(latest.diagnosed_by), latest.unchecked)
+    if latest is None:
+        return None
+    return DefectRates.of(diagnoses, str(latest.diagnosed_by), latest.unchecked)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from domain.evaluation.default_ranker import ENCODER, NAME
+from domain.evaluation.default_ranker import ACCURACY, ENCODER, NAME
 from tests.support.hub_server import HubServer
 
 
@@ -66,3 +66,17 @@ def test_a_submission_that_names_the_default_ranker_fails_without_its_encoder(lo
     failure = local.decided(local.submit(tiny, reward_repo=NAME))["failure"]
     assert f"cannot get its own model {ENCODER}" in failure["cause"]
     assert "paddock fetch-models" in failure["remedy"]
+
+
+def test_without_a_judge_the_default_ranker_judges_and_says_how_well(local, mirror, tiny, tmp_path):
+    name = local.submit(tiny, evaluations=[], params={"best_of": 1})
+    local.settled(name)
+    log = [{"instruction": f"Where is house {n}?", "output": "Down the road."} for n in range(10)]
+    command = ("compare", name, "logged", "--conversations", "-", "--fail-if-worse")
+    failed = local.cli(*command, stdin=json.dumps(log), cwd=tmp_path)
+    assert (failed.returncode, f"its own model {ENCODER}" in failed.stderr) == (1, True)
+
+    mirror.publish(ENCODER, mirror.encoder, listed="never")
+    done = local.cli(*command, stdin=json.dumps(log), cwd=tmp_path)
+    assert done.returncode == 3, done.stderr
+    assert f"Model-judged by {NAME}. {ACCURACY} It gave 10 verdicts.\n" in done.stdout
