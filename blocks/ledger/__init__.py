@@ -14,6 +14,7 @@ from blocks.ledger.claims import Claims
 from blocks.ledger.counts import Counts
 from blocks.ledger.evaluation.judge_runs import JudgeRuns
 from blocks.ledger.evaluation.rankers import Rankers
+from blocks.ledger.evaluation.reviews import Reviews
 from blocks.ledger.evaluation.safety_scores import Samples, Scoring
 from blocks.ledger.feedback import Feedbacks
 from blocks.ledger.gpu_slots import Crashes, Slots
@@ -113,6 +114,10 @@ class Ledger(Block):
     @property
     def judge_runs(self) -> JudgeRuns:
         return JudgeRuns(self._database)
+
+    @property
+    def reviews(self) -> Reviews:
+        return Reviews(self._database)
 
     @property
     def samples(self) -> Samples:

@@ -1,7 +1,8 @@
 """A battle: two anonymous submissions each write the next reply in one conversation."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -119,10 +120,20 @@ class Preference(Value):
     timestamp: datetime
 
     @classmethod
-    def of(cls, battle: Battle, formatter: Formatter) -> "Preference":
+    def of(cls, battle: Battle, formatter: Formatter) -> Self:
         sides = [(battle.a, battle.reply_a), (battle.b, battle.reply_b)]
-        (winner, chosen), (loser, rejected) = sides if battle.label == "a" else sides[::-1]
-        prompt = render(formatter, battle.conversation)
+        return cls.between(
+            sides if battle.label == "a" else sides[::-1],
+            render(formatter, battle.conversation),
+            conversation_id=battle.conversation_id,
+            voter=battle.voter,
+            timestamp=battle.timestamp,
+        )
+
+    @classmethod
+    def between(cls, sides: Sequence[tuple[str, str]], prompt: str, **fields: Any) -> Self:
+        """`sides` holds the name and the reply of the winner, and then of the loser."""
+        (winner, chosen), (loser, rejected) = sides
         # The model generated this space, and the replica stripped it.
         space = " " if prompt.endswith(":") else ""
         return cls(
@@ -131,7 +142,5 @@ class Preference(Value):
             rejected=space + rejected,
             chosen_submission=winner,
             rejected_submission=loser,
-            conversation_id=battle.conversation_id,
-            voter=battle.voter,
-            timestamp=battle.timestamp,
+            **fields,
         )

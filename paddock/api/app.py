@@ -27,6 +27,7 @@ from paddock.api.routes import (
     packages,
     preferences,
     rankers,
+    reviews,
     slots,
     submissions,
 )
@@ -48,6 +49,7 @@ ROUTERS = (
     metrics.router,
     preferences.router,
     judgings.router,
+    reviews.router,
     rankers.router,
     slots.router,
     keys.router,

@@ -23,9 +23,9 @@ from paddock.cli import (
     shipping,
     submissions,
     submit,
-    votes,
 )
 from paddock.cli.standalone import classify, diagnose, own_models, prompt, quantize
+from paddock.cli.voting import review, votes
 
 # The sections of `paddock --help`. A command is named after its function.
 COMMANDS = {
@@ -56,6 +56,8 @@ COMMANDS = {
         arena.leaderboard,
         judging.judge,
         judging.compare,
+        review.review,
+        review.reviews,
         votes.export,
         votes.import_votes,
         arena.pin,

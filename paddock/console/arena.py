@@ -8,7 +8,6 @@ from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, PaddockError, Unavailable
 from domain.submission.leaderboard import Filters
 from domain.submission.lifecycle import Status
-from paddock.api.rate_limits import client_address
 from paddock.api.routes.battles import cast_vote, open_battle
 from paddock.api.uploads import FORM_WITH_FILE
 from paddock.console.characters import CHARACTERS, Character, character_by_slug, uploaded_chat
@@ -67,7 +66,7 @@ async def send_message(visitor: AllowedVisitor, form: FormFields) -> Response:
             raise InvalidInput("Write a message first.")
         history = {"after": after} if after else dict(chat)
         body = BattleRequest.parse({"message": message} | history)
-        address = _anonymous_address(visitor)
+        address = visitor.anonymous_address
         battle = await open_battle(visitor.request, body, visitor.voter, address)
     except PaddockError as error:
         shown = visitor.redact(error)
@@ -92,14 +91,9 @@ def show_battle(battle_id: str, visitor: AllowedVisitor) -> Response:
 @router.post("/battles/{battle_id}/vote")
 def vote(battle_id: str, visitor: AllowedVisitor, form: FormFields) -> Response:
     ballot = Ballot.parse(form)
-    address = _anonymous_address(visitor)
+    address = visitor.anonymous_address
     cast_vote(visitor.request, visitor.context, battle_id, visitor.voter, ballot, address)
     return redirect(f"/arena/battles/{battle_id}")
-
-
-def _anonymous_address(visitor: Visitor) -> str | None:
-    """The address to limit by, or None for a visitor who is signed in."""
-    return None if visitor.developer else client_address(visitor.request)
 
 
 def _characters_page(

@@ -3,7 +3,18 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from paddock.console import arena, boards, playground, reference, sign_in, submission, submit
+from paddock.console import (
+    arena,
+    boards,
+    comparisons,
+    playground,
+    reference,
+    reviews,
+    sign_in,
+    submission,
+    submit,
+    voting,
+)
 
 # To add a page, put it in one of these modules, or list a new module's router here.
 ROUTERS = (
@@ -12,6 +23,9 @@ ROUTERS = (
     playground.router,
     submit.router,
     arena.router,
+    reviews.router,
+    comparisons.router,
+    voting.router,
     sign_in.router,
     reference.router,
 )

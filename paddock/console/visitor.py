@@ -14,6 +14,7 @@ from blocks.ledger.auth import SESSION_LIFETIME
 from domain.errors import Forbidden, PaddockError, Unauthenticated
 from domain.submission.submission import Developer, Submission
 from paddock.api.auth import ContextDep
+from paddock.api.rate_limits import client_address
 from paddock.api.uploads import Upload
 from services.context import Context
 
@@ -51,6 +52,11 @@ class Visitor:
         return self.developer or Developer(uid=anonymous)
 
     @property
+    def anonymous_address(self) -> str | None:
+        """The address to limit by, or None for a visitor who is signed in."""
+        return None if self.developer else client_address(self.request)
+
+    @property
     def upload(self) -> Upload | None:
         """The posted form's field `file`."""
         return getattr(self.request.state, "upload", None)
@@ -72,16 +78,24 @@ class Visitor:
         return PaddockError("The platform ran into a problem.", "Try again, or tell its admin.")
 
     def set_cookie(self, response: Response, cookie: str | None = None) -> Response:
-        scheme = self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)
         response.set_cookie(
             _cookie_name(self.context),
             cookie or self.cookie,
             max_age=int(SESSION_LIFETIME.total_seconds()),
             httponly=True,
             samesite="lax",
-            secure=scheme == "https",
+            secure=self._scheme == "https",
         )
         return response
+
+    @property
+    def origin(self) -> str:
+        """The address at which this visitor reaches the platform."""
+        return f"{self._scheme}://{self.request.url.netloc}"
+
+    @property
+    def _scheme(self) -> str:
+        return self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)
 
 
 def _cookie_name(context: Context) -> str:
@@ -95,7 +109,8 @@ async def _form(request: Request) -> dict[str, str]:
     # No limit per field is needed, since the size of the whole body is limited.
     async with request.form(max_part_size=sys.maxsize) as form:
         file = form.get("file")
-        if isinstance(file, UploadFile):  # It is closed with the form.
+        # It is closed with the form. With no file chosen, browsers send a part with no name.
+        if isinstance(file, UploadFile) and (file.filename or file.size):
             request.state.upload = Upload(await file.read(), file.filename or "The file")
         return {
             name: text.replace("\r\n", "\n") for name, text in form.items() if isinstance(text, str)

@@ -14,6 +14,8 @@ OPEN = {
     "/docs",
     "/sign-in",
     "/sign-out",
+    "/review/{token}",
+    "/review/{token}/{number}",
 }
 PUBLIC = {
     "/leaderboard",
@@ -32,11 +34,11 @@ ADMIN_ONLY = (
     "/rescore",
     "/models/submit_endpoint",
 )
-PAGES = ("/s/", "/arena", "/submit", "/mine", "/judged")
+PAGES = ("/s/", "/arena", "/submit", "/mine", "/compare")
 
 
 def is_page(template):
-    return template == "/" or (template.startswith(PAGES) and "_leaderboards" not in template)
+    return template in ("/", "/judged") or template.startswith(PAGES)
 
 
 def visit(browser, method, path):

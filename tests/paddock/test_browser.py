@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -16,9 +17,13 @@ PHONE = {"width": 375, "height": 740}
 
 
 @pytest.fixture
-def live(in_process, hub_server, tiny):
+def live(in_process, hub_server, tiny, tiny_classifier):
     hub_server.publish("browser/tiny", tiny)
-    settings = {"PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "16", "PADDOCK_PROFILE_MAX_CONCURRENCY": "2"}
+    settings = {
+        "PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "16",
+        "PADDOCK_PROFILE_MAX_CONCURRENCY": "2",
+        "PADDOCK_JUDGE_REPO": str(tiny_classifier),
+    }
     with in_process(**settings) as running:
         prefect = SimpleNamespace(ui_url=PREFECT_URL)
         running.patch.setattr("paddock.console.submission.get_current_settings", lambda: prefect)
@@ -128,4 +133,77 @@ def test_from_the_form_to_teardown(live):
         expect(page.locator("#log")).to_contain_text("teardown: release replica completed")
         page.get_by_role("link", name="My models").click()
         look(page, "mine")
+    assert complaints == []
+
+
+def chat_log(count):
+    def row(number):
+        messages = [("system", "Odo is a cheerful baker who gets up at four.")]
+        for day in range(3):
+            messages += [("user", f"What is in oven {day}?"), ("assistant", "Rye, and it is late.")]
+        messages += [
+            ("user", f"Can I order {number + 2} loaves for Friday? {MARKUP}"),
+            ("assistant", "Of course!\nCome by after seven, and they will still be warm."),
+        ]
+        return json.dumps({"messages": [{"role": r, "content": text} for r, text in messages]})
+
+    content = "\n".join([*map(row, range(count)), '{"messages": 7}'])
+    return {"name": "log.jsonl", "mimeType": "text/plain", "buffer": content.encode()}
+
+
+def test_from_a_comparison_to_a_blind_review(live):
+    from playwright.sync_api import expect
+
+    from tests.support.browser import chromium, open_page
+
+    name = live.submit("browser/tiny", quantization="none", evaluations=[], model_name="Smol")
+    live.settled(name)
+    complaints = []
+    with chromium() as browser:
+        page = open_page(browser, complaints)
+        page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
+        page.get_by_role("link", name="Compare").click()
+        page.get_by_role("link", name="New comparison").click()
+        page.get_by_label("A, the candidate").select_option(name)
+        page.get_by_label("B, the one to beat").select_option("logged")
+        page.get_by_label(re.compile("^File")).set_input_files(chat_log(10))
+        look(page, "compare-form")
+        page_is_open = threading.Event()
+        live.at("before judge: generate", lambda: page_is_open.wait(60))
+        page.get_by_role("button", name="Compare").click()
+        expect(page.get_by_role("status")).to_contain_text("line 11")
+        look(page, "compare-warnings")
+        page.get_by_role("link", name="Continue").click()
+        look(page, "compare-progress")
+        page_is_open.set()
+        expect(page.locator(".busy")).to_have_count(0, timeout=600_000)
+        assert page.locator(".report article").count() == 10, page.inner_text("main")
+        look(page, "compare-report")
+        page.get_by_role("button", name="Open a blind review").click()
+        link = page.locator(".link").inner_text()
+        look(page, "review-empty")
+
+        by_keyboard = open_page(browser, complaints)
+        by_keyboard.goto(link)
+        look(by_keyboard, "voting")
+        for done in range(1, 11):
+            by_keyboard.keyboard.press("123"[done % 3])
+            expect(by_keyboard.locator("#progress")).to_have_text(f"{done} of 10 done")
+            by_keyboard.wait_for_load_state()
+        look(by_keyboard, "voting-done")
+
+        options = {"viewport": PHONE, "color_scheme": "dark", "java_script_enabled": False}
+        without_script = open_page(browser, complaints, **options)
+        without_script.goto(link)
+        for done in range(1, 11):
+            logged = without_script.get_by_role("article").filter(has_text="Of course!")
+            logged.get_by_role("button").press("Enter")
+            expect(without_script.locator("#progress")).to_have_text(f"{done} of 10 done")
+
+        expect(page.locator("#results")).to_contain_text("20 votes from 2 voters")  # with no reload
+        look(page, "review")
+        page.get_by_role("button", name="Close the link").click()
+        expect(page.get_by_role("heading", name="This review is closed")).to_be_visible()
+        page.get_by_role("link", name="Compare", exact=True).click()
+        look(page, "comparisons")
     assert complaints == []

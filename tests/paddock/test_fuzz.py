@@ -155,6 +155,7 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
         "/arena/card": {},
         "/arena/battles": chat | {"after": ""},
         "/arena/battles/{battle_id}/vote": {"vote": "a"},
+        "/compare/new": {"a": PAIR[0], "b": PAIR[1], "limit": "1", "turns": "1", "rubric": ""},
         "/s/{submission_id}/play": chat,
         "/s/{submission_id}/play/with": character,
         "/s/{submission_id}/play/card": {},
@@ -164,6 +165,11 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
         "/submit/preview": {
             name: spec[name] for name in ("gpu", "top_k", "top_p", "stopping_words", "bot_template")
         },
+        "/compare/{judging_id}/review": {},
+        "/review/{token}/{number}": {"vote": "tie"},
+        "/compare/reviews/{review_id}/target": {"votes_per_pair": "2"},
+        "/compare/reviews/{review_id}/close": {},
+        "/compare/reviews/{review_id}/reopen": {},
         "/sign-in": {"key": "k", "next": "/"},
         "/sign-out": {},
     }

@@ -22,11 +22,12 @@ from domain.chat.prompt import render
 from domain.deployment.gpu_slots import Occupant
 from domain.evaluation.exchange import StoredReply
 from domain.evaluation.judging import JudgingRequest, Ruling
+from domain.review.review import ReviewRequest
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN, Developer, Outcome
 from paddock.api.app import create_app
 from services.context import Context
-from services.evaluation import judge_requests
+from services.evaluation import judge_requests, reviews
 from services.runs import dispatch
 from services.runs.slots import hold_slot
 from services.serving import replicas
@@ -94,18 +95,22 @@ def seeded_home(tmp_path_factory, tiny):
     judged = judge_requests.record(context, JudgingRequest(conversations=[CHAT]), ADA)
     [key] = judged.conversations
     a, b = judged.submissions
-    for name in (a, b):
-        ledger.judge_runs.save_replies(name, {key: StoredReply(text="Hello.")})
+    for name, text in ((a, "Hello."), (b, "Hi.")):
+        ledger.judge_runs.save_replies(name, {key: StoredReply(text=text)})
     ledger.judge_runs.save_ruling(
-        "j", Ruling(conversation=key, a=a, b=b, forward="a", backward="a")
+        "j", Ruling(conversation=key, a=a, b=b, forward="tie", backward="tie")
     )
     ledger.judge_runs.update(judged.id, outcome=Outcome.COMPLETED, judge="j")
+    review = reviews.open_review(context, ledger.judge_runs.get(judged.id), ReviewRequest())
     training = ledger.rankers.create([], "o/m", "admin")
     ledger.rankers.update(training.version, outcome=Outcome.FAILED)
     return context.settings.home, {
         "submission_id": [first.id, second.id, failed.id],
         "battle_id": battles,
         "judging_id": [judged.id],
+        "review_id": [review.id],
+        "token": [review.link.rpartition("/")[2]],
+        "number": [1],
         "key_id": [ledger.api_keys.create(Developer(uid="spare")).id],
         "version": [1],
         "alias": ["production"],

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Dialect,
     Float,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     MetaData,
@@ -397,6 +398,45 @@ judgings = Table(
     _required("detail"),
     Column("failure", Document),
     *_restart_state(),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("timestamp", Utc),
+    _required("developer_uid"),
+    Column("judging_id", Text, ForeignKey("judgings.id"), nullable=False),
+    _required("a"),
+    _required("b"),
+    Column("judge", Text),
+    *(_required(name, Integer) for name in ("votes_per_pair", "identical_pairs", "failed_pairs")),
+    Column("link", Text, unique=True),  # null once it is closed
+)
+
+review_pairs = Table(
+    "review_pairs",
+    metadata,
+    Column("review_id", Text, ForeignKey("reviews.id"), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    _required("key"),
+    _required("conversation_id"),
+    Column("score", Float),
+    _required("reply_a"),
+    _required("reply_b"),
+    _required("conversation", Document),
+)
+
+# Separate from `votes`, so that they cannot enter the arena's ratings.
+review_votes = Table(
+    "review_votes",
+    metadata,
+    Column("review_id", Text, primary_key=True),
+    Column("pair", Integer, primary_key=True, autoincrement=False),
+    Column("voter", Text, primary_key=True),
+    _required("choice"),
+    _required("timestamp", Utc),
+    ForeignKeyConstraint(["review_id", "pair"], ["review_pairs.review_id", "review_pairs.number"]),
 )
 
 replies = Table(

@@ -32,14 +32,14 @@ class Conversations(Value):
     warnings: tuple[str, ...]
 
 
-def _owned_judging(judging_id: str, context: ContextDep, caller: CurrentDeveloper) -> Judging:
+def owned_judging(judging_id: str, context: ContextDep, caller: CurrentDeveloper) -> Judging:
     judging = context.ledger.judge_runs.get(judging_id)
     if not caller.admin and judging.developer_uid != caller.uid:
         raise Forbidden("That judging belongs to another developer.")
     return judging
 
 
-OwnedJudging = Annotated[Judging, Depends(_owned_judging)]
+OwnedJudging = Annotated[Judging, Depends(owned_judging)]
 
 
 @router.post("/conversations/read", dependencies=[Depends(require_key)], openapi_extra=FILE_BODY)

@@ -66,8 +66,9 @@ document.addEventListener("submit", async (event) => {
 });
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
 
-// Keyboard shortcuts for voting.
+// Keyboard shortcuts for voting. A key that is held down must not vote on the next pair too.
 document.addEventListener("keydown", (event) => {
+  if (event.repeat) return;
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea")) return;
   const buttons = [...document.querySelectorAll("[aria-keyshortcuts]")];
   buttons.find((button) => button.ariaKeyShortcuts === event.key)?.click();

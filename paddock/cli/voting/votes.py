@@ -14,6 +14,7 @@ from domain.values import suggest
 from paddock.cli import display
 from paddock.cli.arena import GROUPS_WARNING, print_standings
 from paddock.cli.options import JsonFlag, connect, read_input
+from paddock.cli.voting.review import review_path
 from paddock.client import submission_path
 
 MAX_NAMES_SHOWN = 5
@@ -34,17 +35,34 @@ def export(
         str | None,
         typer.Argument(metavar="ID", help="A submission id. Omit it to export all (admins only)."),
     ] = None,
+    judged: Annotated[
+        bool,
+        typer.Option("--judged", help="Export the model-judged pairs of your comparisons instead."),
+    ] = False,
+    review: Annotated[
+        str | None, typer.Option(metavar="ID", help="Export people's votes in this review instead.")
+    ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV instead of JSON lines.")] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON lines (the default).")
     ] = False,
 ) -> None:
     """Print votes as preference data: prompt, chosen, rejected."""
-    path = "/preferences"
-    if submission_id is not None:
-        path = submission_path(submission_id, "preferences")
+    path = _export_path(submission_id, judged, review)
     for chunk in connect().download(path, format="csv" if csv and not as_json else "jsonl"):
         sys.stdout.buffer.write(chunk)
+
+
+def _export_path(submission_id: str | None, judged: bool, review: str | None) -> str:
+    if review is None:
+        kind = "judged_preferences" if judged else "preferences"
+        return f"/{kind}" if submission_id is None else submission_path(submission_id, kind)
+    if judged or submission_id is not None:
+        raise InvalidInput(
+            "--review cannot be combined with --judged or a submission id.",
+            "Export them one at a time.",
+        )
+    return f"{review_path(review)}/preferences"
 
 
 def import_votes(

@@ -1,0 +1,1 @@
+"""Blind reviews: people vote on the stored replies of a comparison."""

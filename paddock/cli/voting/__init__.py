@@ -1,0 +1,1 @@
+"""Commands that collect, import and export votes."""
