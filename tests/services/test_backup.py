@@ -20,6 +20,7 @@ from domain.chat.formatter import Formatter
 from domain.deployment.artifact import Manifest, ModelFacts
 from domain.deployment.source import Source
 from domain.errors import Conflict, InvalidInput, StorageError
+from domain.review.review import Vote
 from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
@@ -28,7 +29,7 @@ from paddock.local.launcher import LOCK_FILE
 from services.backup.backup import back_up, restore
 from services.backup.folder import MARKER
 from services.context import Context
-from tests.support.ledger import move, submit
+from tests.support.ledger import move, review_pair, stored_review, submit
 from tests.support.platform import HELLO, PADDOCK, paddock
 
 FACTS = ModelFacts(architecture="Llama", num_parameters=1000, context_length=None, s0_bytes=1000)
@@ -88,6 +89,8 @@ def installation(settings):
     store(context, CHECKPOINT)
     ledger.rankers.update(2, checkpoint=CHECKPOINT)
     vote(context)
+    review = stored_review(ledger, [review_pair("x")])
+    ledger.reviews.vote(review.id, Vote(1, "ann", "a", now()))
     key = ledger.api_keys.create(Developer(uid="ada")).key
     return SimpleNamespace(
         context=context, settings=settings, deployed=deployed, pending=pending, key=key

@@ -6,6 +6,8 @@ from blocks.ledger import Ledger
 from blocks.ledger.sql.database import now
 from domain.arena.battle import Battle
 from domain.chat.conversation import Conversation
+from domain.evaluation.judging import Judging
+from domain.review.review import Pair, Review
 from domain.submission.spec import Spec
 from domain.submission.submission import ADMIN
 
@@ -37,3 +39,28 @@ def fight(ledger, name, label=None, **changes):
     who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}
     ledger.arena.open(Battle(id=name, conversation=Conversation(), **who, **fields | changes))
     return ledger.arena.vote(name, "ann", label) if label else ledger.arena.battle(name, "ann")
+
+
+def review_pair(key, score=None):
+    replies = {"reply_a": "Aye.", "reply_b": "Nay."}
+    return Pair(key=key, conversation_id="c", conversation=Conversation(), score=score, **replies)
+
+
+def stored_review(ledger, pairs):
+    common = {"id": "1", "timestamp": now(), "developer_uid": "ann"}
+    judging = Judging(**common, submissions=["x", "y"], conversations=[], judge_repo=None)
+    ledger.judge_runs.create(judging, {})
+    ledger.judge_runs.update(judging.id, outcome="completed")
+    review = Review(
+        **common,
+        judging_id=judging.id,
+        a="x",
+        b="y",
+        judge="j",
+        votes_per_pair=3,
+        identical_pairs=0,
+        failed_pairs=0,
+        link="/review/token",
+    )
+    ledger.reviews.save(review, pairs)
+    return review

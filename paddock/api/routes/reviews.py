@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends
 from domain.review.results import Results
 from domain.review.review import Review, ReviewRequest
 from paddock.api.auth import ContextDep, CurrentDeveloper
-from paddock.api.paging import PageDep
+from paddock.api.paging import LargePageDep
 from paddock.api.routes.judgings import OwnedJudging
 from services.evaluation import reviews
 
@@ -30,7 +30,7 @@ def open_review(
 
 
 @router.get("/reviews")
-def list_reviews(context: ContextDep, caller: CurrentDeveloper, page: PageDep) -> list[Review]:
+def list_reviews(context: ContextDep, caller: CurrentDeveloper, page: LargePageDep) -> list[Review]:
     """List your reviews, newest first. An admin gets everyone's."""
     return context.ledger.reviews.recent(caller, *page)
 
