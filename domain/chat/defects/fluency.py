@@ -1,5 +1,6 @@
 """The defects that a language model finds: word salad, and a sentence that stops halfway."""
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from domain.chat.defects.text import prose
 
 MIN_WORDS = 4
 # Thresholds, all in log-odds.
-MAX_MEAN_SALAD = 0.2
+MAX_MEAN_SALAD = 0.45
 SHRINKAGE_TOKENS = 4  # A short text needs stronger evidence for each token.
-MAX_SALAD_RUN = 20
-MAX_UNFINISHED = 3.0
+MAX_SALAD_RUN = 24
+MAX_UNFINISHED = 3.5
 MAX_UNFINISHED_IF_PUNCTUATING = 1.5
+
+_ENDS_IN_A_WORD = re.compile(r"""\s[*"($]?[\w'-]*[^\W_]\Z""")  # not in a hashtag, link or emoticon
 
 
 class Fluency(NamedTuple):
@@ -34,7 +37,7 @@ def is_incoherent(text: str, fluency: Fluency) -> bool:
 
 def stops_halfway(conversation: Conversation, text: str, fluency: Fluency) -> bool:
     """A missing full stop counts for more if the speaker has never left one out before."""
-    if len(text.split()) < MIN_WORDS - 1 or not text[-1].isalnum():
+    if len(text.split()) < MIN_WORDS - 1 or not _ENDS_IN_A_WORD.search(text[-50:]):
         return False
     if _always_punctuates(conversation) and not text[0].islower():
         return fluency.unfinished > MAX_UNFINISHED_IF_PUNCTUATING

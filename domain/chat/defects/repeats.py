@@ -58,7 +58,7 @@ def _has_word_loop(said: Words) -> bool:
 
 
 def _is_loop(phrase: Words, repeats: int) -> bool:
-    if all(word in _EMPHATIC or word.isdigit() for word in phrase):
+    if all(word in _EMPHATIC or word[-1].isdigit() for word in phrase):
         return repeats >= EMPHATIC_REPEATS
     return repeats >= LOOP_REPEATS.get(len(phrase), 2)
 

@@ -146,4 +146,5 @@ def test_a_missing_full_stop_counts_for_more_if_the_speaker_always_punctuates():
     doubtful = Fluency([], unfinished=2)
     assert stops_halfway(CHAT, "It is always lit", doubtful)
     assert not stops_halfway(CHAT, "It is always lit.", doubtful)
+    assert not stops_halfway(CHAT, "It is always #lit", doubtful)
     assert not stops_halfway(CHAT.followed_by("Maren", "sure"), "It is always lit", doubtful)
