@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from domain.chat.conversation import ChatReply, Conversation
 from domain.evaluation.probes import probes
 
-SETUPS = [("s0", "default"), ("s0", "chat_template"), ("none", "chatml"), ("q4", "default")]
+SETUPS = [("s0", "default"), ("s0", "chat_template")]
 
 
 def replay(model: Any, tokenizer: Any, chat: Conversation) -> tuple[str, str]:

@@ -1,6 +1,5 @@
 """`paddock judge` and `paddock compare`"""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +19,7 @@ from paddock.cli.options import (
     read_input,
     resolve_repo,
 )
-from paddock.cli.progress import CTRL_C_HINT, POLL_SECONDS
+from paddock.cli.progress import CTRL_C_HINT
 from paddock.cli.verdicts import print_comparison, print_verdicts
 from paddock.client import Client
 from paddock.report import comparison_report
@@ -151,10 +150,4 @@ def run_judging(client: Client, path: str, request: JudgingRequest) -> Judging:
     size = f"{len(judging.submissions)} contestants on {len(judging.conversations)} conversations"
     display.notice(f"Judging {judging.id}: {size}. {CTRL_C_HINT}", "dim")
     with display.err.status("") as status:
-        while judging.outcome.open:
-            status.update(display.plain(judging.detail or "waiting for the judge run to start"))
-            time.sleep(POLL_SECONDS)
-            judging = Judging(**client.poll(f"/judgings/{judging.id}"))
-    if judging.failure:
-        raise PaddockError(str(judging.failure))
-    return judging
+        return client.wait_for_judging(judging, lambda text: status.update(display.plain(text)))
