@@ -22,9 +22,10 @@ BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTENCES = re.compile(r"(?:[^.!?\n]+[.!?]+){1,2}")
 
 
-def shuffled(reply: str, _: Conversation) -> str:
-    words = reply.split()
-    return " ".join(random.sample(words, len(words)))
+def shuffled(reply: str, chat: Conversation) -> str:
+    words = re.findall(r"[a-z']+", f"{reply} {chat.memory} {chat.prompt}".lower())
+    random.shuffle(words)
+    return f"{' '.join(words[:24])}."
 
 
 def looped(reply: str, _: Conversation) -> str:

@@ -68,6 +68,8 @@ def defect_rows(result: Comparison) -> list[Row]:
 def fact_rows(result: Comparison) -> list[Row]:
     """Each side's facts, and the settings that differ."""
     a, b = _facts(result.a), _facts(result.b)
+    if (a["Name"], b["Name"]) == (result.a.name, result.b.name):
+        del a["Name"], b["Name"]
     speeds = (result.a.speed, result.b.speed)
     if speeds[0] and speeds[1] and speeds[0].comparable_with(speeds[1]):
         a["Speed"], b["Speed"] = map(str, speeds)

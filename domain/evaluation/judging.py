@@ -22,7 +22,7 @@ _SHARES = {"a": 1.0, "b": 0.0, "tie": 0.5}
 MAX_CONVERSATIONS = 10_000
 MAX_TURNS = 20
 LOGGED = "logged"  # the contestant whose replies are those in the conversations
-UNMEASURED = "Its accuracy has not been measured: `paddock review` does that."
+UNMEASURED = "Its accuracy is unknown until a review measures it."
 
 Rubric = Annotated[str, Field(max_length=4000), STORABLE, AfterValidator(str.strip)]
 

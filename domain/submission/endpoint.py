@@ -100,7 +100,7 @@ class EndpointSpec(Input):
     """An OpenAI-compatible server, and the name of a model on it."""
 
     submission_type: Literal["endpoint"] = "endpoint"
-    url: Url = Field(repr=False, description="Such as http://localhost:11434/v1.")
+    url: Url = Field(repr=False, description="Its base URL, which usually ends in /v1.")
     model: Annotated[Line, AfterValidator(_not_blank)] = Field(
         description="The server's name for the model."
     )

@@ -114,6 +114,9 @@ def _contestants(
     if not found:
         deployed = submissions.with_status(Status.DEPLOYED)
         found = {each.id: each for each in deployed if developer.can_access(each)}
+    if len(found) == 1 and len(set(request.submissions)) > 1:
+        names = " and ".join(dict.fromkeys(request.submissions))
+        raise InvalidInput(f"{names} are the same submission.", "Name two different ones.")
     if len(found) < 2:
         raise InvalidInput(f"Judging needs two different submissions, but got {len(found)}.")
     return found
