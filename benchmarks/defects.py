@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from fluency_fit import SOURCES, fit
@@ -77,7 +78,7 @@ class Benchmark:
         tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         chats = [probe.conversation for probe in probes()[:SAMPLED_REPLIES]]
-        prompts = tokenizer.apply_chat_template(
+        prompts: Any = tokenizer.apply_chat_template(
             [[{"role": "user", "content": chat.chat_history[-1].message}] for chat in chats],
             add_generation_prompt=True,
             padding=True,
@@ -86,7 +87,7 @@ class Benchmark:
         figures = {}
         for temperature in TEMPERATURES:
             torch.manual_seed(0)
-            ids = model.generate(  # type: ignore[misc]
+            ids = model.generate(
                 **prompts,
                 do_sample=True,
                 temperature=temperature,
