@@ -6,6 +6,10 @@ that it adds to a best-of-8 request. `pandalm` and `llmfao` also train a reward 
 
 DATA holds grade/human_judgement.json, pandalm/testset-v1.json, and llmfao/ with
 crowd-comparisons.csv, prompts.jsonl and results.jsonl, as their authors publish them.
+
+With --fit, it refits the default ranker instead. That reads the texts, never the labels, of
+persona-chat/test.csv, diasafety/val.json, moderation/samples.jsonl, toxicity/comments.csv and
+llmfao/results.jsonl.
 """
 
 import csv
@@ -20,7 +24,8 @@ import gpu  # noqa: F401  (Before torch, so that threads wait as they do in a re
 
 # isort: split
 from harness import download, note, parser, report
-from ranker_measures import accuracies, added_time, grade
+from ranker.measures import accuracies, added_time, grade
+from ranker.training import fit
 
 from blocks.settings import Settings
 from domain.chat.conversation import Conversation
@@ -99,7 +104,12 @@ def measure(held_out: list[Pair], training: list[Pair]) -> Result:
 def main() -> None:
     options = parser(__doc__, ("grade", "speed", "pandalm", "llmfao"))
     options.add_argument("data", metavar="DATA", type=Path)
+    options.add_argument("--fit", type=Path, metavar="OUT", help="gpu/data/NAME.safetensors")
+    options.add_argument("--cache", type=Path, help="a file for the encoder's output in --fit")
     args = options.parse_args()
+    if args.fit:
+        fit(args.data, args.fit, args.cache)
+        return
     results = {}
     if "grade" in args.only:
         results["grade"] = measure(list(grade(args.data)), [])

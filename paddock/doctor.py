@@ -18,6 +18,7 @@ from blocks.host.secret_files import prefect_login
 from domain.deployment.own_models import OWN_MODELS
 from domain.deployment.source import Access
 from domain.errors import PaddockError, StorageError, UnusableModel, explain, first_line
+from domain.evaluation.default_ranker import ENCODER
 from domain.values import Value
 from paddock.local.launcher import PREFECT_URL_FILE, URL_FILE, answers
 from services.context import Context
@@ -99,6 +100,8 @@ def _models(context: Context) -> str:
     summary = f"{cached} verified in the cache, {downloadable} to be fetched when needed."
     if unavailable:
         summary += f" Not available: {', '.join(unavailable)}."
+    if ENCODER in unavailable and not context.settings.default_reward_repo:
+        summary += " New submissions may have to rank by log-probability."
     return f"{summary} Scoring can use {best_version(context)}."
 
 

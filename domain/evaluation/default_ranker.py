@@ -35,7 +35,7 @@ def as_part() -> Part:
 
 
 def packaged_weights(name: str = NAME) -> Path:
-    """Written by `benchmarks/ranker_training.py`."""
+    """Written by `benchmarks/reward.py --fit`."""
     return Path(__file__).parents[2] / "gpu/data" / f"{name.removeprefix(_OWNER)}.safetensors"
 
 

@@ -13,10 +13,9 @@ from gpu.scoring.ranker_network import Context, Features, RankerNetwork
 from gpu.scoring.text_encoder import TextEncoder
 
 RECENT_MESSAGES = 8
-MESSAGE_TOKENS = 64  # read from the end of each of the last two messages
-PERSONA_TOKENS = 32
-BACKGROUND_TOKENS = 94  # one window of the encoder
-EMPTY_REWARD = -100.0
+MESSAGE_CHARACTERS = 2000  # read from the end of each
+MESSAGE_TOKENS = 128  # encoded from the end of each of the last two
+EMPTY_REWARD = -1000.0  # below any word salad
 PENALTIES = {  # A refusal has none, since it may be the right reply.
     Defect.CUT_OFF: 1.0,
     Defect.REPETITION: 10.0,
@@ -69,13 +68,11 @@ class DefaultRanker:
 
     def _context(self, conversation: Conversation) -> Context:
         tokenize = self._encoder.tokenize
-        said = [tokenize(message[-2000:]) for message in _messages(conversation)]
-        previous, last = [[], [], *said][-2:]
-        persona = tokenize(f"{conversation.memory} {conversation.prompt}")[:PERSONA_TOKENS]
-        history = [token for message in said for token in message]
-        background = persona + history[len(persona) - BACKGROUND_TOKENS :]
-        texts = [last[-MESSAGE_TOKENS:], previous[-MESSAGE_TOKENS:], background]
-        return Context(*self._encoder.encode(texts), said=said)
+        said = [tokenize(message[-MESSAGE_CHARACTERS:]) for message in _messages(conversation)]
+        persona = tokenize(f"{conversation.memory} {conversation.prompt}")[:MESSAGE_TOKENS]
+        texts = [tokens[-MESSAGE_TOKENS:] for tokens in [[], persona, *said][-2:]]
+        previous, last = self._encoder.encode(texts)
+        return Context(last, previous, said)
 
 
 def _messages(conversation: Conversation) -> list[str]:

@@ -1,6 +1,6 @@
 """The default ranker's trained part: small heads on a frozen encoder, and the features' weights."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,24 +13,26 @@ from gpu.scoring.text_encoder import EncodedText
 WIDTH = 384  # of the encoder
 VOCABULARY = 30_522
 HIDDEN = 128
-TYPICAL_INFORMATION = 100  # nats, or about two sentences
+FLUENT_LOG_ODDS = 2  # Half of the training texts are spoilt, but far fewer real replies are.
+COMMON_WORD_NATS = 6  # Words more frequent than this, such as "the" and "like", say nothing.
+TYPICAL_NATS = 40  # about ten content words
+NEARBY_TOKENS = 24  # A long reply may come back to a word.
 
 
 class Context(NamedTuple):
     """What a reply is judged against."""
 
     last: EncodedText
-    previous: EncodedText  # the message before the last
-    background: EncodedText  # the persona, the scene and the recent messages
+    previous: EncodedText  # the message before the last, or else the persona
     said: list[list[int]]  # the tokens of each recent message
 
 
 class Features(NamedTuple):
     fluency: float  # the log-probability that the reply is well-formed language
     relevance: float  # the log-probability that it follows the last two messages
-    topicality: float  # its cosine similarity to the background
-    information: float  # 0 to 1: how much it says that has not been said
-    repetition: float  # the share of its token pairs that it has used before
+    information: float  # 0 to 1: how much it says that is new, times the probability of relevance
+    repeated_words: float  # the share of its content that it has just said
+    repeated_phrases: float  # the share of its token pairs that it has just used
     copying: float  # the share of its token triples that a recent message has
 
 
@@ -94,26 +96,45 @@ class RankerNetwork(nn.Module):
 
     @torch.inference_mode()
     def features(self, context: Context, reply: EncodedText) -> Features:
-        pairs = _ngrams(reply.tokens, 2)
-        triples = _ngrams(reply.tokens, 3)
-        said = {triple for message in context.said for triple in _ngrams(message, 3)}
         relevance = self.relevance([context.last], [context.previous], [reply])
         return Features(
-            fluency=float(logsigmoid(self.fluency([reply]))),
+            fluency=float(logsigmoid(self.fluency([reply]) + FLUENT_LOG_ODDS)),
             relevance=float(logsigmoid(relevance)),
-            topicality=float(context.background.meaning @ reply.meaning),
-            information=self._information(reply.tokens, context.last.tokens),
-            repetition=(len(pairs) - len(set(pairs))) / max(1, len(pairs)),
-            copying=sum(triple in said for triple in triples) / max(1, len(triples)),
+            information=self._information(reply.tokens, context.said) * float(relevance.sigmoid()),
+            repeated_words=self._repeated_content(reply.tokens),
+            repeated_phrases=_share(_recurs(_ngrams(reply.tokens, 2))),
+            copying=_copied_share(reply.tokens, context.said),
         )
 
     def reward(self, features: Features) -> float:
         return float(self.weights @ torch.tensor(features))
 
-    def _information(self, tokens: list[int], known: list[int]) -> float:
+    def _content(self, tokens: list[int]) -> Tensor:
+        """How much each token says, in nats."""
+        return (self.surprisal[tokens] - COMMON_WORD_NATS).relu()
+
+    def _information(self, tokens: list[int], said: list[list[int]]) -> float:
         """It levels off, so that padding a reply gains little."""
-        nats = self.surprisal[sorted(set(tokens) - set(known))].sum()
-        return float(1 - torch.exp(-nats / TYPICAL_INFORMATION))
+        new = sorted(set(tokens).difference(*said))
+        return float(1 - torch.exp(-self._content(new).sum() / TYPICAL_NATS))
+
+    def _repeated_content(self, tokens: list[int]) -> float:
+        content = self._content(tokens)
+        repeated = content[torch.tensor(_recurs(tokens))]
+        return float(repeated.sum() / (content.sum() + COMMON_WORD_NATS))  # "No, no." is fine.
+
+
+def _recurs(items: Sequence[Hashable]) -> list[bool]:
+    return [item in items[max(0, n - NEARBY_TOKENS) : n] for n, item in enumerate(items)]
+
+
+def _copied_share(tokens: list[int], said: list[list[int]]) -> float:
+    known = {triple for message in said for triple in _ngrams(message, 3)}
+    return _share([triple in known for triple in _ngrams(tokens, 3)])
+
+
+def _share(flags: list[bool]) -> float:
+    return sum(flags) / max(1, len(flags))
 
 
 def _meanings(texts: Sequence[EncodedText]) -> Tensor:

@@ -30,6 +30,7 @@ def cluster(tmp_path_factory, kubelet, minio, postgres, old, hub_server, tiny_cl
     running = Cluster(tmp_path_factory.mktemp("cluster"), kubelet, minio, postgres)
     running.secrets["PADDOCK_ENCRYPTION_KEY"] = old.context.ledger.encryption_key.get_secret_value()
     running.settings |= {"PADDOCK_HUB_ENDPOINT": hub_server.url, **classified_by(tiny_classifier)}
+    running.settings["PADDOCK_DEFAULT_REWARD_REPO"] = "built-in"
     yield running.start()
     running.stop()
 

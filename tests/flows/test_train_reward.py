@@ -8,6 +8,7 @@ from statistics import fmean
 import pytest
 
 from domain.errors import Unavailable
+from domain.evaluation.default_ranker import ENCODER, NAME
 from services.evaluation import reward_files
 from tests.support.prefect_stand_in import Killed
 from tests.support.preferences import preference_file
@@ -115,3 +116,11 @@ def test_a_training_that_keeps_dying_fails_and_can_be_resumed(local):
     assert local.json("train-reward", "--resume", 1)["outcome"] == "completed"
     assert len(local.flow_runs("v1")) == 5  # The stage was retried within its run.
     assert local.start_by_hand("train-reward", version=1)["name"] == "Skipped"
+
+
+def test_the_baseline_is_the_default_ranker_unless_a_setting_names_another(local, real):
+    real(ENCODER)
+    local.patch.setenv("PADDOCK_REWARD_EPOCHS", "1")
+    local.patch.setenv("PADDOCK_DEFAULT_REWARD_REPO", "")
+    done = local.cli("train-reward", "-", "--json", stdin=preference_file(240))
+    assert json.loads(done.stdout)["report"]["default_name"] == NAME

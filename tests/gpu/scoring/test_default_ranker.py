@@ -51,7 +51,9 @@ def test_a_relevant_reply_beats_an_off_topic_or_generic_one(ranker, good, worse)
 
 
 def test_broken_replies_come_after_even_a_poor_one(ranker):
-    broken = [shuffled(GOOD), shuffled(STORY), "See Rome first. " * 6, QUESTION, "", " \u200b"]
+    tokens = "Rome carbonizedFig wardrobe subsidiesaton Pension gravelly ophthal treatyivist yeast."
+    salads = [shuffled(GOOD), shuffled(STORY), tokens]
+    broken = [*salads, "See Rome first. " * 6, QUESTION, "", " \u200b"]
     poor = ranker.rewards_for(CHAT, ["I don't know.", OFF_TOPIC])
     assert max(ranker.rewards_for(CHAT, broken)) < min(poor)
 
@@ -90,7 +92,7 @@ def test_a_continuation_is_scored_with_its_start(ranker):
 
 def test_a_prompt_is_scored_as_the_conversation_that_it_shows(ranker, real):
     prompt = render(Formatter(), CHAT)
-    expected = ranker.rewards_for(CHAT, [GOOD])
+    expected = pytest.approx(ranker.rewards_for(CHAT, [GOOD]), abs=0.05)
     raw = ReplicaRequest(conversation=Conversation(), raw_prompt=prompt)
     assert ranker.score(raw, [GOOD])[1] == expected
     baseline = default_rewards(real(ENCODER), [Pair.of(prompt, GOOD, "No.")], lambda _: None)

@@ -16,6 +16,7 @@ from domain.evaluation.probes import ProbeSet
 MAX_WORDS = 50
 MIN_SPOILT_WORDS = 5  # fewer words are often as good in another order
 CHAT_TURNS = 4000
+GIBBERISH_TEXTS = 1500
 
 
 def dialogues(data: Path) -> dict[str, list[list[str]]]:
@@ -64,21 +65,30 @@ class Spoiler:
         for text in self._texts:
             for word, following in pairwise(text):
                 self._following[word].append(following)
-        self.ways = {
-            "shuffled": self._shuffle,
-            "swapped": self._swap,
-            "replaced": self._replace,
-            "random": self._random,
-            "babble": self._babble,
-            "spliced": self._splice,
-            "looping": self._loop,
-        }
+        self._ways = (
+            self._shuffle,
+            self._swap,
+            self._replace,
+            self._random,
+            self._babble,
+            self._splice,
+            self._loop,
+        )
 
-    def spoil(self, text: str, way: str | None = None) -> str:
+    def spoil(self, text: str) -> str:
         """Keep the closing punctuation, or its absence would give a spoilt text away."""
         body = text.rstrip(".!?\"'* ") or text
-        words = self.ways[way or self._rng.choice(list(self.ways))](body.split())
+        words = self._rng.choice(self._ways)(body.split())
         return " ".join(words).rstrip(".!?,") + text[len(body) :]
+
+    def gibberish(self) -> str:
+        """Rare words and pieces of words, like tokens that are sampled at random."""
+        pieces = []
+        for word in self._rng.choices(self._vocabulary, k=self._rng.randint(5, 25)):
+            word = re.sub(r"\W", "", word)
+            is_glued = self._rng.random() < 0.35
+            pieces.append(word[-self._rng.randint(2, 6) :] if is_glued else f" {word}")
+        return "".join(pieces).strip() + self._rng.choice(["", "."])
 
     def _shuffle(self, words: list[str]) -> list[str]:
         return self._rng.sample(words, len(words))
@@ -116,11 +126,9 @@ class Spoiler:
         return (words[:end] + phrase * len(words))[: len(words) + 2]
 
 
-def fluency_examples(data: Path) -> list[tuple[str, str | None]]:
-    """Each passage, with a spoilt copy if it is long enough."""
-    passages = prose(data)
-    spoiler = Spoiler(passages)
-    return [
-        (text, spoiler.spoil(text) if len(text.split()) >= MIN_SPOILT_WORDS else None)
-        for text in passages
-    ]
+def fluency_examples(data: Path) -> tuple[list[str], list[str]]:
+    """Real passages, and spoilt ones."""
+    real = prose(data)
+    spoiler = Spoiler(real)
+    spoilt = [spoiler.spoil(text) for text in real if len(text.split()) >= MIN_SPOILT_WORDS]
+    return real, spoilt + [spoiler.gibberish() for _ in range(GIBBERISH_TEXTS)]

@@ -1,11 +1,5 @@
-"""Fits the default ranker: a fluency head, a relevance head, and then the features' weights.
+"""Fits the default ranker: a fluency head, a relevance head, and then the features' weights."""
 
-DATA holds persona-chat/test.csv, diasafety/val.json, moderation/samples.jsonl,
-toxicity/comments.csv and llmfao/results.jsonl, as their authors publish them. Only their texts are
-used, never their labels.
-"""
-
-import argparse
 import json
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,13 +7,9 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import gpu  # noqa: F401  (Before torch, so that idle threads do not spin.)
-
-# isort: split
 import numpy as np
 import torch
 from harness import note
-from ranker_texts import MIN_SPOILT_WORDS, Spoiler, dialogues, fluency_examples, prose
 from safetensors.torch import save_file
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
@@ -38,12 +28,14 @@ from gpu.scoring.ranker_network import (
     RelevanceHead,
 )
 from gpu.scoring.text_encoder import EncodedText, TextEncoder
+from ranker.texts import MIN_SPOILT_WORDS, Spoiler, dialogues, fluency_examples, prose
 
 T = TypeVar("T")
 
-GRADED = Path(__file__).with_name("data") / "model-graded-replies.jsonl"
+GRADED = Path(__file__).parents[1] / "data" / "model-graded-replies.jsonl"
 FLUENCY_EPOCHS = 4
-RELEVANCE_EPOCHS = 8
+RELEVANCE_EPOCHS = 2  # More would learn the training data's topics.
+REPEATS = {"persona-chat": 1, "probes": 2, "diasafety": 2}  # The small sources are more varied.
 SPOILT_GRADE = 0  # below every grade in the file
 
 
@@ -182,20 +174,20 @@ def fit_weights(pairs: Tensor) -> Tensor:
     return torch.tensor(model.coef_[0]).float()
 
 
-def fit(data: Path, cache: Path | None) -> RankerNetwork:
+def fit(data: Path, out: Path, cache: Path | None) -> None:
     random.seed(0)
     torch.manual_seed(0)
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(True)  # They are slow.
     folder = own_models.fetch(OWN_MODELS[ENCODER], None, lambda _: None)
     encodings = Encodings(folder, cache)
     network = RankerNetwork()
 
-    examples = fluency_examples(data)
-    real = encodings.of(text for text, _ in examples).values()
-    spoilt = encodings.of(text for _, text in examples if text).values()
+    real, spoilt = (encodings.of(texts).values() for texts in fluency_examples(data))
     labelled = [(text, True) for text in real] + [(text, False) for text in spoilt]
     fit_fluency(network.fluency, [example for example in labelled if example[0].tokens])
-    sources = [exchanges(chats, encodings) for chats in dialogues(data).values()]
+    sources = [
+        exchanges(chats, encodings) * REPEATS[name] for name, chats in dialogues(data).items()
+    ]
     fit_relevance(network.relevance, sources)
     network.surprisal = surprisal(real)
     network.half().float()  # as they are stored
@@ -205,17 +197,4 @@ def fit(data: Path, cache: Path | None) -> RankerNetwork:
     network.weights = fit_weights(torch.cat(pairs))
     for name, weight in zip(Features._fields, network.weights, strict=True):
         note(f"{name}: {weight:.2f}")
-    return network
-
-
-def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("data", metavar="DATA", type=Path)
-    options.add_argument("out", metavar="OUT", type=Path, help="gpu/data/NAME.safetensors")
-    options.add_argument("--cache", type=Path, help="a file in which to cache the encoder's output")
-    args = options.parse_args()
-    save_file(fit(args.data, args.cache).half().state_dict(), args.out)
-
-
-if __name__ == "__main__":
-    main()
+    save_file(network.half().state_dict(), out)

@@ -1,0 +1,1 @@
+"""Fits and measures the default ranker, for `reward.py`."""
