@@ -76,11 +76,11 @@ class Decision(Value):
     win_rate: WinRate | None = Field(default=None, description="A's, by the judge.")
 
     @classmethod
-    def of(cls, a: str, b: str, chats: Sequence[Chat]) -> Self:
+    def of(cls, a: str, b: str, chats: Sequence[Chat], turns: int = 1) -> Self:
         wins = WinRate.by_judge(chats)
         defects = _by_defects(a, b, chats)
         judge = _by_judge(a, b, wins)
-        incomplete = _incomplete(chats)
+        incomplete = _incomplete(chats, turns)
         winner = defects.winner or judge.winner
         if winner is None:
             verdict = TOO_CLOSE if wins else "No verdict"
@@ -185,12 +185,15 @@ def _main_defects(worse: Sequence[Sequence[Defect]], better: Sequence[Sequence[D
     return f"Mainly {', '.join(listed)}." if listed else ""
 
 
-def _incomplete(chats: Sequence[Chat]) -> str | None:
+def _incomplete(chats: Sequence[Chat], turns: int) -> str | None:
+    """A failed request also costs its conversation all later turns."""
     rounds = [each for chat in chats for each in chat]
-    failed = sum(each.failed for each in rounds)
-    unjudged = sum(each.score is None for each in rounds)
-    if unjudged <= MAX_UNUSABLE * len(rounds):
+    never_reached = sum(max(0, turns - len(chat)) for chat in chats)
+    total = len(rounds) + never_reached
+    failed = never_reached + sum(each.failed for each in rounds)
+    unjudged = never_reached + sum(each.score is None for each in rounds)
+    if unjudged <= MAX_UNUSABLE * total:
         return None
     causes = {"a request failed": failed, "the judge gave no usable answer": unjudged - failed}
     listed = ", and ".join(f"for {count:,} {cause}" for cause, count in causes.items() if count)
-    return f"{unjudged:,} of {len(rounds):,} pairs of replies have no verdict: {listed}."
+    return f"{unjudged:,} of {total:,} pairs of replies have no verdict: {listed}."

@@ -1,12 +1,19 @@
 """Reads a judge run's result from the ledger. `compare` and `judge` decide by the same code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
 
 from domain.errors import Conflict, PaddockError
-from domain.evaluation.comparison import Comparison, PairVerdict, Replies, Side, summarize_turns
-from domain.evaluation.decision import Decision
+from domain.evaluation.comparison import (
+    Answered,
+    Comparison,
+    PairVerdict,
+    Replies,
+    Side,
+    summarize_turns,
+)
+from domain.evaluation.decision import Chat, Decision
 from domain.evaluation.exchange import Exchange, Round, StoredReply
 from domain.evaluation.judging import Consistency, Judging, Ruling, accuracy_of, is_logged, shown_as
 from domain.evaluation.speed import Cost, MeasuredSpeed
@@ -39,6 +46,16 @@ class _Results:
             rounds.append(verdict.model_copy(update=asked))
         return tuple(rounds)
 
+    def answered(self, contestant: str, rival: str) -> Iterator[Answered]:
+        """As in the verdict, the token limit does not count against a reply of unknown finish."""
+        for start in self.transcripts.conversations:
+            rivals = (step.reply for step in self.transcripts.steps(rival, start))
+            for step in self.transcripts.steps(contestant, start):
+                other = next(rivals, None)
+                by_text_alone = other and not (other.finish or other.failure)
+                reply = step.reply if by_text_alone else step.reply.counting_finish()
+                yield start, step.conversation, reply
+
 
 def load_comparison(context: Context, judging: Judging) -> Comparison:
     if judging.outcome is not Outcome.COMPLETED or len(judging.submissions) != 2:
@@ -50,9 +67,9 @@ def load_comparison(context: Context, judging: Judging) -> Comparison:
         for key, conversation in results.transcripts.conversations.items()
     )
     return Comparison(
-        **dict(Decision.of(shown_as(a), shown_as(b), [each.rounds for each in exchanges])),
-        a=_side(context, results.transcripts, a),
-        b=_side(context, results.transcripts, b),
+        **dict(_decision(judging, a, b, [each.rounds for each in exchanges])),
+        a=_side(context, a, list(results.answered(a, rival=b))),
+        b=_side(context, b, list(results.answered(b, rival=a))),
         judge=judging.judge,
         judge_accuracy=accuracy_of(judging.judge),
         rubric=judging.rubric,
@@ -70,20 +87,21 @@ def pair_verdicts(context: Context, judging: Judging) -> list[PairVerdict]:
         raise Conflict("That judging has not completed.")
     results = _Results(context, judging)
     verdicts = []
-    for pair in combinations(judging.submissions, 2):
-        chats = [results.rounds(*pair, key) for key in judging.conversations]
-        a, b = map(shown_as, pair)
-        verdicts.append(PairVerdict(**dict(Decision.of(a, b, chats)), a=a, b=b))
+    for a, b in combinations(judging.submissions, 2):
+        chats = [results.rounds(a, b, key) for key in judging.conversations]
+        decision = _decision(judging, a, b, chats)
+        verdicts.append(PairVerdict(**dict(decision), a=shown_as(a), b=shown_as(b)))
     return verdicts
 
 
-def _side(context: Context, transcripts: Transcripts, contestant: str) -> Side:
-    by_text_alone = any(map(is_logged, transcripts.judging.submissions))
-    answered = [
-        (start, step.conversation, step.reply if by_text_alone else step.reply.counting_finish())
-        for start in transcripts.conversations
-        for step in transcripts.steps(contestant, start)
-    ]
+def _decision(judging: Judging, a: str, b: str, chats: Sequence[Chat]) -> Decision:
+    decision = Decision.of(shown_as(a), shown_as(b), chats, judging.turns)
+    if judging.judge is None:  # Older homes have comparisons that had no judge to answer.
+        return decision.model_copy(update={"incomplete": None})
+    return decision
+
+
+def _side(context: Context, contestant: str, answered: Sequence[Answered]) -> Side:
     summary = dict(Replies.of(answered))
     if is_logged(contestant):
         return Side(**summary, name=shown_as(contestant), record=None)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from domain.evaluation.exchange import StoredReply
 from domain.evaluation.judging import is_logged
 from domain.submission.lifecycle import Failure
 from domain.submission.submission import Developer, Outcome
@@ -116,3 +117,21 @@ def test_the_report_leads_to_a_review_that_its_owner_controls(site):
     ada.form(f"{path}/close")
     assert site.browser().get(link).status_code == 404
     assert "Reopen with a new link" in ada.get(path).text
+
+
+def test_an_old_comparison_without_a_judge_does_not_blame_one(site):
+    judging = compared(site.context, ADA, {NEW: ["One."], OLD: ["Two."]})
+    site.context.ledger.judge_runs.update(judging.id, judge=None)
+    html = site.browser(ADA).get(f"/compare/{judging.id}").text
+    assert "<h1>No verdict</h1>" in html and "no usable answer" not in html
+
+
+@pytest.mark.parametrize(("old_finish", "cut_off"), [(None, 0), ("stop", 1)])
+def test_the_rates_count_the_token_limit_as_the_verdict_does(site, old_finish, cut_off):
+    judging = compared(site.context, ADA, {NEW: ["One."], OLD: ["Two."]})
+    for name, finish in ((NEW, "length"), (OLD, old_finish)):
+        reply = StoredReply(text="Yes.", finish=finish, defects=())
+        site.context.ledger.judge_runs.save_replies(name, {judging.conversations[0]: reply})
+    result = site.client(ADA).get(f"/comparisons/{judging.id}").json()
+    assert result["a"]["defects"]["any"]["count"] == cut_off
+    assert f"{cut_off} of 1 for {NEW}" in result["reason"]

@@ -59,6 +59,11 @@ def test_too_many_failures_make_a_comparison_incomplete(failed, incomplete):
     assert decision.verdict == ("No verdict" if failed == 10 else "Too close to call")
 
 
+def test_the_turns_that_a_failure_prevented_have_no_verdict():
+    decision = Decision.of("a", "b", chats(10, turns=2), turns=5)
+    assert decision.incomplete.startswith("30 of 50 pairs of replies have no verdict: for 30 a req")
+
+
 @pytest.mark.parametrize(
     ("more", "fewer", "chance"), [(0, 0, 1), (3, 0, 1 / 8), (3, 1, 5 / 16), (0, 4, 1)]
 )
