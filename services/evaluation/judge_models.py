@@ -86,9 +86,11 @@ class DefaultJudge:
             return
         from gpu.scoring.default_ranker import DefaultRanker
 
-        model = DefaultRanker(self._folder)
-        for case in cases:
-            _rule_by_rewards(case, model.rewards_for, save)
+        # A profile that ran meanwhile would share the CPU, and understate the speed.
+        with ahead_of_evaluations(run), run.machine_lock():
+            model = DefaultRanker(self._folder)
+            for case in cases:
+                _rule_by_rewards(case, model.rewards_for, save)
 
 
 class RewardJudge:
