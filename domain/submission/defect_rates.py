@@ -33,8 +33,8 @@ class Example(Value):
     def of(cls, diagnosis: Diagnosis) -> Self:
         history = diagnosis.conversation.chat_history
         return cls(
-            last_message=_shortened(history[-1].message) if history else "",
-            text=_shortened(diagnosis.text),
+            last_message=shortened(history[-1].message) if history else "",
+            text=shortened(diagnosis.text),
             defects=diagnosis.defects,
         )
 
@@ -124,9 +124,9 @@ class DefectRates(Value):
         return self.model_copy(update={"any": self.any.without_examples(), "by_defect": rates})
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str, limit: int = MAX_EXAMPLE_CHARACTERS) -> str:
     """Keeps both ends, since many defects are at the end."""
-    if len(text) <= MAX_EXAMPLE_CHARACTERS:
+    if len(text) <= limit:
         return text
-    half = MAX_EXAMPLE_CHARACTERS // 2
+    half = limit // 2
     return f"{text[:half]} […] {text[-half:]}"

@@ -1,11 +1,11 @@
 """Prints verdicts. The reason comes before the figures."""
 
-import textwrap
 from collections.abc import Sequence
 
 from domain.evaluation import comparison_text
 from domain.evaluation.comparison import Comparison, PairVerdict, Side
 from domain.evaluation.decision import Decision
+from domain.submission.defect_rates import shortened
 from paddock.cli import display
 
 EXAMPLE_CHARACTERS = 120
@@ -49,7 +49,9 @@ def _print_decision(decision: Decision, headline: str) -> None:
 
 def _examples(side: Side) -> list[tuple[str, str, str]]:
     found = side.defects.found if side.defects else {}
-    return [
-        (side.name, defect, textwrap.shorten(rate.examples[0].text, EXAMPLE_CHARACTERS))
-        for defect, rate in found.items()
-    ]
+    return [(side.name, defect, _one_line(rate.examples[0].text)) for defect, rate in found.items()]
+
+
+def _one_line(text: str) -> str:
+    """`textwrap.shorten` would leave nothing of a text without spaces."""
+    return shortened(" ".join(text.split()), EXAMPLE_CHARACTERS)
