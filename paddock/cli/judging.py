@@ -62,8 +62,8 @@ def judge(
     request = judging_request(submissions or [], conversations, limit, judge_repo, rubric)
     client = connect()
     judging = run_judging(client, "/judgings", request)
-    boards = (JudgedBoard(**each) for each in client.call("GET", "/judged_leaderboards"))
-    [board] = (each for each in boards if each.judge == judging.judge)
+    [found] = client.call("GET", "/judged_leaderboards", judge=str(judging.judge))
+    board = JudgedBoard(**found)
     verdicts = [
         PairVerdict(**row) for row in client.call("GET", f"/judgings/{judging.id}/verdicts")
     ]
@@ -136,11 +136,18 @@ def judging_request(
         "conversations": conversations[:limit],
         "limit": limit,
         "judge_repo": repo and resolve_repo(repo),
-        "rubric": rubric and decode(read_input(rubric), str(rubric)),
+        "rubric": rubric and _read_rubric(rubric),
         "turns": turns,
         "user": user,
     }
     return JudgingRequest.parse(fields)
+
+
+def _read_rubric(file: Path) -> str:
+    text = decode(read_input(file), str(file))
+    if not text.strip():
+        raise InvalidInput(f"The rubric {file} is empty.", "Fill it, or leave out --rubric.")
+    return text
 
 
 def run_judging(client: Client, path: str, request: JudgingRequest) -> Judging:

@@ -22,8 +22,11 @@ def generate_batch(run: ActiveRun, batch: Batch) -> None:
     judge_runs = run.ledger.judge_runs
     submission = batch.submission
     # A retry of this batch skips what it has stored.
-    answered = {key for key, each in judge_runs.replies(submission.id).items() if not each.failure}
-    keys = [key for key in batch.conversations if key not in answered]
+    earlier = judge_runs.replies(submission.id)
+    new = [key for key in batch.conversations if key not in earlier]
+    # Some requests always fail. Several in a row look like an outage, so they go last.
+    retried = [key for key in batch.conversations if key in earlier and earlier[key].failure]
+    keys = new + retried
     specs = run.context.replica_specs(submission)
     with ExitStack() as held_slots:
         start_for_run(run, specs, held_slots, batch.keep_awake)
@@ -36,9 +39,9 @@ def generate_batch(run: ActiveRun, batch: Batch) -> None:
                 answer = reply(
                     replicas, submission, batch.conversations[key], conversation_seed(key)
                 )
-            except EndpointDown as error:  # The other requests would fail too.
-                raise EndpointDown(f"{submission.id}: {error.cause}", error.remedy) from None
             except EndpointFailure as error:
+                if isinstance(error, EndpointDown) and key in new:  # The others would fail too.
+                    raise EndpointDown(f"{submission.id}: {error.cause}", error.remedy) from None
                 stored = StoredReply(failure=error.cause, timestamp=datetime.now(UTC))
             else:
                 seconds = time.perf_counter() - began

@@ -140,6 +140,29 @@ def test_failed_requests_are_counted_apart_and_retried(endpoint, compare):
     assert len(server.requests) == 3
 
 
+def test_requests_that_always_fail_are_not_taken_for_an_outage(endpoint, compare):
+    server = endpoint(FINE, concurrency=1)
+    crash = (500, "It crashed.", {})
+    server.fault = lambda request: crash if re.search("house [02468]", str(request)) else None
+    for count in (10, 11):  # The second run retries five failures, and has a new conversation.
+        done = compare(server.name, "logged", "--json", replies=[FINE] * count)
+        assert done.returncode == 0, done.stderr
+        assert json.loads(done.stdout)["a"]["failed_requests"] == 5
+
+
+def test_judge_says_why_a_new_judge_gave_no_verdict(local, endpoint, tmp_path):
+    a, b = endpoint(FINE), endpoint(FINE)
+    a.fail(400, "Too long for the context.")
+    rubric = tmp_path / "rubric.md"
+    rubric.write_text(" \n")
+    command = ("judge", a.name, b.name, "--limit", 2, "--rubric", rubric)
+    assert "is empty" in local.cli(*command).stderr
+    rubric.write_text("Be kind.")
+    done = local.cli(*command)
+    assert done.returncode == 0, done.stderr
+    assert "2 of 2 pairs of replies have no verdict: for 2 a request failed." in done.stdout
+
+
 def test_an_endpoint_that_is_down_is_an_error_and_not_a_loss(endpoint, compare):
     server = endpoint(FINE)
     server.fail(401, "Wrong key.")

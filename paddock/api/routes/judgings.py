@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Query, Request
 
 from domain.chat.conversation import Conversation
 from domain.errors import Forbidden, InvalidInput
@@ -10,7 +10,7 @@ from domain.evaluation.comparison import Comparison, PairVerdict
 from domain.evaluation.judging import JudgedBoard, Judging
 from domain.formats.conversation_file import read_conversations
 from domain.submission.submission import Developer
-from domain.values import Value
+from domain.values import Text, Value
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_key
 from paddock.api.paging import PageDep
 from paddock.api.schemas.conversations import JudgingRequest
@@ -69,9 +69,13 @@ def verdicts(judging: OwnedJudging, context: ContextDep) -> list[PairVerdict]:
 
 
 @router.get("/judged_leaderboards", dependencies=[Depends(require_key)])
-def judged_leaderboards(context: ContextDep, page: PageDep) -> list[JudgedBoard]:
+def judged_leaderboards(
+    context: ContextDep,
+    page: PageDep,
+    judge: Annotated[Text | None, Query(description="Only this judge's, even if empty.")] = None,
+) -> list[JudgedBoard]:
     """List the model-judged leaderboards, one per judge. They never affect the human ratings."""
-    judges = page.slice(context.ledger.judge_runs.judges())
+    judges = page.slice([judge] if judge else context.ledger.judge_runs.judges())
     return [judged_board(context, name) for name in judges]
 
 
