@@ -77,6 +77,8 @@ class RetryingClient:
                 return await self._complete(body, forward)
             except EndpointRateLimited as error:
                 seconds = next(backoffs) if error.retry_after is None else error.retry_after
+                if seconds > MAX_WAIT_SECONDS:  # Such a pause would outlast a raised quota.
+                    raise
                 self._pause(max(0.1, seconds), error.cause)
             except (EndpointFault, EndpointUnreachable) as error:
                 if isinstance(error, EndpointTimeout):

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
+from urllib.parse import unquote, urlsplit
 
 import httpx2
 from pydantic import ValidationError
 
 from domain.chat.replies import without_partial
-from domain.deployment.endpoint_address import MASK, Address
+from domain.deployment.endpoint_address import MASK, Address, without_secrets
 from domain.errors import (
     EndpointDown,
     EndpointFailure,
@@ -41,11 +42,12 @@ class OpenAIClient:
     def __init__(self, address: Address, timeout: float, label: str) -> None:
         """`label` is what errors call the server, such as `The judge`."""
         given = httpx2.URL(address.url)
-        path = given.path.rstrip("/").removesuffix("/chat/completions")
-        self.location = address.redact(f"{given.netloc.decode()}{path}")
+        path = urlsplit(str(given)).path  # `given.path` would turn %2F into a slash.
+        path = path.rstrip("/").removesuffix("/chat/completions")
+        self.location = address.redact(f"{given.netloc.decode()}{unquote(path)}")
         self._url = given.copy_with(path=f"{path}/chat/completions")
         self._address = address
-        self._secrets = address.secrets
+        self._secrets = address.secrets_in_replies
         self._timeout = timeout
         self._label = label
 
@@ -71,7 +73,9 @@ class OpenAIClient:
             raise EndpointFault(f"{self._label} broke off its response: {reason}") from None
         except ValidationError:
             raise self._not_a_completion() from None
-        return completion.model_copy(update={"text": self._address.redact(completion.text)})
+        return completion.model_copy(
+            update={"text": without_secrets(completion.text, self._secrets)}
+        )
 
     def _http(self) -> httpx2.AsyncClient:
         """A new client for each request, because a pool belongs to one event loop."""
@@ -101,11 +105,14 @@ class OpenAIClient:
         completion = Completion()
         async for event in httpx2.EventSource(response):
             if event.data == "[DONE]":
-                return completion
+                if completion.text:  # Some servers send no finish reason.
+                    return completion
+                break
             if event.data:
                 completion = completion.extended(self._parse(event.data))
             if on_progress:
-                on_progress(without_partial(self._address.redact(completion.text), self._secrets))
+                text = without_secrets(completion.text, self._secrets)
+                on_progress(without_partial(text, self._secrets))
         if completion.finish_reason is None:
             raise EndpointFault(f"{self._label} broke off its response.")
         return completion

@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import b64encode
+from collections.abc import Iterable
 from typing import Annotated
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -12,6 +13,7 @@ from domain.values import Value
 
 MASK = "***"
 MIN_SECRET_LENGTH = 8  # A shorter value, such as `ollama` or `1`, also occurs in ordinary text.
+_WORD = re.compile("[A-Za-z][a-z]{,14}")
 
 
 def _http_url(url: str) -> str:
@@ -54,6 +56,10 @@ class Address(Value):
         return "@" in urlsplit(self.url).netloc
 
     @property
+    def has_key_in_path(self) -> bool:
+        return MASK in urlsplit(self.masked).path
+
+    @property
     def masked(self) -> str:
         """The URL without its login, its query and the key."""
         parts = urlsplit(self.url)
@@ -80,7 +86,16 @@ class Address(Value):
                 spellings |= {value, quote(value, safe=""), in_json, in_json.replace("/", r"\/")}
         return sorted(spellings, key=len, reverse=True)
 
+    @property
+    def secrets_in_replies(self) -> list[str]:
+        """Without plain words, which a model writes too: a key `anything`, or `?env=production`."""
+        return [secret for secret in self.secrets if not _WORD.fullmatch(secret)]
+
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, MASK)
-        return text
+        return without_secrets(text, self.secrets)
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return text

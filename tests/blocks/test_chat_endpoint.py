@@ -8,6 +8,7 @@ from blocks.chat_endpoint import ChatEndpoint
 from domain.chat.conversation import Conversation
 from domain.errors import Cancelled, PaddockError
 from domain.evaluation.judge_prompt import messages
+from tests.support.endpoint_server import EndpointServer
 from tests.support.judge_server import JudgeServer
 
 KEY = SecretStr("sk-secret\n")
@@ -143,3 +144,33 @@ def test_the_urls_query_and_login_are_sent_but_not_stored(server, path):
     [sent] = server.requests
     assert sent["path"] == f"{path}/chat/completions?api-version=1"
     assert sent["key"] == "Basic YW5uOnB3"
+
+
+def test_a_rate_limit_of_a_day_is_not_remembered(server):
+    server.refusals = [(429, "", {"Retry-After": 86400})]
+    endpoint = ChatEndpoint(server.url, "wise", KEY, 30)
+    with pytest.raises(PaddockError, match="429"):
+        endpoint.ask(QUESTION, print)
+    assert endpoint.ask(QUESTION, print) == "Verdict: A"
+
+
+def test_a_key_or_a_query_that_is_an_ordinary_word_stays_in_replies():
+    with EndpointServer() as server:
+        server.text = "Is anything in production, s3cr3t-value?"
+        url = f"{server.url}?env=production&token=s3cr3t-value"
+        assert ask(url, SecretStr("anything")) == "Is anything in production, ***?"
+        server.fail(401, "Wrong key anything")
+        with pytest.raises(PaddockError, match=r"Wrong key \*\*\*"):
+            ask(url, SecretStr("anything"))
+
+
+def test_a_stream_without_any_reply_is_a_failure(server):
+    stream = 'error: {"message": "out of memory"}\n\ndata: [DONE]\n\n'
+    server.refusals = [(200, stream, {"Content-Type": "text/event-stream"})]
+    assert ask(server.url) == "Verdict: A"
+    assert len(server.requests) == 2
+
+
+def test_an_escaped_path_is_sent_as_it_was_given(server):
+    ask(f"http://127.0.0.1:{server.server_port}/team%2Fmodel/v1")
+    assert server.requests[0]["path"] == "/team%2Fmodel/v1/chat/completions"
