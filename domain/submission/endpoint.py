@@ -131,6 +131,15 @@ class EndpointSpec(Input):
             raise ValueError("give either api_key or a login in the URL, not both")
         return self
 
+    @model_validator(mode="after")
+    def _nothing_set_twice(self) -> Self:
+        sent = set(sampling_fields(self.generation_params))
+        if given(self.generation_params).get("stopping_words"):
+            sent.add("stop")
+        if twice := sorted(sent & self.extra_body.keys()):
+            raise ValueError(f"extra_body: leave out {twice[0]}, which generation_params sets")
+        return self
+
     @classmethod
     def _unknown_key_message(cls, key: str) -> str:
         if key in GenerationParams.model_fields:

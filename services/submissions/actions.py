@@ -160,6 +160,8 @@ def _kept_address(
             raise InvalidInput(f"{old.id} is {old.status}, so no key is stored for it.", _GIVE_KEY)
         return {}
     address = context.ledger.submissions.address(old)
+    if "api_key" in overrides and address.has_key_in_path:
+        return {}  # Beside another key, the old one would be stored as an ordinary part of the URL.
     if overrides.get("url", address.url) == address.url:
         return dict(address)
     if address.key and "api_key" not in overrides:

@@ -242,6 +242,12 @@ def test_a_resubmit_keeps_the_key_only_for_the_same_url(local, server, add):
         assert {request["key"] for request in other.requests} == {None}
 
 
+def test_a_new_key_does_not_uncover_the_old_one_in_the_url(local, server, add):
+    name = add(f"{server.url}/{KEY}")
+    response = local.http.post(f"/models/{name}/resubmit", json={"api_key": "another-key"})
+    assert "Give the whole URL" in error_of(response)
+
+
 @pytest.mark.parametrize(
     ("url", "api_key"),
     [

@@ -47,6 +47,8 @@ def test_a_stored_spec_sends_what_it_sets_even_at_paddocks_default(params, sent)
         ({"extra_body": {"api_key": SECRET}}, "no secret"),
         ({"extra_body": {"x": [float("nan")]}}, "extra_body"),
         ({"extra_body": {"x": "\ud800"}}, "extra_body"),
+        ({"extra_body": {"top_p": 1}, "generation_params": {"top_p": 0.5}}, "leave out top_p"),
+        ({"extra_body": {"stop": "a"}, "generation_params": {"stopping_words": ["b"]}}, "out stop"),
         ({"price": {"input": 1}}, "price.output"),
         ({"concurrency": 0}, "concurrency"),
     ],
