@@ -22,6 +22,11 @@ def differences(records: Iterable[Record]) -> dict[str, str]:
         for _, settings in variants:
             for name, value in settings.items():
                 values[name].add(value)
+        # What only some endpoints set varies too, since the others leave it to their server.
+        endpoints = [each.endpoint.settings.keys() for each, _ in variants if each.endpoint]
+        for name in values:
+            if 0 < sum(name in names for names in endpoints) < len(endpoints):
+                values[name].add("unset")
         for record, settings in variants:
             varying = [f"{k} {_shortened(v)}" for k, v in settings.items() if len(values[k]) > 1]
             named = record.model_name.rpartition("(")[2].removesuffix(")").split(", ")
@@ -31,6 +36,7 @@ def differences(records: Iterable[Record]) -> dict[str, str]:
 
 def _settings(record: Record) -> dict[str, str]:
     settings: dict[str, object] = {
+        "url": record.endpoint and record.endpoint.url,
         "revision": record.revision and record.revision[:8],
         "quantization": None if record.quantization == "auto" else record.quantization,
         "ranker": record.reward_model and record.reward_model.partition("@")[0],

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from domain.submission.endpoint import EndpointSpec
 from domain.submission.grid import expand
 from domain.submission.record import Thresholds
 from domain.submission.record_rules import make_record
@@ -11,11 +12,15 @@ from domain.submission.variants import differences
 
 
 def record(number, fields):
+    if "url" in fields:
+        spec = EndpointSpec.parse({"model": "m"} | fields)
+    else:
+        spec = Spec.parse({"model_repo": "o/m"} | fields)
     submission = Submission(
         id=f"m_v{number}",
         developer=ADMIN,
         timestamp=datetime.now(UTC),
-        spec=Spec.parse({"model_repo": "o/m"} | fields),
+        spec=spec,
         status="pending",
         attempt=1,
     )
@@ -44,6 +49,11 @@ def record(number, fields):
         (
             [{"model_name": "top_k 40", "generation_params": {"top_k": k}} for k in (4, 40)],
             ["top_k 4", ""],
+        ),
+        ([{"url": "http://a/v1"}, {"url": "http://b/v1"}], ["url http://a/v1", "url http://b/v1"]),
+        (
+            [{"url": "http://a"}, {"url": "http://a", "generation_params": {"temperature": 0.5}}],
+            ["", "temperature 0.5"],
         ),
     ],
 )
