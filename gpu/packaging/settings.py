@@ -33,6 +33,11 @@ def write_settings(folder: Path, served: ServedModel) -> list[str]:
     generation = sampling_config(params) | _token_config(folder, tokenizer, words)
     config = read_json(folder / CONFIG)
     differences = list(_differences(served, template, tokenizer, config))
+    if strings := generation.get("stop_strings"):
+        differences.append(
+            f"stopping_words: to stop at {', '.join(map(repr, strings))}, a call of generate or "
+            "of a pipeline needs tokenizer=tokenizer. Without it, transformers raises an error."
+        )
 
     config.pop("torch_dtype", None)
     _write_json(folder / CONFIG, config | {"dtype": served.dtype})

@@ -52,11 +52,14 @@ __all__ = [
     "Record",
     "Unauthenticated",
     "Unavailable",
+    "path_of",
     "submission_path",
 ]
 
 PAGE_SIZE = 100
 POLL_SECONDS = 0.7
+
+path_of = submission_path  # its released name
 
 
 class Client:
@@ -86,10 +89,12 @@ class Client:
 
     def submit(self, spec: Mapping[str, Any] | str | Path, **fields: Any) -> Record:
         """Submit a spec, a repo or a folder, with further `fields` of a spec. It does not wait."""
-        if isinstance(spec, Path):  # The platform has another working directory.
-            spec = str(spec.expanduser().resolve())
-        given = {"model_repo": spec} if isinstance(spec, str) else dict(spec)
-        return Record(**self.call("POST", "/models/submit", given | fields))
+        given = {"model_repo": spec} if isinstance(spec, str | Path) else dict(spec)
+        body = given | fields
+        for name, value in body.items():
+            if isinstance(value, Path):  # The platform has another working directory.
+                body[name] = str(value.expanduser().resolve())
+        return Record(**self.call("POST", "/models/submit", body))
 
     def wait(
         self, submission: Record | str, *, evaluated: bool = False, timeout: float | None = None

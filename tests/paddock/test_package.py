@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from blocks.store import FolderStore
 from domain.errors import Conflict, Forbidden, InvalidInput, Unavailable
@@ -77,7 +77,7 @@ def test_transformers_gives_the_served_prompt_and_greedy_reply(
 
 def test_an_adapter_is_packaged_merged(client, tiny, plain, tmp_path):
     save_adapter(tmp_path / "adapter", tiny)
-    name = deploy(client, tmp_path / "adapter", base_repo=str(tiny))
+    name = deploy(client, tmp_path / "adapter", base_repo=tiny)
     served, _ = check_reproduced(client, name, client.package(name, tmp_path / "out").folder)
     assert served != client.chat(plain, CHATS[-1], bot_name="Maren").model_output
 
@@ -99,9 +99,13 @@ def test_a_reply_ends_where_it_did_and_the_readme_prints_it(client, tmp_path, ca
     model = save_scripted(tmp_path / "model", script, special=ROLE_TOKENS)
     for number, (words, expected) in enumerate([([], "abc"), (["b"], "a"), (["bc"], "a")]):
         name = deploy(client, model, {"stopping_words": words}, formatter="chatml")
-        folder = client.package(name, tmp_path / str(number)).folder
+        package = client.package(name, tmp_path / str(number))
+        folder = package.folder
         options = {"tokenizer": AutoTokenizer.from_pretrained(folder)} if words == ["bc"] else {}
+        assert ("needs tokenizer=" in str(package.differences)) == bool(options)
         assert check_reproduced(client, name, folder, CHATS[:1], **options)[0] == expected
+        [piped] = pipeline("text-generation", str(folder))(CHATS[0], **options)
+        assert piped["generated_text"][-1]["content"] == expected + "".join(words)
 
         [snippet] = re.findall("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
         monkeypatch.chdir(folder)
