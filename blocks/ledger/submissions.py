@@ -9,6 +9,7 @@ from pydantic import BaseModel, SecretStr
 from sqlalchemy import Connection, RowMapping, func, select
 
 from blocks.ledger import aliases, claims, logs, runs
+from blocks.ledger.listings import update_listing
 from blocks.ledger.sql.database import SUBMISSIONS, Database, now
 from blocks.ledger.sql.schema import listings, receipts, submissions, transitions
 from domain import ids
@@ -19,7 +20,6 @@ from domain.deployment.source import Access
 from domain.errors import Cancelled, Conflict, InvalidInput, NotFound, StorageError
 from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import RELEASES, Failure, Status, Transition, check_transition
-from domain.submission.plan import Plan
 from domain.submission.spec import Spec
 from domain.submission.submission import AnySpec, Developer, Submission
 
@@ -179,7 +179,7 @@ class Submissions:
         }
         with self._database.write(SUBMISSIONS) as db:
             db.execute(submissions.update().where(submissions.c.id == submission_id).values(values))
-            _update_listing(db, _get(db, submission_id))
+            update_listing(db, _get(db, submission_id))
 
     def save_profile(self, submission_id: str, gpu_class: str, profile: Profile) -> None:
         with self._database.write(SUBMISSIONS) as db:
@@ -191,7 +191,7 @@ class Submissions:
                 others = submission.model_dump(mode="json")["other_profiles"] or {}
                 values = {"other_profiles": others | {gpu_class: document}}
             db.execute(submissions.update().filter_by(id=submission_id).values(values))
-            _update_listing(db, _get(db, submission_id))
+            update_listing(db, _get(db, submission_id))
 
     def access(self, submission: Submission) -> Access:
         with self._database.read() as db:
@@ -241,7 +241,7 @@ def _stem_and_description(spec: AnySpec) -> tuple[str, str]:
 def _on_status_change(db: Connection, submission_id: str, actor: str, reason: str) -> Submission:
     """Apply the side effects of the status that was just written."""
     submission = _get(db, submission_id)
-    _update_listing(db, submission)
+    update_listing(db, submission)
     status = submission.status
     change = Transition(status=status, timestamp=now(), actor=actor, reason=reason)
     db.execute(transitions.insert().values(submission_id=submission_id, **change.model_dump()))
@@ -287,30 +287,6 @@ def _get(db: Connection, submission_id: str) -> Submission:
     if row := _row(db, submission_id):
         return parse(row)
     raise unknown(submission_id)
-
-
-def _update_listing(db: Connection, submission: Submission) -> None:
-    plan = submission.plan
-    profile = submission.profile
-    score = submission.score
-    names = (
-        submission.id,
-        submission.spec.model_name,
-        getattr(submission.spec, "model_repo", None),
-        getattr(submission.spec, "model", None),
-    )
-    db.execute(listings.delete().filter_by(id=submission.id))
-    db.execute(
-        listings.insert().values(
-            **submission.model_dump(include={"id", "timestamp", "status"}),
-            developer_uid=submission.developer.uid,
-            words=" ".join(filter(None, names)).lower(),
-            parameters=plan.model.facts.num_parameters if isinstance(plan, Plan) else None,
-            throughput=profile and profile.peak_throughput,
-            friendly=score and score.overall and score.overall.score,
-            method=score and score.method,
-        )
-    )
 
 
 def unknown(submission_id: str) -> NotFound:
