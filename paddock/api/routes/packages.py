@@ -10,6 +10,7 @@ from services.submissions import packages
 router = APIRouter(prefix="/models/{submission_id}/files", tags=["packages"])
 
 _BINARY = "application/octet-stream"
+_FILE = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 
 
 @router.get("")
@@ -18,9 +19,7 @@ def list_files(submission: OwnedSubmission, context: ContextDep) -> ServedModel:
     return packages.served_model(context, submission)
 
 
-@router.get(
-    "/{file_name}", response_class=StreamingResponse, responses={200: {"content": {_BINARY: {}}}}
-)
+@router.get("/{file_name}", response_class=StreamingResponse, responses={200: _FILE})
 def download_file(
     file_name: str, submission: OwnedSubmission, context: ContextDep
 ) -> StreamingResponse:
