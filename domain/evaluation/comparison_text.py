@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from domain.chat.defects import Defect
 from domain.evaluation.comparison import Comparison, Side
+from domain.evaluation.decision import WinRate
 from domain.evaluation.judging import UNMEASURED
 from domain.formats.file_warnings import counted
 from domain.submission.defect_rates import Rate
@@ -13,6 +14,12 @@ Row = tuple[str, str, str]  # a label, and the values of A and B
 
 NOTHING = "\N{EN DASH}"
 STALE = timedelta(days=1)
+
+
+def known_as(side: Side) -> str:
+    """Its id, and the aliases by which a reader may know it better."""
+    aliases = side.record.aliases if side.record else ()
+    return f"{side.name} ({', '.join(aliases)})" if aliases else side.name
 
 
 def judge_line(result: Comparison) -> str:
@@ -97,11 +104,12 @@ def turn_rows(result: Comparison) -> list[tuple[str, ...]]:
     """A header and a row for each turn, or nothing if there was only one."""
     if len(result.turns) < 2:
         return []
-    header = ("Turn", "A won", "A defective", "B defective", "A words", "B words")
+    header = ("Turn", "Chats", "A won", "A defective", "B defective", "A words", "B words")
     rows = [
         (
             str(each.turn),
-            str(each.win_rate or NOTHING),
+            f"{each.conversations:,}",
+            _rate(each.win_rate) if each.win_rate else NOTHING,
             f"{each.defective_a / each.conversations:.0%}",
             f"{each.defective_b / each.conversations:.0%}",
             f"{each.mean_words_a:.1f}",
@@ -159,7 +167,7 @@ def _friendliness(record: Record) -> str:
     return text
 
 
-def _rate(rate: Rate | None) -> str:
+def _rate(rate: Rate | WinRate | None) -> str:
     if rate is None:
         return "not checked"
     return f"{rate.rate:.0%} ({rate.low:.0%} to {rate.high:.0%})"

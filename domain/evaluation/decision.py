@@ -92,7 +92,7 @@ class Decision(Value):
         if judge.winner == loser:
             disagreement = (
                 f"The defects and the judge disagree: the judge prefers {loser}, which has "
-                "significantly more defective replies. Defects decide. Check the judge."
+                "significantly more defective replies. Defects decide, but read the replies."
             )
         findings = (defects, judge) if defects.winner else (judge, defects)
         return cls(

@@ -13,6 +13,7 @@ from paddock.cli import display
 from paddock.cli.options import JsonFlag, SubmissionIdArg, connect
 from paddock.cli.records import descriptions
 
+RANKS_NOTE = "Ranks count defects too, and ratings do not."
 GROUPS_WARNING = "The groups never met in a battle, so ratings are only comparable within a group."
 
 
@@ -108,7 +109,7 @@ def print_judged(board: JudgedBoard) -> None:
     with_groups = any(standing.group > 1 for standing in board.standings)
     display.print_text(f"Model-judged by {board.judge}", "bold")
     print_standings(board.standings, with_groups, _names_on(board))
-    footer = f"{board.accuracy or UNMEASURED} {board.consistency}"
+    footer = f"{board.accuracy or UNMEASURED} {board.consistency} {RANKS_NOTE}"
     if with_groups:
         footer += f" {GROUPS_WARNING}"
     display.print_text(footer)

@@ -19,7 +19,7 @@ def print_comparison(result: Comparison) -> None:
 
     display.print_text("")
     rows = comparison_text.defect_rows(result) + comparison_text.fact_rows(result)
-    display.print_table(("", result.a.name, result.b.name), rows)
+    display.print_table(("", *map(comparison_text.known_as, (result.a, result.b))), rows)
     for note in comparison_text.speed_notes(result):
         display.print_text(note, "dim")
     if turns := comparison_text.turn_rows(result):
