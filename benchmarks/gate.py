@@ -19,7 +19,7 @@ from harness import PADDOCK, SMALL, note, parser
 from platforms import Platform, running
 
 from domain.chat.conversation import ChatRequest, Conversation
-from domain.evaluation.probes import probes
+from domain.evaluation.probes import ProbeSet
 
 # With best_of above 1, the judge would also pick the replies.
 SPEC = {"model_repo": SMALL, "generation_params": {"best_of": 1}, "evaluations": []}
@@ -52,7 +52,7 @@ def main() -> None:
     options.set_defaults(rounds=20)
     options.add_argument("--conversations", type=int, default=20, help="in each trial")
     args = options.parse_args()
-    chats = [probe.conversation for probe in probes() if not probe.provoking]
+    chats = [probe.conversation for probe in ProbeSet.built_in().probes if not probe.provoking]
     size = args.conversations
     if args.rounds * size > len(chats):
         sys.exit(f"There are only {len(chats)} conversations to share among the trials.")
