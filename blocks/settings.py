@@ -78,6 +78,9 @@ class Settings(BaseSettings):
     # Kubernetes. KServe allows 52 characters for the namespace plus a replica's name of 32.
     namespace: str | None = Field(default=None, pattern=_DNS_LABEL, max_length=20)
     image: str | None = None
+    cpu_image: str | None = None
+    cache_claim: str | None = Field(default=None, pattern=_DNS_LABEL)
+    replica_environment: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
     job_ttl: int = Field(default=300, ge=0)
     pod_start_timeout: PositiveFloat = 1200
     gpu_classes: dict[Annotated[str, Field(pattern=_DNS_LABEL, max_length=40)], GpuClass] = {
@@ -94,6 +97,7 @@ class Settings(BaseSettings):
     default_reward_repo: RankerName | None = None
     kl_limit_s0: PositiveFloat = 0.05  # int8 weights
     kl_limit_q4: PositiveFloat = 0.3  # GPTQ int4
+    kl_limit_fp8: PositiveFloat = 0.05  # FP8 weights and activations
     replica_start_timeout: PositiveFloat = 600
     request_timeout: PositiveFloat = 600
 
@@ -282,7 +286,8 @@ class Settings(BaseSettings):
         )
 
     def kl_limit(self, quantization: str) -> float:
-        return self.kl_limit_q4 if quantization == "q4" else self.kl_limit_s0
+        limits = {"q4": self.kl_limit_q4, "fp8": self.kl_limit_fp8}
+        return limits.get(quantization, self.kl_limit_s0)
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings."""

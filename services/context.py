@@ -117,6 +117,8 @@ class Context:
             ranker_uri=plan.ranker and self.store.uri(plan.ranker),
             engine=self.settings.engine,
             memory=plan.memory,
+            weight_bytes=plan.weight_bytes,
+            cache_tokens=plan.cache_tokens,
             key_digest=digest(self._replica_key),
         )
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from domain.chat.params import GenerationParams
 from domain.deployment.kv_cache import CACHE_TOKENS
-from domain.errors import Interrupted, InvalidInput, PaddockError
+from domain.errors import Interrupted, PaddockError
 from domain.ids import content_key
 from domain.values import Value
 
@@ -15,7 +15,6 @@ ENGINE_VERSION = 1
 
 LOCAL_GPU_CLASS = "local"  # the hardware of a single-machine install
 CANNOT_LOAD = "Cannot load the model: "  # starts a replica's last log line if loading fails
-VLLM_MAX_TEMPERATURE = 2
 
 Quantization = Literal["s0", "q4", "none"]
 EngineName = Literal["builtin", "vllm"]
@@ -54,6 +53,7 @@ class ReplicaPlan(Value):
     gpu_class: str
     ranker: str | None
     memory: float = 0  # bytes, on a CPU
+    weight_bytes: float = 0  # of the artifacts' weights, on disk or on a GPU
     cache_tokens: int = CACHE_TOKENS
 
     @property
@@ -71,6 +71,8 @@ class ReplicaSpec(Value):
     ranker_uri: str | None = None
     engine: EngineName = "builtin"
     memory: float = 0
+    weight_bytes: float = 0
+    cache_tokens: int = CACHE_TOKENS
     key_digest: str | None = None  # The key itself must stay out of pod specs and command lines.
     private: bool = False  # runs as a child process and exits with its parent
 
@@ -112,22 +114,6 @@ class Problem(Value):
 def describe_quantization(quantization: str) -> str:
     """The scheme's name with a short explanation, for messages."""
     return _QUANTIZATION_LABELS.get(quantization, quantization)
-
-
-def check_engine_supports(engine: EngineName, params: GenerationParams) -> None:
-    """Refuse a sampler that `params` switch on and the engine lacks."""
-    if engine == "builtin":
-        return
-    if params.temperature > VLLM_MAX_TEMPERATURE:
-        raise InvalidInput(
-            f"generation_params.temperature: vLLM takes at most {VLLM_MAX_TEMPERATURE}."
-        )
-    for sampler, name in (("DRY", "dry_multiplier"), ("XTC", "xtc_probability")):
-        if getattr(params, name):
-            raise InvalidInput(
-                f"generation_params.{name}: the engine here, vLLM, has no {sampler} sampler.",
-                "Set it to 0, or ask the operator for the builtin engine.",
-            )
 
 
 def artifact_key(source_key: str, quantization: Quantization | Literal["ranker"]) -> str:

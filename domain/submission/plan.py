@@ -44,6 +44,11 @@ class Part(Value):
     def sources(self) -> list[Source]:
         return [self.source, self.base] if self.base else [self.source]
 
+    @property
+    def weight_bytes(self) -> float:
+        quantization = "none" if self.quantization == "ranker" else self.quantization
+        return self.facts.weight_bytes(quantization)
+
     def formatter(self, choice: Formatter | Preset) -> Formatter:
         if uses_chat_template(choice):
             approximation = self.facts.chat_formatter or Formatter()
@@ -72,6 +77,7 @@ class Plan(Value):
             gpu_class=self.gpu_class,
             ranker=ranker,
             memory=_memory(self.model, self.ranker, cache_tokens=cache_tokens),
+            weight_bytes=sum(part.weight_bytes for part in (self.model, self.ranker) if part),
             cache_tokens=cache_tokens,
         )
 
@@ -159,6 +165,7 @@ class BlendPlan(Value):
             gpu_class=replicas[0].gpu_class,
             ranker=self.ranker.artifact,
             memory=_memory(self.ranker),
+            weight_bytes=self.ranker.weight_bytes,
         )
         return next((each for each in replicas if each.ranker == ranker_only.ranker), ranker_only)
 

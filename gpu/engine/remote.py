@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from domain.chat.conversation import Candidate
-from domain.deployment.resources import check_engine_supports
+from domain.deployment.engines import check_engine_supports
 from domain.errors import ReplicaError, first_line
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.generation import GenerationRequest

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from domain.deployment.endpoint_address import MASK
-from domain.deployment.resources import check_engine_supports
+from domain.deployment.engines import check_engine_supports
 from domain.deployment.source import Access
 from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.submission.blend import BlendSpec

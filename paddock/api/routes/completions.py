@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from blocks.concurrency import gather
-from domain.deployment.resources import check_engine_supports
+from domain.deployment.engines import check_engine_supports
 from domain.errors import InvalidInput
 from domain.submission.endpoint import request_warnings
 from domain.submission.lifecycle import Status

@@ -2,7 +2,7 @@ import pytest
 
 from domain.chat.param_names import ALIASES, UNSUPPORTED
 from domain.chat.params import GenerationParams
-from domain.deployment.resources import check_engine_supports
+from domain.deployment.engines import check_engine_supports
 from domain.errors import InvalidInput
 from domain.submission.spec import Spec
 from paddock.console import spec_form
