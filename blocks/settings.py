@@ -93,6 +93,7 @@ class Settings(BaseSettings):
     engine: EngineName = "builtin"
     slots: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
+    sleep_memory_gb: NonNegativeFloat | None = None
     min_awake: float = Field(default=20, ge=0, le=86_400)
     default_reward_repo: RankerName | None = None
     kl_limit_s0: PositiveFloat = 0.05  # int8 weights
