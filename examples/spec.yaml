@@ -1,7 +1,7 @@
 # Usage: paddock submit MODEL --spec examples/spec.yaml
 # Every field is optional. docs/submissions.md lists them all.
 model_name: My first submission
-quantization: auto  # or s0 (int8 weights), q4 (GPTQ int4), none
+quantization: auto  # or s0 (int8 weights), q4 (GPTQ int4), fp8 (FP8 weights and activations), none
 formatter: chatml   # the prompt format; or default, llama3, chat_template
 generation_params:
   temperature: 0.8

@@ -25,7 +25,8 @@ def submit(
     revision: Annotated[str, Field(description="A branch, tag or commit.")] = "",
     base_repo: Annotated[str, Field(description="Overrides an adapter's base model.")] = "",
     quantization: Annotated[
-        Literal["auto", "s0", "q4", "none"], Field(description="s0: int8 weights. q4: GPTQ int4.")
+        Literal["auto", "s0", "q4", "fp8", "none"],
+        Field(description="s0: int8 weights. q4: GPTQ int4. fp8: FP8 weights and activations."),
     ] = "auto",
     gpu: Annotated[str, Field(title="GPU class")] = "",
     generation_params: GenerationParams = GenerationParams(),

@@ -34,7 +34,8 @@ class ModelFacts(Value):
     def weight_bytes(self, quantization: Quantization) -> float:
         full = 2 * self.num_parameters
         quantized = full - self.s0_bytes  # a count of weights: `s0` saves one byte on each
-        return {"none": full, "s0": self.s0_bytes, "q4": full - 1.45 * quantized}[quantization]
+        saved = {"none": 0, "s0": 1, "fp8": 1, "q4": 1.45}[quantization]
+        return full - saved * quantized
 
     def gpu_bytes(self, quantization: Quantization, cache_tokens: int = CACHE_TOKENS) -> float:
         """The minimum GPU memory needed to serve the model."""
@@ -58,7 +59,7 @@ class ModelFacts(Value):
             )
 
     def min_memory(self, quantization: Quantization, on_gpu: bool) -> float:
-        """Bytes for the weights alone. A CPU loads `q4` as `s0`, and `none` as float32."""
+        """Bytes for the weights alone. On a CPU, `s0` is the smallest, and `none` is float32."""
         if on_gpu:
             return self.weight_bytes(quantization)
         return 4 * self.num_parameters if quantization == "none" else self.s0_bytes
@@ -74,8 +75,8 @@ class ModelFacts(Value):
         """Bytes on a CPU: the weights, plus a second copy while loading or the KV cache later."""
         if quantization == "s0":
             weights = self.s0_bytes
-        else:  # These compute in float32, and `q4` weights are kept in 16 bits.
-            weights = (2 if quantization == "q4" else 4) * self.num_parameters
+        else:  # These compute in float32, and `q4` and `fp8` weights are kept in 16 bits.
+            weights = (2 if quantization in ("q4", "fp8") else 4) * self.num_parameters
         cache = 0.0
         if quantization != "ranker":
             cache = self.cache_bytes(quantization, cache_tokens, on_gpu=False)
@@ -119,7 +120,7 @@ class Fidelity(Value):
 
     def check(self, quantization: str, limit: float) -> None:
         if self.mean_kl > limit:
-            milder = "s0" if quantization == "q4" else "none"
+            milder = "none" if quantization == "s0" else "s0"
             raise LowFidelity(
                 f"Quantizing to {describe_quantization(quantization)} changed the model too much: "
                 f"mean KL {self.mean_kl:.4g}, and the limit is {limit:g}.",

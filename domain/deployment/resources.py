@@ -16,10 +16,14 @@ ENGINE_VERSION = 1
 LOCAL_GPU_CLASS = "local"  # the hardware of a single-machine install
 CANNOT_LOAD = "Cannot load the model: "  # starts a replica's last log line if loading fails
 
-Quantization = Literal["s0", "q4", "none"]
+Quantization = Literal["s0", "q4", "fp8", "none"]
 EngineName = Literal["builtin", "vllm"]
 
-_QUANTIZATION_LABELS = {"s0": "s0 (int8 weights)", "q4": "q4 (GPTQ int4)"}
+_QUANTIZATION_LABELS = {
+    "s0": "s0 (int8 weights)",
+    "q4": "q4 (GPTQ int4)",
+    "fp8": "fp8 (FP8 weights and activations)",
+}
 
 
 class Kind(StrEnum):

@@ -111,8 +111,10 @@ class Spec(Input):
     base_revision: Line | None = None
     model_name: Line | None = Field(default=None, description="The name to show.")
     hf_auth_token: HubToken = Field(default=None, exclude=True)
-    quantization: Literal["auto", "s0", "q4", "none"] = Field(
-        default="auto", description="s0 is int8 weights, and q4 is GPTQ int4."
+    quantization: Literal["auto", "s0", "q4", "fp8", "none"] = Field(
+        default="auto",
+        description="s0 is int8 weights, q4 is GPTQ int4, and fp8 is FP8 weights and activations. "
+        "auto picks s0 or q4.",
     )
     gpu: Line | None = Field(default=None, description="A GPU class, such as l40s, or auto.")
     generation_params: GenerationParams = GenerationParams()

@@ -27,11 +27,13 @@ log = logging.getLogger(__name__)
 
 
 class Engine(BaseEngine):
-    def __init__(self, folder: Path, max_waiting: int = MAX_WAITING) -> None:
+    def __init__(
+        self, folder: Path, max_waiting: int = MAX_WAITING, cache_tokens: int = CACHE_TOKENS
+    ) -> None:
         super().__init__(folder)
         self._decoder = load_decoder(folder, device())
         self._max_waiting = max_waiting
-        self._scheduler: Scheduler[Generation] = Scheduler(_token_budget(folder))
+        self._scheduler: Scheduler[Generation] = Scheduler(_token_budget(folder, cache_tokens))
         self._changed = threading.Condition()  # guards the scheduler and `_closed`
         self._closed = False
         self._prefilling: dict[Generation, Iterator[tuple[DecoderState, Tensor] | None]] = {}
@@ -155,13 +157,13 @@ class Engine(BaseEngine):
             self._scheduler.remove(generation)
 
 
-def _token_budget(folder: Path) -> int:
-    """The KV cache that every replica is planned for, or on a GPU all that the weights leave."""
+def _token_budget(folder: Path, cache_tokens: int) -> int:
+    """The KV cache that the replica is planned for, or on a GPU all that the weights leave."""
     manifest = folder / MANIFEST
     if device().type != "cuda" or not manifest.exists():
-        return CACHE_TOKENS
+        return cache_tokens
     bytes_per_token = Manifest.read(manifest.read_bytes()).facts.cache_bytes_per_token
     release_freed_memory()
     free, total = torch.cuda.mem_get_info()
     usable = free - (1 - USABLE_SHARE + PREFIX_CACHE_SHARE) * total
-    return max(CACHE_TOKENS, int(usable / max(1, bytes_per_token)))
+    return max(cache_tokens, int(usable / max(1, bytes_per_token)))

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from gpu.engine import cpu_kernels
 from gpu.engine.cpu_kernels.matmul import Panels, matmul
 from gpu.model.lazy_model import LazyModel
-from gpu.model.packing import QuantizedWeight, pack, unpack
+from gpu.model.packing import QuantizedWeight, pack, round_activations, unpack
 
 
 def load_packed(lazy: LazyModel) -> PreTrainedModel:
@@ -75,6 +75,31 @@ class HalfLinear(CompactLinear):
         return y
 
 
+class Fp8Linear(CompactLinear):
+    """FP8 without an FP8 kernel: rounds the activations, and multiplies in their dtype."""
+
+    def __init__(self, weight: QuantizedWeight, bias: Tensor | None) -> None:
+        super().__init__()
+        self._weight = weight
+        self._bias = bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(round_activations(x), self._weight.dequantize(x.dtype), self._bias)
+
+
+class Fp8HalfLinear(HalfLinear):
+    """fp16 holds each FP8 value exactly, so the scale is applied to the output."""
+
+    def __init__(self, weight: QuantizedWeight, bias: Tensor | None) -> None:
+        super().__init__(weight.values.float())
+        self._scale = weight.scale[:, 0].float()
+        self._bias = bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = super().forward(round_activations(x)).mul_(self._scale)
+        return y if self._bias is None else y.add_(self._bias)
+
+
 class PackedLinear(CompactLinear):
     """For CUDA and other devices: stores packed weights and dequantizes them on each call."""
 
@@ -95,10 +120,14 @@ class PackedLinear(CompactLinear):
 def _best_layer(lazy: LazyModel, name: str, module: nn.Linear) -> CompactLinear:
     if lazy.device.type != "cpu" or not cpu_kernels.available():
         weight, bias = _read_quantized(lazy, name)
+        if lazy.is_fp8:
+            return Fp8Linear(weight.to(lazy.device), bias)
         return PackedLinear(weight, lazy.bits, bias, lazy.device)
     if lazy.is_int8(f"{name}.weight") and Panels.fit(module.out_features, module.in_features):
         return PanelLinear(load_panels(lazy, name))
     weight, bias = _read_quantized(lazy, name)
+    if lazy.is_fp8:
+        return Fp8HalfLinear(weight, bias)
     return HalfLinear(weight.dequantize(torch.float32), bias)
 
 

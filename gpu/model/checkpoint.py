@@ -1,4 +1,4 @@
-"""Reads a folder of safetensors, plain or packed, one tensor at a time."""
+"""Reads a folder of safetensors, plain or quantized, one tensor at a time."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from domain.deployment.source import (
 from domain.errors import UnusableModel
 from gpu.model.adapter import merge_tensor, read_merge
 from gpu.model.config import read_config, read_json
-from gpu.model.packing import QuantizedWeight, pack, unpack
+from gpu.model.packing import FP8, QuantizedWeight, pack, unpack
 
 _FLOATS = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
@@ -47,7 +47,7 @@ class PendingShards:
 
 
 class Checkpoint:
-    """Exposes packed layers under their original names and shapes.
+    """Exposes quantized layers under their original names and shapes.
 
     If the folder includes a LoRA adapter, it is merged into each tensor as that is read.
     """
@@ -62,8 +62,14 @@ class Checkpoint:
         self.shapes = {name: shape for shapes in shards.values() for name, shape in shapes.items()}
         self.bits = 0
         self.group_size: int | None = None
-        # A source's quantization_config may be stale, so it counts only beside packed tensors.
-        if any(name.endswith(".weight_packed") for name in self._files):
+        # A source's quantization_config and scales may be stale, so the weights themselves decide.
+        self._fp8 = (
+            set() if pending else {n for each in shards for n in _fp8_weights(folder / each)}
+        )
+        self.is_fp8 = bool(self._fp8)
+        if self.is_fp8:
+            self.bits = 8
+        elif any(name.endswith(".weight_packed") for name in self._files):
             [group] = read_config(folder)["quantization_config"]["config_groups"].values()
             self.bits = group["weights"]["num_bits"]
             self.group_size = group["weights"].get("group_size")
@@ -72,7 +78,7 @@ class Checkpoint:
         self.shapes = self._merge.shapes(self.shapes)
 
     def is_packed(self, name: str) -> bool:
-        return f"{name}_packed" in self._files
+        return f"{name}_packed" in self._files or name in self._fp8
 
     def read(self, name: str, expert: int | None = None) -> Tensor | QuantizedWeight:
         """With `expert`, read only that index of the first dimension, and keep the dimension."""
@@ -95,6 +101,8 @@ class Checkpoint:
         if self._pending:
             self._pending.wait_for(self._files[name].name)
         with open_shard(self._files[name]) as shard:
+            if name in self._fp8:
+                return QuantizedWeight(shard.get_tensor(name), shard.get_tensor(f"{name}_scale"))
             if self.is_packed(name):
                 return read_packed(shard, name, self.bits)
             if expert is not None:
@@ -104,6 +112,8 @@ class Checkpoint:
 
 
 def packed_tensors(name: str, weight: QuantizedWeight, bits: int) -> dict[str, Tensor]:
+    if weight.values.dtype == FP8:
+        return {name: weight.values.cpu(), f"{name}_scale": weight.scale.cpu()}
     return {
         f"{name}_packed": pack(weight.values, bits).cpu(),
         f"{name}_scale": weight.scale.cpu(),
@@ -139,6 +149,13 @@ def _shards(folder: Path) -> tuple[str, ...]:
         return (SINGLE_SHARD,)
     index = read_json(folder / SHARD_INDEX)
     return shards_in_index(folder.name, index, [path.name for path in folder.iterdir()])
+
+
+def _fp8_weights(path: Path) -> list[str]:
+    with open_shard(path) as shard:
+        scales = [name for name in shard.offset_keys() if name.endswith(".weight_scale")]
+        weights = {name.removesuffix("_scale") for name in scales} & set(shard.offset_keys())
+        return [name for name in weights if shard.get_slice(name).get_dtype() == "F8_E4M3"]
 
 
 def _shapes(path: Path) -> Shapes:

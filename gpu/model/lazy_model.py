@@ -15,7 +15,7 @@ from gpu.model.checkpoint import Checkpoint, PendingShards
 from gpu.model.config import read_config
 from gpu.model.experts import Expert
 from gpu.model.locations import Location, locate_tensors
-from gpu.model.packing import QuantizedWeight, round_to_nearest
+from gpu.model.packing import QuantizedWeight, round_activations, round_to_fp8, round_to_nearest
 from gpu.model.scheme import ROUND_EXPERTS
 
 
@@ -32,12 +32,23 @@ class LazyModel:
         self.checkpoint = Checkpoint(folder, pending)
         self.model = empty_model(folder, attention, self.checkpoint.shapes)
         self.bits = self.checkpoint.bits
+        self.is_fp8 = self.checkpoint.is_fp8
         self.locations = locate_tensors(self.model, self.checkpoint.shapes)
         self._rounds_experts = bool(self.bits and read_config(folder).get(ROUND_EXPERTS))
         # Some tensors, such as a router's bias, are too sensitive for 16 bits.
         self._float32 = list(self.model._get_dtype_plan(self.dtype))
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             self._set_tensor(name, buffer.to(device))
+        if self.is_fp8:  # With dequantized weights, these then compute what an FP8 kernel would.
+            for layer in self.quantized_layers().values():
+                layer.register_forward_pre_hook(lambda _, inputs: round_activations(*inputs))
+
+    def quantized_layers(self) -> dict[str, nn.Linear]:
+        return {
+            name: module
+            for name, module in self.model.named_modules()
+            if isinstance(module, nn.Linear) and self.is_packed(f"{name}.weight")
+        }
 
     def is_packed(self, name: str) -> bool:
         location = self.locations.get(name)
@@ -48,7 +59,7 @@ class LazyModel:
         return self.checkpoint.is_packed(location.stored[0])
 
     def is_int8(self, name: str) -> bool:
-        return self.bits == 8 and self.is_packed(name)
+        return self.bits == 8 and not self.is_fp8 and self.is_packed(name)
 
     def read(self, name: str) -> Tensor | QuantizedWeight:
         location = self.locations[name]
@@ -60,16 +71,17 @@ class LazyModel:
         if location.slice is None:
             return tensor
         weight = location.slice.of(tensor[0])
-        if self._rounds_experts:
-            return round_to_nearest(weight.to(self.device), self.bits, self.checkpoint.group_size)
-        return weight
+        if not self._rounds_experts:
+            return weight
+        if self.is_fp8:
+            return round_to_fp8(weight.to(self.device))
+        return round_to_nearest(weight.to(self.device), self.bits, self.checkpoint.group_size)
 
     def dense(self, name: str) -> Tensor:
         dtype = torch.float32 if any(re.search(p, name) for p in self._float32) else self.dtype
         stored = self.read(name)
         if isinstance(stored, QuantizedWeight):
-            moved = QuantizedWeight(stored.values.to(self.device), stored.scale.to(self.device))
-            return moved.dequantize(dtype)
+            return stored.to(self.device).dequantize(dtype)
         return stored.to(self.device, dtype if stored.is_floating_point() else None)
 
     def load(self, names: Iterable[str]) -> None:

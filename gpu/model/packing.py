@@ -1,4 +1,4 @@
-"""Rounds weights to integers, and packs them in compressed-tensors' `pack-quantized` layout."""
+"""The number formats of compressed-tensors: packed integers, and FP8 weights and activations."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+FP8 = torch.float8_e4m3fn
+_FP8_MAX = torch.finfo(FP8).max  # 448
+_MIN_ACTIVATION_SCALE = 1 / (_FP8_MAX * 512)  # vLLM's
 _CHUNK_WEIGHTS = 2**18
 
 
 @dataclass(frozen=True)
 class QuantizedWeight:
-    """A weight matrix as integers, with a scale for each row or each group within a row."""
+    """A weight matrix as integers or FP8, with a scale for each row or each group within a row."""
 
-    values: Tensor  # int8 [outputs, inputs]
+    values: Tensor  # int8 or float8_e4m3fn [outputs, inputs]
     scale: Tensor  # [outputs, groups]
+
+    def to(self, device: torch.device) -> "QuantizedWeight":
+        return QuantizedWeight(self.values.to(device), self.scale.to(device))
 
     def dequantize(self, dtype: torch.dtype) -> Tensor:
         groups = self.values.unflatten(1, (self.scale.shape[1], -1))
@@ -41,6 +47,30 @@ def stored_scale(peak: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
     """The scale in its storage dtype, so that rounding uses the value that loaders will read."""
     scale: Tensor = peak / (2 ** (bits - 1) - 0.5)
     return scale.to(dtype).clamp_min(torch.finfo(dtype).tiny)
+
+
+def round_to_fp8(weight: Tensor) -> QuantizedWeight:
+    """One scale for each row, in the weight's dtype."""
+    peak = weight.abs().amax(-1, keepdim=True).float()
+    scale = (peak / _FP8_MAX).to(weight.dtype).clamp_min(torch.finfo(weight.dtype).tiny)
+    return QuantizedWeight(_as_fp8(weight / scale.float()), scale)
+
+
+def quantize_activations(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The FP8 values, and a float32 scale for each token."""
+    scale = (x.abs().amax(-1, keepdim=True).float() / _FP8_MAX).clamp_min_(_MIN_ACTIVATION_SCALE)
+    return _as_fp8(x / scale), scale
+
+
+def round_activations(x: Tensor) -> Tensor:
+    """What an FP8 kernel makes of its input, in the input's dtype."""
+    values, scale = quantize_activations(x)
+    return values.float().mul_(scale).to(x.dtype)
+
+
+def _as_fp8(scaled: Tensor) -> Tensor:
+    # The format has no infinity, so a value that a rounded scale leaves too large could be NaN.
+    return scaled.clamp_(-_FP8_MAX, _FP8_MAX).to(FP8)
 
 
 def pack(values: Tensor, bits: int) -> Tensor:

@@ -30,16 +30,21 @@ class QuantizationScheme:
     ignored: tuple[str, ...]  # the other nn.Linear modules, such as the head
     unquantized_layers: tuple[str, ...]  # modules in the layers that the format cannot cover
     rounded_on_load: frozenset[str] = frozenset()  # see ROUND_EXPERTS
+    is_fp8: bool = False  # FP8 weights and activations, instead of integer weights
 
     def as_config(self) -> dict[str, Any]:
         weights = {"num_bits": self.bits, "type": "int", "symmetric": True, "strategy": "channel"}
         if self.group_size:
             weights |= {"strategy": "group", "group_size": self.group_size}
+        group: dict[str, Any] = {"targets": ["Linear"], "weights": weights}
+        if self.is_fp8:
+            group["weights"] = weights | {"type": "float", "dynamic": False}
+            group["input_activations"] = group["weights"] | {"strategy": "token", "dynamic": True}
         return {
             "quant_method": "compressed-tensors",
-            "format": "pack-quantized",
+            "format": "float-quantized" if self.is_fp8 else "pack-quantized",
             "quantization_status": "compressed",
-            "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+            "config_groups": {"group_0": group},
             "ignore": self.ignored,
         }
 
@@ -79,6 +84,7 @@ def choose_scheme(
         ignored=tuple(dict.fromkeys(ignored)),
         unquantized_layers=tuple(name for name in matrices if name not in covered),
         rounded_on_load=frozenset(f"{name}.weight" for name in experts & fitting - covered),
+        is_fp8=quantization == "fp8",
     )
 
 

@@ -16,7 +16,10 @@ from gpu.quantize.calibration import held_out_tokens
 
 
 def measure_fidelity(source: Path, artifact: Path, report: Callable[[str], None]) -> Fidelity:
-    """Run the two models in turn, with one layer in memory at a time."""
+    """Run the two models in turn, with one layer in memory at a time.
+
+    An `fp8` artifact also rounds its activations, as on a GPU with FP8 kernels.
+    """
     tokens = held_out_tokens(source)
     expected = streamed_logits(source, tokens, lambda layer: report(f"source: {layer}"))
     actual = streamed_logits(artifact, tokens, lambda layer: report(f"artifact: {layer}"))

@@ -21,7 +21,7 @@ from gpu.device import device
 from gpu.model.checkpoint import PendingShards, open_shard, packed_tensors, read_packed
 from gpu.model.experts import expert_weights
 from gpu.model.lazy_model import LazyModel
-from gpu.model.packing import QuantizedWeight, round_to_nearest
+from gpu.model.packing import QuantizedWeight, round_to_fp8, round_to_nearest
 from gpu.model.scheme import choose_scheme
 from gpu.quantize.calibration import calibration_tokens
 from gpu.quantize.contents import Entry, plan_parts, rewritten_files
@@ -129,7 +129,9 @@ class Quantizer:
         name = entry.source
         bits = self.scheme.bits
         weight = self._calibrated.pop(name, None)
-        if weight is None:
+        if self.scheme.is_fp8:
+            weight = round_to_fp8(self._read_weight(name))
+        elif weight is None:
             weight = round_to_nearest(self._read_weight(name), bits, self.scheme.group_size)
         if not weight.scale.isfinite().all():
             raise UnusableModel(

@@ -7,6 +7,7 @@ from fastapi import Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from domain.deployment.resources import describe_quantization
 from paddock.console.spec_form import escaped
 from paddock.console.visitor import Visitor
 
@@ -67,3 +68,4 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= {"ago": _ago, "duration": _duration, "escaped": escaped, "number": _number}
+_templates.filters["describe_quantization"] = describe_quantization

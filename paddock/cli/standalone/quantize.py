@@ -20,6 +20,7 @@ from paddock.cli.options import MODEL_HELP, JsonFlag, resolve_repo
 class QuantizationChoice(StrEnum):
     s0 = "s0"
     q4 = "q4"
+    fp8 = "fp8"
     none = "none"
 
 
@@ -28,7 +29,11 @@ def quantize(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
     quantization: Annotated[
         QuantizationChoice,
-        typer.Option("--profile", help="The scheme: s0 (int8 weights), q4 (GPTQ int4) or none."),
+        typer.Option(
+            "--profile",
+            help="The scheme: s0 (int8 weights), q4 (GPTQ int4), "
+            "fp8 (FP8 weights and activations) or none.",
+        ),
     ] = QuantizationChoice.s0,
     gate: Annotated[
         bool, typer.Option(help="Fail if KL divergence from the original model is too high.")
