@@ -39,6 +39,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow tests")
+    parser.addoption("--vllm", action="store_true", help="also run the tests that need vLLM")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -72,6 +73,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Kubernetes, S3, PostgreSQL or llama.cpp: runs with --all")
     if item.get_closest_marker("browser") and not item.config.getoption("--all"):
         pytest.skip("needs Chromium: runs with --all")
+    if item.get_closest_marker("vllm") and not item.config.getoption("--vllm"):
+        pytest.skip("needs vLLM: runs with --vllm")
     if item.get_closest_marker("cuda"):
         import torch
 
@@ -90,7 +93,7 @@ def real(request):
         try:
             return hub.download_model(repo, lambda _: None)
         except Unavailable:
-            if request.config.getoption("--all"):
+            if request.config.getoption("--all") or request.config.getoption("--vllm"):
                 raise
             pytest.skip("the Hugging Face Hub cannot be reached")
 
@@ -175,6 +178,14 @@ def local(in_process):
     """A platform in this process, for one test file. A process can run only one at a time."""
     with in_process() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def real_vllm():
+    """A folder for the PATH, with a `vllm` that serves on this CPU. A start takes a CPU-minute."""
+    from tests.support.vllm_builds import installed
+
+    return installed() / "bin"
 
 
 @pytest.fixture(scope="session")
