@@ -143,3 +143,4 @@ class ReplicaHealth(Value):
     requests: int  # since it started
     in_flight: int
     step_seconds: float = 0  # how long the engine's current step has been running
+    sleep_bytes: float | None = None  # the host memory that it holds asleep, if it can sleep

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from domain.chat.conversation import Candidate
+from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput, Overloaded, UnusableModel
 from gpu.engine.generation import GenerationRequest
 from gpu.model.architecture import load_config
@@ -46,6 +47,11 @@ class BaseEngine(ABC):
         if result is None:
             raise Overloaded("The replica's queue is full.", "Try again in a moment.")
         return result
+
+    def warm_up(self) -> None:
+        """Generate once, so that no real request waits for the kernels to compile."""
+        params = GenerationParams(max_output_tokens=2)
+        self.submit(GenerationRequest([0], params, full_length=True)).result()
 
     @abstractmethod
     async def step_seconds(self) -> float:

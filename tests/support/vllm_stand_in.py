@@ -10,7 +10,8 @@ import os, sys
 assert sys.argv[1] == "serve"
 flags = dict(zip(sys.argv[3:], sys.argv[4:]))
 if not os.path.exists({model}):
-    sys.exit("ValueError: No available memory for the cache blocks.\\nSee above.")
+    print("WARNING 01-01 00:00:00 [import_utils.py:1] ImportError: an optional library")
+    raise ValueError("No available memory for the cache blocks.")
 options = ["--host", flags["--uds"], "--alias", flags["--served-model-name"], "--special"]
 os.execv({server}, [{server}, "-m", {model}, "-np", "8", "-c", "4096", "-t", "2", *options])
 """

@@ -16,8 +16,6 @@ from domain.chat.params import GenerationParams
 from domain.errors import InvalidInput, ReplicaError
 from gpu.engine.generation import GenerationRequest
 from gpu.engine.remote import RemoteEngine
-from gpu.engine.vllm import _max_model_length
-from tests.support.checkpoints import config
 
 DONE = None
 
@@ -95,11 +93,3 @@ def test_a_stream_that_breaks_off_is_an_error(vllm, last, said):
         vllm.send(event)
     with pytest.raises(ReplicaError, match=said):
         result.result()
-
-
-def test_vllm_takes_the_longest_request_also_with_longrope(tiny, tmp_path, caplog):
-    assert _max_model_length(tiny) == "auto"
-    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
-    config("phi3", max_position_embeddings=131_072, rope_parameters=rope).save_pretrained(tmp_path)
-    assert _max_model_length(tmp_path) == "40960"
-    assert "long factors" in caplog.text

@@ -1,51 +1,30 @@
-"""The replica server, speaking the KServe V1 protocol: `python -m gpu.server`."""
+"""A replica's routes: the KServe V1 protocol, and Paddock's own for streams and sleep."""
 
-import argparse
 import asyncio
-import hashlib
 import hmac
 import json
-import logging
-import os
-import socket
-import sys
-import threading
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
-from pathlib import Path
-from typing import get_args
+from contextlib import aclosing
 
-import psutil
-import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import Field
 
 from domain.chat.conversation import ReplicaHealth, ReplicaRequest, Reply
-from domain.chat.params import GenerationParams
 from domain.chat.streaming import ReplicaEvent
-from domain.deployment.artifact import MANIFEST, Manifest
-from domain.deployment.resources import CANNOT_LOAD, EngineName
 from domain.errors import (
     Cancelled,
-    InvalidInput,
     NotFound,
     PaddockError,
-    StorageError,
     Unauthenticated,
     explain,
 )
 from domain.keys import digest
 from domain.values import Input, Value, invalid
 from gpu.device import device
-from gpu.engine.builtin import Engine
-from gpu.engine.generation import GenerationRequest
-from gpu.engine.vllm import start_vllm
-from gpu.replica import Ranker, Replica, load_ranker
-
-log = logging.getLogger("replica")
+from gpu.replica import Ranker, Replica
+from gpu.server.sleeping import SleepableReplica
 
 
 class Instances(Input):
@@ -56,7 +35,10 @@ class Predictions(Value):
     predictions: list[Reply]
 
 
-def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = None) -> FastAPI:
+Served = Replica | Ranker | SleepableReplica
+
+
+def create_app(name: str, replica: Served, key_digest: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     started = finished = 0
 
@@ -81,6 +63,7 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
             requests=started,
             in_flight=started - finished,
             step_seconds=await replica.step_seconds(),
+            sleep_bytes=replica.sleep_bytes if isinstance(replica, SleepableReplica) else None,
         )
 
     @app.post("/v1/models/{model}:predict", dependencies=[Depends(authenticate)])
@@ -119,6 +102,10 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
 
         return StreamingResponse(lines(), media_type="application/jsonl")
 
+    if isinstance(replica, SleepableReplica):
+        for verb, action in (("sleep", replica.sleep), ("wake", replica.wake)):
+            app.post(f"/v1/models/{name}:{verb}", dependencies=[Depends(authenticate)])(action)
+
     async def error_response(request: Request, raised: Exception) -> JSONResponse:
         if isinstance(raised, RequestValidationError):
             raised = invalid(raised.errors())
@@ -130,9 +117,7 @@ def create_app(name: str, replica: Replica | Ranker, key_digest: str | None = No
     return app
 
 
-async def _events(
-    replica: Replica | Ranker, request: ReplicaRequest
-) -> AsyncGenerator[ReplicaEvent]:
+async def _events(replica: Served, request: ReplicaRequest) -> AsyncGenerator[ReplicaEvent]:
     """Closing or cancelling this cancels the work."""
     loop = asyncio.get_running_loop()
     pieces: asyncio.Queue[str | None] = asyncio.Queue()
@@ -151,75 +136,3 @@ async def _events(
         yield ReplicaEvent(error=str(error), status=error.http_status)
     finally:
         answer.cancel()
-
-
-def _verify_checksums(folder: Path) -> None:
-    for name, checksum in Manifest.read((folder / MANIFEST).read_bytes()).sha256.items():
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                raise StorageError(
-                    f"{name} does not match its checksum.", "Tear down and resubmit."
-                )
-
-
-def _load(model: Path | None, ranker: Path | None, engine_name: str) -> Replica | Ranker:
-    reward = load_ranker(ranker) if ranker else None
-    if model is None:
-        if reward is None:
-            raise InvalidInput("Pass --model, --ranker, or both.")
-        return Ranker(reward)
-    engine = start_vllm(model) if engine_name == "vllm" else Engine(model)
-    # Warm up, so that no real request waits for the kernels to compile.
-    warm_up = GenerationRequest([0], GenerationParams(max_output_tokens=2), full_length=True)
-    engine.submit(warm_up).result()
-    return Replica(engine, reward)
-
-
-def _exit_with_parent(parent: int) -> None:
-    with suppress(psutil.NoSuchProcess):
-        psutil.Process(parent).wait()
-    os._exit(0)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--name", required=True)
-    parser.add_argument("--model", type=Path)
-    parser.add_argument("--ranker", type=Path)
-    parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
-    parser.add_argument("--key-digest", help="SHA-256 of the key that requests must send")
-    parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8080)
-    parser.add_argument("--socket", type=int, help="bound socket descriptor, instead of --port")
-    parser.add_argument("--parent", type=int, help="exit when the process with this id exits")
-    args = parser.parse_args()
-    if args.parent:
-        threading.Thread(target=_exit_with_parent, args=(args.parent,), daemon=True).start()
-    logging.basicConfig(format="%(message)s", force=True)
-    log.setLevel(logging.INFO)
-
-    started = time.monotonic()
-    log.info("Loading the model with the %s engine, on %s", args.engine, device())
-    try:
-        for folder in (args.model, args.ranker):
-            if folder and args.verify:
-                _verify_checksums(folder)
-        replica = _load(args.model, args.ranker, args.engine)
-    except Exception as error:
-        sys.exit(f"{CANNOT_LOAD}{explain(error)}")
-    log.info("Loaded in %.1f s", time.monotonic() - started)
-    config = uvicorn.Config(
-        create_app(args.name, replica, args.key_digest),
-        host=args.host,
-        port=args.port,
-        log_level="warning",
-        timeout_keep_alive=30,
-        timeout_graceful_shutdown=2,
-    )
-    sockets = [socket.socket(fileno=args.socket)] if args.socket else None
-    uvicorn.Server(config).run(sockets)
-
-
-if __name__ == "__main__":
-    main()

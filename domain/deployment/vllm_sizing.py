@@ -1,0 +1,56 @@
+"""How long a sequence vLLM must take, and how much of a GPU's memory it gets."""
+
+import math
+from typing import NamedTuple
+
+from domain.chat.params import MAX_INPUT_TOKENS, MAX_OUTPUT_TOKENS
+from domain.deployment.kv_cache import CACHE_TOKENS
+from domain.errors import ReplicaError
+
+MAX_SEQUENCE_TOKENS = MAX_INPUT_TOKENS + 2 * MAX_OUTPUT_TOKENS  # a prompt, thoughts and a reply
+BUSY_CACHE_TOKENS = 8 * CACHE_TOKENS  # 128 requests of 2,048 tokens: a full queue
+WORKING_BYTES = 4e9  # vLLM's activations, CUDA graphs and logits
+CONTEXT_BYTES = 1e9  # vLLM creates its CUDA context before it checks what is free
+
+
+class ModelNeeds(NamedTuple):
+    weight_bytes: float
+    bytes_per_token: int
+    context_length: int | None
+    cache_tokens: int = CACHE_TOKENS
+    has_state: bool = False  # Recurrent layers keep a state for each sequence, of unknown size.
+
+
+class GpuMemory(NamedTuple):
+    total: float
+    available: float  # what is free, less what the ranker will need
+    spare: float = 0  # to leave free, unless the planned cache needs it
+
+
+class Sizing(NamedTuple):
+    max_length: int | None  # None lets vLLM choose the longest that fits
+    memory_share: float | None = None  # None without a GPU
+
+
+def size(model: ModelNeeds, gpu: GpuMemory | None) -> Sizing:
+    """Give vLLM the cache for a full queue if there is room, and otherwise what there is."""
+    length = min(model.context_length or MAX_SEQUENCE_TOKENS, MAX_SEQUENCE_TOKENS)
+    length = min(length, model.cache_tokens)
+    if gpu is None:
+        return Sizing(length)
+    available = gpu.available - CONTEXT_BYTES
+    if available <= model.weight_bytes:
+        raise ReplicaError(
+            f"The weights need {model.weight_bytes / 1e9:.3g} GB of GPU memory, and only "
+            f"{max(available, 0) / 1e9:.3g} GB of {gpu.total / 1e9:.3g} GB are available.",
+            "Stop other programs that use the GPU (see nvidia-smi), or lower the setting slots.",
+        )
+
+    def with_cache(tokens: int) -> float:
+        return model.weight_bytes + WORKING_BYTES + tokens * model.bytes_per_token
+
+    planned = with_cache(model.cache_tokens)
+    wanted = math.inf if model.has_state else with_cache(BUSY_CACHE_TOKENS)
+    budget = min(max(planned, min(wanted, available - gpu.spare)), available)
+    share = math.floor(1000 * budget / gpu.total) / 1000
+    return Sizing(length if with_cache(length) <= budget else None, share)

@@ -1,0 +1,93 @@
+"""vLLM as a replica's engine."""
+
+import logging
+import time
+from pathlib import Path
+
+import httpx
+import torch
+
+from domain.deployment.vllm_sizing import GpuMemory, ModelNeeds, size
+from domain.errors import ReplicaError, first_line
+from gpu.device import device
+from gpu.engine.remote import RemoteEngine
+from gpu.engine.vllm.flags import ENVIRONMENT, SLEEP_ENVIRONMENT, serve_flags
+from gpu.engine.vllm.process import VllmProcess
+from gpu.model.architecture import load_config
+from gpu.model.cache_size import cache_bytes_per_token
+from gpu.model.inspection import context_length
+
+RANKER_BYTES = 2e9  # for the activations of a ranker's largest batch
+EXIT_SECONDS = 15  # vLLM's API server notices within five seconds that its engine has died
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+
+log = logging.getLogger("replica")
+
+
+class VllmEngine(RemoteEngine):
+    def __init__(
+        self, folder: Path, needs: ModelNeeds, gpu: GpuMemory | None, sleep_mode: bool = False
+    ) -> None:
+        """Start vLLM and wait until it is healthy. Call in the main thread."""
+        sizing = size(needs, gpu)
+        if sizing.memory_share:
+            log.info("vLLM may use %.0f%% of the GPU's memory", 100 * sizing.memory_share)
+        self._process = VllmProcess(
+            lambda socket: serve_flags(folder, socket, sizing, sleep_mode),
+            ENVIRONMENT | (SLEEP_ENVIRONMENT if sleep_mode else {}),
+        )
+        super().__init__(folder, self._process.socket)
+        self._process.wait_until_healthy()
+        self.context_length = sizing.max_length or self._fitted_length()
+
+    def warm_up(self) -> None:
+        try:
+            super().warm_up()
+        except ReplicaError:
+            time.sleep(EXIT_SECONDS)  # If vLLM exits meanwhile, its own error is reported.
+            raise
+        self._process.has_generated = True
+
+    def sleep(self) -> None:
+        """Move the weights to host memory, and drop the KV cache."""
+        self._change_state("/sleep?level=1")
+
+    def wake(self) -> None:
+        self._change_state("/wake_up")
+
+    def _change_state(self, path: str) -> None:
+        try:
+            self._process.call("POST", path)
+        except httpx.HTTPError as error:
+            raise ReplicaError(f"vLLM failed at {path}: {first_line(error)}") from None
+
+    def _fitted_length(self) -> int:
+        [model] = self._process.call("GET", "/v1/models").json()["data"]
+        length: int = model["max_model_len"]
+        log.info("GPU memory is short, so a prompt and its reply may have %d tokens", length)
+        return length
+
+
+def model_needs(folder: Path, cache_tokens: int) -> ModelNeeds:
+    config = load_config(folder)
+    bytes_per_token = cache_bytes_per_token(config)
+    layer_types = set(getattr(config.get_text_config(), "layer_types", None) or ())
+    return ModelNeeds(
+        weight_bytes=sum(file.stat().st_size for file in folder.glob("*.safetensors")),
+        bytes_per_token=bytes_per_token,
+        context_length=context_length(config),
+        cache_tokens=cache_tokens,
+        has_state=not bytes_per_token or not layer_types <= _ATTENTION,
+    )
+
+
+def gpu_memory(share: float, spare_share: float) -> GpuMemory | None:
+    """What vLLM may use of a GPU of which this replica has a `share`. Load the ranker first."""
+    if device().type != "cuda":
+        return None
+    free, total = torch.cuda.mem_get_info()
+    ranker = torch.cuda.memory_reserved()
+    available = min(free, share * total - ranker)
+    if ranker:
+        available -= RANKER_BYTES
+    return GpuMemory(total, available, spare_share * total)

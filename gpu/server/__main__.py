@@ -1,0 +1,3 @@
+from gpu.server import main
+
+main()

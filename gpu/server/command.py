@@ -1,0 +1,101 @@
+"""Loads a replica and serves it."""
+
+import argparse
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+
+import psutil
+import uvicorn
+
+from domain.deployment.kv_cache import CACHE_TOKENS
+from domain.deployment.resources import CANNOT_LOAD, EngineName
+from domain.deployment.sleep import SLEEPERS_SHARE
+from domain.errors import InvalidInput, explain
+from gpu.device import device
+from gpu.engine.builtin import Engine
+from gpu.engine.vllm import VllmEngine, gpu_memory, model_needs
+from gpu.replica import Ranker, Replica, load_ranker
+from gpu.server.app import Served, create_app
+from gpu.server.checksums import verify_checksums
+from gpu.server.sleeping import SleepableReplica
+
+log = logging.getLogger("replica")
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    if args.parent:
+        threading.Thread(target=_exit_with_parent, args=(args.parent,), daemon=True).start()
+    logging.basicConfig(format="%(message)s", force=True)
+    log.setLevel(logging.INFO)
+
+    started = time.monotonic()
+    try:
+        log.info("Loading the model with the %s engine, on %s", args.engine, device())
+        for folder in (args.model, args.ranker):
+            if folder and args.verify:
+                verify_checksums(folder)
+        replica = _load(args)
+    except Exception as error:
+        sys.exit(f"{CANNOT_LOAD}{explain(error)}")
+    log.info("Loaded in %.1f s", time.monotonic() - started)
+    config = uvicorn.Config(
+        create_app(args.name, replica, args.key_digest),
+        host=args.host,
+        port=args.port,
+        log_level="warning",
+        timeout_keep_alive=30,
+        timeout_graceful_shutdown=2,
+    )
+    sockets = [socket.socket(fileno=args.socket)] if args.socket else None
+    uvicorn.Server(config).run(sockets)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m gpu.server", description=__doc__)
+    parser.add_argument("--name", required=True)
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--ranker", type=Path)
+    parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
+    parser.add_argument("--cache-tokens", type=int, default=CACHE_TOKENS, help="planned KV cache")
+    parser.add_argument("--gpu-share", type=float, default=1, help="of the memory, for vLLM")
+    parser.add_argument("--sleep-mode", action="store_true", help="let vLLM sleep in host memory")
+    parser.add_argument("--key-digest", help="SHA-256 of the key that requests must send")
+    parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--socket", type=int, help="bound socket descriptor, instead of --port")
+    parser.add_argument("--parent", type=int, help="exit when the process with this id exits")
+    return parser
+
+
+def _load(args: argparse.Namespace) -> Served:
+    reward = load_ranker(args.ranker) if args.ranker else None
+    if args.model is None:
+        if reward is None:
+            raise InvalidInput("Pass --model, --ranker, or both.")
+        return Ranker(reward)
+    if args.engine == "builtin":
+        builtin = Engine(args.model)
+        builtin.warm_up()
+        return Replica(builtin, reward)
+    needs = model_needs(args.model, args.cache_tokens)
+    memory = gpu_memory(args.gpu_share, SLEEPERS_SHARE if args.sleep_mode else 0)
+    vllm = VllmEngine(args.model, needs, memory, args.sleep_mode)
+    vllm.warm_up()
+    if args.sleep_mode:
+        return SleepableReplica(vllm, needs.weight_bytes, reward, args.ranker)
+    return Replica(vllm, reward)
+
+
+def _exit_with_parent(parent: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(parent).wait()
+    os._exit(0)

@@ -1,0 +1,57 @@
+"""A replica that can free its GPU without exiting, with vLLM's sleep mode."""
+
+import asyncio
+import gc
+from pathlib import Path
+
+import psutil
+
+from domain.chat.conversation import ReplicaRequest, Reply
+from domain.chat.streaming import OnText
+from domain.errors import Restarting
+from gpu.device import release_freed_memory
+from gpu.engine.vllm import VllmEngine
+from gpu.replica import Replica, Scorer, load_ranker
+
+
+class SleepableReplica:
+    """The ranker is unloaded for the sleep, and loaded from its folder afterwards."""
+
+    def __init__(
+        self, engine: VllmEngine, weight_bytes: float, reward: Scorer | None, ranker: Path | None
+    ) -> None:
+        self._engine = engine
+        self._ranker = ranker
+        self._awake: Replica | None = Replica(engine, reward)
+        self._changing = asyncio.Lock()
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        self.sleep_bytes = weight_bytes + sum(each.memory_info().rss for each in processes)
+
+    async def step_seconds(self) -> float:
+        return await self._replica.step_seconds()
+
+    async def answer(self, request: ReplicaRequest, on_text: OnText | None = None) -> Reply:
+        return await self._replica.answer(request, on_text)
+
+    async def sleep(self) -> None:
+        async with self._changing:
+            self._awake = None
+            gc.collect()
+            release_freed_memory()
+            await asyncio.to_thread(self._engine.sleep)
+
+    async def wake(self) -> None:
+        async with self._changing:
+            if self._awake is None:
+                self._awake = await asyncio.to_thread(self._load)
+
+    def _load(self) -> Replica:
+        self._engine.wake()
+        self._engine.warm_up()
+        return Replica(self._engine, load_ranker(self._ranker) if self._ranker else None)
+
+    @property
+    def _replica(self) -> Replica:
+        if self._awake is None:
+            raise Restarting("The replica is asleep.", "Try again in a moment.")
+        return self._awake
