@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from domain.deployment import nvidia
 from domain.deployment.artifact import PROCESS_BYTES
 from domain.deployment.gpu_slots import Capacity
 
@@ -17,13 +18,14 @@ MODEL_MEMORY_FRACTION = 0.75  # The rest is for the platform, the classifier and
 
 
 @cache
+def visible_gpus() -> list[nvidia.Gpu]:
+    """Raises an error if a driver is installed but does not work."""
+    return nvidia.visible_gpus(os.environ, subprocess.run)
+
+
 def gpus() -> list[str]:
     """The visible GPUs, as values for `CUDA_VISIBLE_DEVICES`."""
-    found = _nvidia_smi("uuid")
-    chosen = os.getenv("CUDA_VISIBLE_DEVICES")
-    if chosen is None or not found:
-        return found
-    return [name for name in chosen.replace(" ", "").split(",") if name not in ("", "-1")]
+    return [gpu.id for gpu in visible_gpus()]
 
 
 @cache
@@ -43,26 +45,22 @@ def capacity(slots: int | None, memory_gb: float | None) -> Capacity:
     return Capacity(slots or max(1, int(budget // PROCESS_BYTES)), budget)
 
 
+def gpu_index(slot: int) -> int:
+    """The position of the slot's GPU among the visible ones. Extra slots share GPUs."""
+    return slot % len(gpus())
+
+
 def slot_environment(number: int) -> dict[str, str]:
-    """The variables that pin a process to its slot's GPU. Extra slots share GPUs."""
-    return {"CUDA_VISIBLE_DEVICES": gpus()[number % len(gpus())]} if gpus() else {}
+    """The variables that pin a process to its slot's GPU."""
+    return {"CUDA_VISIBLE_DEVICES": gpus()[gpu_index(number)]} if gpus() else {}
 
 
 def hardware(slot: int | None) -> str:
     """The name of the slot's GPU, or of the CPU if there is no slot or no GPU."""
     if slot is not None and gpus():
-        gpu = gpus()[slot % len(gpus())]
-        names = _nvidia_smi("name", f"--id={gpu}")
-        return names[0] if names else "a GPU"
+        return visible_gpus()[gpu_index(slot)].name
     name = platform.processor() or platform.machine()
     with suppress(OSError):
         if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             name = model[1]
     return f"CPU ({name}, {len(os.sched_getaffinity(0))} threads)"
-
-
-def _nvidia_smi(field: str, *options: str) -> list[str]:
-    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader", *options]
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.check_output(query, text=True, timeout=30).splitlines()
-    return []

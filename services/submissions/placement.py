@@ -113,6 +113,9 @@ def _weight_bytes(plan: Plan, on_gpu: bool) -> float:
 
 
 def _gpu_bytes() -> float | None:
+    """The memory of the smallest GPU, since a replica may get any slot."""
+    if sizes := [gpu.memory for gpu in machine.visible_gpus() if gpu.memory]:
+        return min(sizes)
     if not find_library("cuda"):  # Without a driver, there is no need to import torch.
         return None
     from gpu.device import device, total_memory
