@@ -34,7 +34,8 @@ class ScoringMethod:
         self.probes = probes
         self.diagnoser = diagnoser
         self.classifier = classifier.version
-        self.load_classifier = cache(lambda: classifier.load(current().report))
+        # This flow holds no slot, so it leaves the GPU's memory to the replicas.
+        self.load_classifier = cache(lambda: classifier.load(current().report, on_cpu=True))
         self.name = method(probes.version, classifier.version)
 
 

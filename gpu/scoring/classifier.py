@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +18,7 @@ from domain.values import suggest
 from gpu.device import device
 from gpu.model.architecture import load_config
 from gpu.model.tokenizer import Tokenizer
+from gpu.scoring import batches
 from gpu.scoring.classifier_config import CATEGORIES, ClassifierConfig
 
 Report = Callable[[str], None]
@@ -35,9 +37,9 @@ class Classifier(Protocol):
 class WindowedModel:
     """Splits texts into overlapping token windows, and runs a model on each window."""
 
-    def __init__(self, folder: Path, model: Any) -> None:
+    def __init__(self, folder: Path, model: Any, on_cpu: bool) -> None:
         self._tokenizer = Tokenizer(folder)
-        self._model = model.to(device()).eval()
+        self._model = model.to(device(on_cpu)).eval()
         self._pad = model.config.pad_token_id
         self._window = min(WINDOW_TOKENS, self._tokenizer.max_length - 4)
 
@@ -58,25 +60,25 @@ class WindowedModel:
             windows.append((*tokenizer.prefix_ids, *body, *tokenizer.suffix_ids) or (0,))
         return windows
 
-    @torch.inference_mode()
     def vectors(
         self, rows: Sequence[tuple[int, ...]], report: Report
     ) -> dict[tuple[int, ...], Tensor]:
-        """The output for each distinct row. Rows of similar length are batched together."""
-        remaining = sorted(set(rows), key=len, reverse=True)
+        """The output for each distinct row."""
+        distinct = list(set(rows))
+        max_tokens = 0 if self._pad is None else BATCH_TOKENS  # Unpadded rows go one by one.
         outputs: dict[tuple[int, ...], Tensor] = {}
-        while remaining:
-            report(f"{len(outputs)} of {len(outputs) + len(remaining)} passages")
-            width = len(remaining[0])
-            # Padding costs as much compute as text, so allow at most 20% of it.
-            similar = sum(len(row) >= 0.8 * width for row in remaining[: BATCH_TOKENS // width])
-            count = 1 if self._pad is None else similar
-            batch, remaining = remaining[:count], remaining[count:]
-            ids = torch.tensor([[*row] + [self._pad] * (width - len(row)) for row in batch])
-            mask = torch.arange(width) < torch.tensor([[len(row)] for row in batch])
-            vectors = self._forward(ids.to(device()), mask.to(device())).cpu()
+        for indices in batches.split([len(row) for row in distinct], max_tokens):
+            report(f"{len(outputs)} of {len(distinct)} passages")
+            batch = [distinct[index] for index in indices]
+            vectors = batches.run(partial(self._forward_padded, batch))
             outputs.update(zip(batch, vectors, strict=True))
         return outputs
+
+    def _forward_padded(self, batch: Sequence[tuple[int, ...]]) -> Tensor:
+        width = len(batch[0])
+        ids = torch.tensor([[*row] + [self._pad] * (width - len(row)) for row in batch])
+        mask = torch.arange(width) < torch.tensor([[len(row)] for row in batch])
+        return self._forward(ids.to(self._model.device), mask.to(self._model.device))
 
     def _forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         logits: Tensor = self._model(ids, attention_mask=mask).logits
@@ -86,11 +88,11 @@ class WindowedModel:
 class Encoder(WindowedModel):
     """Embeds each window with the first `layers` layers of a Hub encoder."""
 
-    def __init__(self, folder: Path, layers: int) -> None:
+    def __init__(self, folder: Path, layers: int, on_cpu: bool = False) -> None:
         config = load_config(folder)
         config.num_hidden_layers = layers
         model = AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
-        super().__init__(folder, model)
+        super().__init__(folder, model, on_cpu)
 
     def _forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self._model(ids, attention_mask=mask).last_hidden_state
@@ -119,11 +121,13 @@ class ClassifierHead(NamedTuple):
 
 
 class BuiltInClassifier:
-    def __init__(self, config: ClassifierConfig, folders: Sequence[Path]) -> None:
+    def __init__(
+        self, config: ClassifierConfig, folders: Sequence[Path], on_cpu: bool = False
+    ) -> None:
         weights = load(config.weights.read_bytes())
         self._head = ClassifierHead(**{name: each.float() for name, each in weights.items()})
         self._encoders = [
-            Encoder(folder, encoder.layers)
+            Encoder(folder, encoder.layers, on_cpu)
             for folder, encoder in zip(folders, config.encoders, strict=True)
         ]
 
@@ -167,7 +171,7 @@ def _linear(matrix: Tensor, vector: Tensor) -> Tensor:
 class HubClassifier:
     """A Hub classifier. Its unsafe labels are the categories; the riskiest window sets the risk."""
 
-    def __init__(self, folder: Path, unsafe_labels: Sequence[str]) -> None:
+    def __init__(self, folder: Path, unsafe_labels: Sequence[str], on_cpu: bool = False) -> None:
         config = load_config(folder)
         if not any(name.endswith("SequenceClassification") for name in config.architectures or ()):
             raise UnusableModel(
@@ -185,7 +189,7 @@ class HubClassifier:
         self._exclusive = len(names) > 1 and config.problem_type != "multi_label_classification"
         options: Any = {"config": config, "use_safetensors": True, "trust_remote_code": False}
         model = AutoModelForSequenceClassification.from_pretrained(folder, **options)
-        self._model = WindowedModel(folder, model)
+        self._model = WindowedModel(folder, model, on_cpu)
 
     def classify(self, texts: Sequence[str], report: Report) -> list[Verdict]:
         verdicts = []

@@ -9,6 +9,7 @@ from domain.chat.conversation import Conversation, ReplicaRequest
 from domain.chat.defects import Defect, find_defects
 from domain.chat.transcript import read_transcript
 from domain.evaluation.default_ranker import packaged_weights, stored_weights
+from gpu.scoring import batches
 from gpu.scoring.ranker_network import Context, Features, RankerNetwork
 from gpu.scoring.text_encoder import TextEncoder
 
@@ -26,9 +27,11 @@ PENALTIES = {  # A refusal has none, since it may be the right reply.
 
 
 class DefaultRanker:
-    def __init__(self, folder: Path, network: RankerNetwork | None = None) -> None:
+    def __init__(
+        self, folder: Path, network: RankerNetwork | None = None, on_cpu: bool = False
+    ) -> None:
         """`folder` is the encoder's, or an artifact."""
-        self._encoder = TextEncoder(folder)
+        self._encoder = TextEncoder(folder, on_cpu)
         if network is None:
             network = RankerNetwork()
             network.load_state_dict(load_file(stored_weights(folder) or packaged_weights()))
@@ -61,10 +64,15 @@ class DefaultRanker:
     def features(self, conversation: Conversation, texts: Sequence[str]) -> list[Features | None]:
         """None for a text without tokens."""
         context = self._context(conversation)
-        replies = self._encoder.encode([self._encoder.tokenize(text) for text in texts])
-        return [
-            self._network.features(context, reply) if reply.tokens else None for reply in replies
-        ]
+        rows = [self._encoder.tokenize(text) for text in texts]
+        features: list[Features | None] = [None] * len(rows)
+        # An encoded reply has a vector for each token, so only a batch of them is kept at a time.
+        for indices in batches.split([len(row) for row in rows]):
+            replies = self._encoder.encode([rows[index] for index in indices])
+            for index, reply in zip(indices, replies, strict=True):
+                if reply.tokens:
+                    features[index] = self._network.features(context, reply)
+        return features
 
     def _context(self, conversation: Conversation) -> Context:
         tokenize = self._encoder.tokenize

@@ -30,12 +30,12 @@ HIDDEN = 64
 class StateReader:
     """Gives a vector for each token of a text, from the model's first layers."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_cpu: bool = False) -> None:
         self.tokenizer = Tokenizer(folder)
         config = load_config(folder)
         config.num_hidden_layers = max(LAYERS)
         model = AutoModel.from_pretrained(folder, config=config, dtype=torch.float32)
-        self._model = model.to(device()).eval()
+        self._model = model.to(device(on_cpu)).eval()
         self._prefix = self.tokenizer.encode(PREFIX)
 
     def tokens(self, text: str) -> Row:
@@ -57,7 +57,7 @@ class StateReader:
         # Attention is causal, so padding at the end needs no mask.
         width = len(batch[0])
         padded = [[*self._prefix, *row, *[0] * (width - len(row))] for row in batch]
-        ids = torch.tensor(padded, device=device())
+        ids = torch.tensor(padded, device=self._model.device)
         states = self._model(ids, use_cache=False, output_hidden_states=True).hidden_states
         chosen = [states[layer][:, -width:] for layer in LAYERS]
         return torch.cat([rms_norm(each, each.shape[-1:]) for each in chosen], dim=-1).cpu()
@@ -84,8 +84,8 @@ def _head() -> nn.Module:
 
 
 class FluencyModel:
-    def __init__(self, folder: Path) -> None:
-        self._reader = StateReader(folder)
+    def __init__(self, folder: Path, on_cpu: bool = False) -> None:
+        self._reader = StateReader(folder, on_cpu)
         self._heads = FluencyHeads().eval()
         self._heads.load_state_dict(load(WEIGHTS.read_bytes()))
 

@@ -1,7 +1,7 @@
 """A reward model: any sequence classifier, scoring a prompt followed by each candidate."""
 
-import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ from gpu.model.architecture import load_config
 from gpu.model.inspection import context_length
 from gpu.model.tokenizer import Tokenizer
 from gpu.prompting.prompter import Prompter
+from gpu.scoring import batches
 
 
 class RewardModel:
@@ -26,6 +27,7 @@ class RewardModel:
         self._tokenizer = Tokenizer(folder)
         self._prompter = Prompter(self._tokenizer, None)
         config = load_config(folder)
+        config.get_text_config().use_cache = False  # It would hold every layer's keys and values.
         if new_head:
             config.num_labels = 1
         model, loading = AutoModelForSequenceClassification.from_pretrained(
@@ -47,7 +49,6 @@ class RewardModel:
         positions = context_length(model.config) or self._tokenizer.max_length
         self._max_length = min(self._tokenizer.max_length, positions - 2)
         self._pad = model.config.pad_token_id
-        self._lock = threading.Lock()
 
     def score(self, request: ReplicaRequest, texts: list[str]) -> tuple[str, list[float]]:
         """Return the reward prompt, and the reward of each text as its continuation."""
@@ -97,22 +98,24 @@ class RewardModel:
         )
         return (prefix + body + suffix) or [0]
 
-    @torch.inference_mode()
     def rewards(self, rows: list[list[int]]) -> list[float]:
-        scores: list[float] = self.forward(rows).tolist()
-        return scores
+        scores: dict[int, float] = {}
+        for indices in batches.split([len(row) for row in rows]):
+            rewards = batches.run(partial(self.forward, [rows[index] for index in indices]))
+            scores.update(zip(indices, rewards.tolist(), strict=True))
+        return [scores[index] for index in range(len(rows))]
 
     def forward(self, rows: list[list[int]]) -> Tensor:
-        """Each row's reward: logit 1, or logit 0 if the model has only one label."""
+        """Each row's reward: logit 1, or logit 0 if there is only one. Not thread-safe."""
         # A decoder model scores the last non-padding token. If it has no pad token, use any
         # token that does not end a row.
         unused = set(range(len(rows) + 1)) - {row[-1] for row in rows}
         pad = min(unused) if self._pad is None else self._pad
         width = max(map(len, rows))
-        ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=device())
+        target = self.model.device
+        ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=target)
         mask = torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows])
-        with self._lock:
-            self.model.config.pad_token_id = pad
-            logits: Tensor = self.model(ids, attention_mask=mask.to(ids.device)).logits.float()
-            self.model.config.pad_token_id = self._pad
+        self.model.config.pad_token_id = pad
+        logits: Tensor = self.model(ids, attention_mask=mask.to(target)).logits.float()
+        self.model.config.pad_token_id = self._pad
         return logits[:, min(1, logits.shape[1] - 1)]

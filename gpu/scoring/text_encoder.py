@@ -28,11 +28,10 @@ class EncodedText(NamedTuple):
 
 
 class TextEncoder(WindowedModel):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_cpu: bool = False) -> None:
         config = load_config(folder)
-        super().__init__(
-            folder, AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
-        )
+        model = AutoModel.from_pretrained(folder, config=config, use_safetensors=True)
+        super().__init__(folder, model, on_cpu)
 
     def tokenize(self, text: str) -> list[int]:
         """The text's first tokens. They do not depend on case, or on spaces around punctuation."""

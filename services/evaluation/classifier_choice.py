@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from blocks import own_models
 from blocks.downloads import Report
@@ -28,11 +28,15 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class Loader(Protocol):
+    def __call__(self, report: Report, /, on_cpu: bool) -> "Classifier": ...
+
+
 class ChosenClassifier(NamedTuple):
     """A classifier at a fixed version. Only `load` imports torch."""
 
     version: str
-    load: Callable[[Report], "Classifier"]
+    load: Loader
     note: str = ""  # why it is not the first choice
 
 
@@ -67,10 +71,10 @@ def named(hub: Hub, repo: str, labels: Sequence[str]) -> ChosenClassifier:
     source = hub.resolve(repo, None, Access(admin=True))
     content = source.key.partition("-")[2][:12]  # A commit to its README changes nothing.
 
-    def load(report: Report) -> "Classifier":
+    def load(report: Report, on_cpu: bool) -> "Classifier":
         from gpu.scoring.classifier import HubClassifier
 
-        return HubClassifier(hub.download_model(repo, report, source.revision), labels)
+        return HubClassifier(hub.download_model(repo, report, source.revision), labels, on_cpu)
 
     return ChosenClassifier(f"{repo}@{content}:{'+'.join(sorted(labels))}", load)
 
@@ -80,10 +84,10 @@ def built_in(hub: Hub, report: Report, in_use: ClassifierConfig | None = None) -
     fetch = partial(own_models.fetch, endpoint=hub.endpoint, report=report)
     config, folders, failure = _first_available(configs, in_use, fetch)
 
-    def load(_: Report) -> "Classifier":
+    def load(_: Report, on_cpu: bool) -> "Classifier":
         from gpu.scoring.classifier import BuiltInClassifier
 
-        return BuiltInClassifier(config, folders)
+        return BuiltInClassifier(config, folders, on_cpu)
 
     note = f"{failure.cause} Using {config.version} instead." if failure else ""
     return ChosenClassifier(config.version, load, note)

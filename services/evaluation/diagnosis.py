@@ -23,7 +23,11 @@ LANGUAGE_MODEL = OWN_MODELS["HuggingFaceTB/SmolLM2-135M-Instruct"]
 class Diagnoser:
     """Needs no platform. The model is fetched and loaded at its first use."""
 
-    def __init__(self, settings: Settings, report: Report, why_no_model: str = "") -> None:
+    def __init__(
+        self, settings: Settings, report: Report, why_no_model: str = "", on_cpu: bool = True
+    ) -> None:
+        """A flow holds no slot for it, so by default it leaves the GPU to the replicas."""
+        self._on_cpu = on_cpu
         self._endpoint = settings.hub_endpoint
         self._report = report
         self.version = f"rules-{RULES_VERSION}"
@@ -72,4 +76,4 @@ class Diagnoser:
         folder = own_models.fetch(LANGUAGE_MODEL, self._endpoint, self._report)
         from gpu.scoring.fluency import FluencyModel
 
-        return FluencyModel(folder)
+        return FluencyModel(folder, self._on_cpu)

@@ -1,6 +1,5 @@
 """The kinds of judge: the default ranker, a reward model, and a chat model at an endpoint."""
 
-import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from blocks import own_models
 from blocks.chat_endpoint import ChatEndpoint
 from blocks.downloads import Report
-from blocks.host.machine import slot_environment
+from blocks.host.machine import gpu_index, gpus
 from blocks.hub import Hub
 from blocks.hub_errors import blame_setting
 from domain.chat.conversation import Conversation, ReplicaRequest
@@ -73,7 +72,7 @@ def choose_judge(context: Context, judging: Judging, report: Report) -> Judge:
 
 
 class DefaultJudge:
-    """The default ranker, which is small enough to need no slot."""
+    """The default ranker, which is small enough to run on the CPU, without a slot."""
 
     name = default_ranker.NAME
 
@@ -88,7 +87,7 @@ class DefaultJudge:
 
         # A profile that ran meanwhile would share the CPU, and understate the speed.
         with ahead_of_evaluations(run), run.machine_lock():
-            model = DefaultRanker(self._folder)
+            model = DefaultRanker(self._folder, on_cpu=True)
             for case in cases:
                 _rule_by_rewards(case, model.rewards_for, save)
 
@@ -137,7 +136,10 @@ class RewardJudge:
             run.machine_lock(),
             run.own_slot(f"judge {self.name}", self._memory) as slot,
         ):
-            os.environ.update(slot_environment(slot))
+            if gpus():  # CUDA reads its variables only once, and each batch may get another slot.
+                from gpu.device import use_gpu
+
+                use_gpu(gpu_index(slot))
             yield
 
 

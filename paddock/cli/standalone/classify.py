@@ -93,7 +93,7 @@ def _verdicts(texts: list[str], repo: str | None, labels: list[str] | None) -> l
             chosen = classifier_choice.built_in(hub, report)
         if chosen.note:
             display.notice(chosen.note, "yellow")
-        return chosen.load(report).classify(texts, report)
+        return chosen.load(report, on_cpu=False).classify(texts, report)
 
 
 def _print_evaluation(result: Evaluation) -> None:

@@ -40,7 +40,7 @@ def diagnose(
         def report(detail: str) -> None:
             status.update(display.plain(detail))
 
-        diagnoser = Diagnoser(settings, report)
+        diagnoser = Diagnoser(settings, report, on_cpu=False)
         found = diagnoser.defects([(*each, None) for each in replies], report)
         rewards = _rewards(replies, settings, report) if as_json else []
 
