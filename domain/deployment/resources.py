@@ -12,6 +12,7 @@ from domain.values import Value
 # Bump these when a change alters the results, so that nothing stale is reused.
 QUANTIZER_VERSION = 1
 ENGINE_VERSION = 1
+CUDA_ENGINE_VERSION = 2  # for changes to the built-in engine that leave a CPU's results as they are
 
 LOCAL_GPU_CLASS = "local"  # the hardware of a single-machine install
 CANNOT_LOAD = "Cannot load the model: "  # starts a replica's last log line if loading fails
@@ -125,7 +126,13 @@ def artifact_key(source_key: str, quantization: Quantization | Literal["ranker"]
 
 
 def profile_key(
-    replica: str, hardware: str, params: GenerationParams, engine: EngineName = "builtin"
+    replica: str,
+    hardware: str,
+    params: GenerationParams,
+    engine: EngineName = "builtin",
+    on_gpu: bool = False,
 ) -> str:
-    version = ENGINE_VERSION if engine == "builtin" else [engine, ENGINE_VERSION]
+    version: object = [engine, ENGINE_VERSION]
+    if engine == "builtin":
+        version = [ENGINE_VERSION, CUDA_ENGINE_VERSION] if on_gpu else ENGINE_VERSION
     return content_key(Kind.PROFILE, replica, hardware, params.shape, version)

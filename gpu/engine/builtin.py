@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from domain.chat.conversation import Candidate
-from domain.deployment.artifact import MANIFEST, USABLE_SHARE, Manifest
 from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.errors import ReplicaError, first_line
-from gpu.device import device, release_freed_memory
+from gpu.device import device
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.decoders import load_decoder
-from gpu.engine.decoders.base import PREFIX_CACHE_SHARE, DecoderState
+from gpu.engine.decoders.base import DecoderState, PrefixCachingDecoder
 from gpu.engine.generation import Generation, GenerationRequest
+from gpu.engine.memory import cache_plan, token_bytes
 from gpu.engine.scheduler import Scheduler
+from gpu.model.architecture import served_config
 
 STEPS_PER_CHUNK = 8  # that the running requests take between two chunks of a long prompt
 
@@ -31,9 +32,16 @@ class Engine(BaseEngine):
         self, folder: Path, max_waiting: int = MAX_WAITING, cache_tokens: int = CACHE_TOKENS
     ) -> None:
         super().__init__(folder)
-        self._decoder = load_decoder(folder, device())
+        self._decoder = load_decoder(folder, device(), cache_tokens)
         self._max_waiting = max_waiting
-        self._scheduler: Scheduler[Generation] = Scheduler(_token_budget(folder, cache_tokens))
+        self._token_bytes = token_bytes(served_config(folder))
+        self._scheduler: Scheduler[Generation] = Scheduler(cache_tokens)
+        self._plan = cache_plan(device(), self._token_bytes, cache_tokens)
+        if self._plan:
+            self._decoder.copied_bytes(1)  # Its first call may run the model, so not in a request.
+            self._scheduler = Scheduler(self._plan.tokens, limit=self._plan.tokens)
+            if isinstance(self._decoder, PrefixCachingDecoder):
+                self._decoder.prefix_cache.max_bytes = self._plan.prefix_bytes
         self._changed = threading.Condition()  # guards the scheduler and `_closed`
         self._closed = False
         self._prefilling: dict[Generation, Iterator[tuple[DecoderState, Tensor] | None]] = {}
@@ -54,7 +62,7 @@ class Engine(BaseEngine):
 
     def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
         generation = Generation(request, self.tokenizer, self._end_tokens)
-        tokens = len(request.prompt) + request.num_candidates * request.max_steps
+        tokens = self._cache_tokens(request)
         with self._changed:
             for waiting in list(self._scheduler.waiting):
                 if waiting.result.cancelled():
@@ -64,6 +72,14 @@ class Engine(BaseEngine):
             self._scheduler.add(generation, tokens)
             self._changed.notify()
         return generation.result
+
+    def _cache_tokens(self, request: GenerationRequest) -> int:
+        """On a GPU the budget is all of its memory, so the candidates' own copies count too."""
+        tokens = len(request.prompt) + request.num_candidates * request.max_steps
+        if self._plan:
+            copies = request.num_candidates * self._decoder.copied_bytes(len(request.prompt))
+            tokens += copies // self._token_bytes
+        return tokens
 
     @torch.inference_mode()
     def _loop(self) -> None:
@@ -155,15 +171,3 @@ class Engine(BaseEngine):
         self._running.pop(generation, None)
         with self._changed:
             self._scheduler.remove(generation)
-
-
-def _token_budget(folder: Path, cache_tokens: int) -> int:
-    """The KV cache that the replica is planned for, or on a GPU all that the weights leave."""
-    manifest = folder / MANIFEST
-    if device().type != "cuda" or not manifest.exists():
-        return cache_tokens
-    bytes_per_token = Manifest.read(manifest.read_bytes()).facts.cache_bytes_per_token
-    release_freed_memory()
-    free, total = torch.cuda.mem_get_info()
-    usable = free - (1 - USABLE_SHARE + PREFIX_CACHE_SHARE) * total
-    return max(cache_tokens, int(usable / max(1, bytes_per_token)))

@@ -5,7 +5,7 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from blocks.host.machine import hardware
+from blocks.host.machine import gpus, hardware
 from blocks.replica_client import ReplicaClient
 from domain.chat.conversation import ReplicaRequest
 from domain.chat.params import GenerationParams
@@ -28,7 +28,8 @@ def claim_profile(run: ActiveRun) -> str:
         machine = run.settings.gpu_classes[run.pool].name
     else:
         machine = hardware(0)
-    key = profile_key(replica.key, machine, member.params, run.settings.engine)
+    on_gpu = bool(run.pool or gpus())
+    key = profile_key(replica.key, machine, member.params, run.settings.engine, on_gpu)
     run.ledger.claims.claim(run.submission, key)
     return key
 

@@ -7,10 +7,10 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from domain.deployment.gpu_memory import PREFIX_CACHE_SHARE
 from gpu.device import total_memory
 from gpu.engine.decoders.prefix_cache import CacheT, PrefixCache
 
-PREFIX_CACHE_SHARE = 0.05  # of the device's memory
 MAX_SINGLE_PASS = 4096  # tokens; a longer prompt is prefilled in chunks
 CHUNK_TOKENS = 512
 
@@ -42,6 +42,10 @@ class Decoder(ABC, Generic[StateT]):
     @abstractmethod
     def step(self, states: list[StateT], tokens: list[list[int]]) -> Tensor:
         """Feed each running candidate one token. Return logits [all candidates, vocabulary]."""
+
+    def copied_bytes(self, prompt_tokens: int) -> int:
+        """How much of a prompt's cache each candidate needs its own copy of."""
+        return 0
 
 
 class PrefixCachingDecoder(Decoder[CacheT]):

@@ -1,6 +1,7 @@
 """The fallback for most transformers models: its own code and cache, one request at a time."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 from transformers import Cache
 from transformers.cache_utils import DynamicLayer
 
+from domain.deployment.gpu_memory import WeightLayout
 from gpu.engine.decoders.base import Decoder
-from gpu.engine.linear import load_packed
+from gpu.engine.linear import load_model
 from gpu.model.lazy_model import LazyModel
 
 PREFILL_CHUNK = 1024  # tokens per pass, which bounds the attention mask and the activations
@@ -64,8 +66,8 @@ class Candidates:
 
 
 class PlainDecoder(Decoder[Candidates]):
-    def __init__(self, lazy: LazyModel) -> None:
-        self._model = load_packed(lazy)
+    def __init__(self, lazy: LazyModel, layout: WeightLayout | None) -> None:
+        self._model = load_model(lazy, layout)
         self._device = lazy.device
         config = self._model.config.get_text_config()
         self._single_pass = config.model_type in SINGLE_PASS_TYPES or rope_depends_on_length(config)
@@ -88,6 +90,24 @@ class PlainDecoder(Decoder[Candidates]):
             column = torch.tensor(request, device=self._device)[:, None]
             logits.append(self._run(column, state.cache).logits[:, -1])
         return torch.cat(logits)
+
+    def copied_bytes(self, prompt_tokens: int) -> int:
+        total = 0
+        for layer in self._copied_layers:
+            for name in ("conv_states", "recurrent_states"):
+                states = getattr(layer, name, {}).values()
+                total += sum(state.nbytes for state in states if state is not None)
+            if getattr(layer, "keys", None) is not None:
+                tokens = min(prompt_tokens, getattr(layer, "sliding_window", prompt_tokens))
+                total += tokens * (layer.keys.nbytes + layer.values.nbytes)
+        return total
+
+    @cached_property
+    @torch.inference_mode()
+    def _copied_layers(self) -> list[Any]:
+        """The layers of a one-token cache that `Candidates` copies."""
+        cache = self._run(torch.zeros(1, 1, dtype=torch.long, device=self._device), None).cache
+        return [layer for layer in getattr(cache, "layers", ()) if type(layer) is not DynamicLayer]
 
     def _run(self, tokens: Tensor, cache: Cache | None) -> Any:
         inputs = {}

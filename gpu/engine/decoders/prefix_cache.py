@@ -17,7 +17,7 @@ class PrefixCache(Generic[CacheT]):
     """Keeps past requests' KV caches, up to a size limit. Their prompt entries never change."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._entries: list[tuple[NDArray[np.int64], CacheT]] = []  # oldest first
 
     @property
@@ -41,7 +41,7 @@ class PrefixCache(Generic[CacheT]):
         return length
 
     def add(self, prompt: list[int], cache: CacheT) -> None:
-        if cache.nbytes > self._max_bytes:
+        if cache.nbytes > self.max_bytes:
             return
         new = np.array(prompt)
         # Drop the prompts that are prefixes of the new one.
@@ -52,7 +52,7 @@ class PrefixCache(Generic[CacheT]):
         ]
         self._entries = [*kept, (new, cache)][-MAX_PROMPTS:]
         max_tokens = max(CACHE_TOKENS, len(cache.owner))  # The longest chats gain the most.
-        while self.nbytes > self._max_bytes or self._tokens > max_tokens:
+        while self.nbytes > self.max_bytes or self._tokens > max_tokens:
             del self._entries[0]
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from domain.deployment.gpu_memory import WeightLayout
 from gpu.engine.decoders.base import PrefixCachingDecoder
 from gpu.engine.decoders.shared_cache import SharedCache
-from gpu.engine.linear import load_packed
+from gpu.engine.linear import load_model
 from gpu.model.lazy_model import LazyModel
 
 # Architectures whose attention is fully described by a scale, a window and a soft cap.
@@ -25,9 +26,9 @@ SHARING_TYPES = frozenset(
 class SharingDecoder(PrefixCachingDecoder[SharedCache]):
     ATTENTION = "paddock"
 
-    def __init__(self, lazy: LazyModel) -> None:
+    def __init__(self, lazy: LazyModel, layout: WeightLayout | None) -> None:
         super().__init__(lazy.device)
-        self._model = load_packed(lazy)
+        self._model = load_model(lazy, layout)
         self._device = lazy.device
 
     def _new_cache(self, capacity: int, candidates: int) -> SharedCache:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from domain.deployment.gpu_memory import WeightLayout
 from gpu.engine.decoders.base import Decoder
-from gpu.engine.linear import load_packed
+from gpu.engine.linear import load_model
 from gpu.model.lazy_model import LazyModel
 
 # These keep no state, or one that cannot be copied for each candidate.
@@ -25,8 +26,8 @@ class Texts:
 
 
 class UncachedDecoder(Decoder[Texts]):
-    def __init__(self, lazy: LazyModel) -> None:
-        self._model = load_packed(lazy)
+    def __init__(self, lazy: LazyModel, layout: WeightLayout | None) -> None:
+        self._model = load_model(lazy, layout)
         self._device = lazy.device
 
     def prefill_in_chunks(

@@ -1,9 +1,11 @@
+import math
+
 from domain.deployment.kv_cache import CACHE_TOKENS
 from gpu.engine.scheduler import MAX_RUNNING, Scheduler
 
 
-def queue(budget=CACHE_TOKENS, **requests):
-    scheduler = Scheduler(budget)
+def queue(budget=CACHE_TOKENS, limit=math.inf, **requests):
+    scheduler = Scheduler(budget, limit)
     for name, tokens in requests.items():
         scheduler.add(name, tokens)
     return scheduler
@@ -36,5 +38,17 @@ def test_a_request_beyond_the_budget_runs_with_only_short_ones_beside_it():
 def test_short_requests_cannot_keep_a_long_one_waiting():
     scheduler = queue(first=10_000, long=36_864, **{f"r{number}": 2000 for number in range(9)})
     assert started(scheduler) == ["first", "r0", "r1"]
+    scheduler.remove("first")
+    assert started(scheduler) == ["long"]
+
+
+def test_a_limit_holds_even_below_the_planned_cache():
+    scheduler = queue(10_000, 10_000, a=6000, b=6000, c=2000, d=2000, e=2000)
+    assert started(scheduler) == ["a", "c", "d"]
+
+
+def test_a_request_beyond_the_limit_runs_alone_and_is_not_overtaken():
+    scheduler = queue(10_000, 10_000, first=1000, long=12_000, short=1000)
+    assert started(scheduler) == ["first"]
     scheduler.remove("first")
     assert started(scheduler) == ["long"]

@@ -7,9 +7,8 @@ import torch
 from safetensors.torch import save_file
 
 from domain.errors import Cancelled
-from gpu.device import device
+from gpu.engine.compact_linear import UnpackingLinear
 from gpu.engine.decoders import load_decoder
-from gpu.engine.linear import PackedLinear
 from gpu.model.checkpoint import Checkpoint
 from gpu.model.experts import Expert
 from gpu.quantize import quantizer
@@ -18,6 +17,7 @@ from tests.gpu.families.adjustments import GEMMA4_MIXTURE
 from tests.gpu.families.comparison import MAX_KL, config_of, divergence
 from tests.gpu.families.tiny import save_family, stored_tensors
 from tests.support.artifacts import quantize
+from tests.support.decoding import CPU
 
 
 def experts_of(decoder):
@@ -61,9 +61,9 @@ def test_experts_stay_packed_in_the_replica(tmp_path, monkeypatch, family, text,
     source = save_family(tmp_path / "source", family, text)
     out = tmp_path / "out"
     manifest = quantize(source, out)
-    experts = experts_of(load_decoder(out, device()))
+    experts = experts_of(load_decoder(out, CPU))
     assert len(experts) == 16
-    assert {type(layer) for expert in experts for layer in expert.children()} == {PackedLinear}
+    assert {type(layer) for expert in experts for layer in expert.children()} == {UnpackingLinear}
     assert bool(manifest.unquantized_layers) == rounded
     assert 0 < measure_fidelity(source, out, lambda _: None).mean_kl < 0.01
     assert divergence(out, out) < 0.01
