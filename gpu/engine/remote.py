@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from typing import Any
 import httpx
 
 from domain.chat.conversation import Candidate
-from domain.deployment.engines import check_engine_supports
+from domain.deployment.engines import check_vllm_samplers
 from domain.errors import ReplicaError, first_line
 from gpu.engine.base import MAX_WAITING, BaseEngine
 from gpu.engine.generation import GenerationRequest
@@ -22,7 +23,7 @@ from gpu.engine.reply_text import ReplyText
 
 SERVED_NAME = "model"
 _SAMPLING = {
-    *("temperature", "top_p", "top_k", "min_p", "logit_bias"),
+    *("temperature", "top_p", "min_p", "logit_bias"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 }
 
@@ -82,7 +83,7 @@ class RemoteEngine(BaseEngine):
 
     def _enqueue(self, request: GenerationRequest) -> Future[list[Candidate]] | None:
         if not request.forced:  # The operator may have changed the engine since it was submitted.
-            check_engine_supports("vllm", request.params)
+            check_vllm_samplers(request.params)
         if not self._queue_capacity.acquire(blocking=False):
             return None
         work = self._score(request) if request.forced else self._sample(request)
@@ -93,17 +94,20 @@ class RemoteEngine(BaseEngine):
     async def _sample(self, request: GenerationRequest) -> list[Candidate]:
         seed = {}
         if request.seed is not None:
-            seed["seed"] = request.seed % 2**31  # Each candidate adds its index, so leave room.
+            # Each candidate adds its index, so neighbouring seeds would share their candidates.
+            seed["seed"] = random.Random(str(request.seed)).getrandbits(31)
+        end_tokens = sorted(token for token in self._end_tokens if 0 <= token < self._vocab_size)
         complete = self._stream if request.streams else self._complete
         choices = complete(
             **request.params.model_dump(mode="json", include=_SAMPLING),
             **seed,
+            top_k=min(request.params.top_k, self._vocab_size),  # vLLM cannot encode a huge one.
             prompt=request.prompt,
             n=request.num_candidates,
             max_tokens=request.max_steps,
             ignore_eos=request.full_length,
             stop=[] if request.full_length else request.stopping_words,
-            stop_token_ids=[] if request.full_length else sorted(self._end_tokens),
+            stop_token_ids=[] if request.full_length else end_tokens,
             skip_special_tokens=False,  # Stopping words match these too.
             spaces_between_special_tokens=False,
         )
@@ -116,12 +120,16 @@ class RemoteEngine(BaseEngine):
         return [reply.candidate() for reply in replies]
 
     async def _score(self, request: GenerationRequest) -> list[Candidate]:
-        prompts = [request.prompt + forced for forced in request.forced]
+        prompt = request.prompt
+        if len(prompt) + request.max_steps == self.context_length:
+            # vLLM needs room for a token of its own. The first token stays: it may be the BOS.
+            prompt = prompt[:1] + prompt[2:]
+        prompts = [prompt + forced for forced in request.forced]
         echoed = self._complete(prompt=prompts, echo=True, max_tokens=0, return_token_ids=True)
         choices = sorted([choice async for choice in echoed], key=lambda choice: choice["index"])
         candidates = []
         for choice, forced in zip(choices, request.forced, strict=True):
-            scores = _log_probabilities(choice)[len(request.prompt) :]
+            scores = _log_probabilities(choice)[len(prompt) :]
             if len(scores) != len(forced):
                 raise ReplicaError(
                     "The engine does not echo log-probabilities, so it cannot rank given texts.",

@@ -10,6 +10,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedConfig, P
 from domain.chat.derived_formatter import derive_formatter
 from domain.chat.formatter import Formatter
 from domain.deployment.artifact import ModelFacts
+from domain.deployment.engines import KernelShapes
 from domain.deployment.source import CONFIG, Shapes
 from domain.errors import UnusableModel, whole_message
 from gpu.model.adapter import read_merge
@@ -22,6 +23,7 @@ from gpu.model.architecture import (
 )
 from gpu.model.cache_size import cache_bytes_per_token
 from gpu.model.config import read_config
+from gpu.model.experts import expert_weights
 from gpu.model.kinds import check_causal, check_known_type, classifier_class, needs_own_code
 from gpu.model.locations import Location, locate_tensors
 from gpu.model.sandbox import run_sandboxed
@@ -87,6 +89,27 @@ def inspect_ranker(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
 def context_length(config: PreTrainedConfig) -> int | None:
     length = getattr(config.get_text_config(), "max_position_embeddings", None)
     return length if isinstance(length, int) and length > 0 else None
+
+
+def count_tokens(folder: Path) -> int:
+    """How many token ids both the model and its tokenizer know."""
+    return int(min(load_config(folder).get_text_config().vocab_size, Tokenizer(folder).size))
+
+
+def kernel_shapes(folder: Path, shapes: Shapes) -> KernelShapes:
+    """Of a model that has passed `inspect_model`."""
+    shapes = read_merge(folder).shapes(shapes)
+    model = empty_model(folder, tensors=shapes)
+    quantized = choose_scheme(model, locate_tensors(model, shapes), "s0").targets
+    experts = [name for name in expert_weights(model) if name in quantized]
+    attention = [
+        each for each in model.get_decoder().modules() if "Attention" in type(each).__name__
+    ]
+    sizes = [getattr(each, "head_dim", None) or getattr(each, "head_size", 0) for each in attention]
+    return KernelShapes(
+        head_sizes=frozenset(filter(None, sizes)),
+        expert_inputs=model.get_parameter(experts[0]).shape[1] if experts else None,
+    )
 
 
 def _locate(repo: str, folder: Path, model: PreTrainedModel, shapes: Shapes) -> dict[str, Location]:

@@ -12,12 +12,14 @@ from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError
 from domain.submission.blend import BlendSpec
 from domain.submission.endpoint import EndpointSpec
 from domain.submission.lifecycle import Status
+from domain.submission.plan import BlendPlan, Plan
 from domain.submission.spec import Spec, is_folder
 from domain.submission.submission import AnySpec, Developer, Outcome, Submission
 from domain.values import suggest
 from services.context import Context
 from services.runs import dispatch
 from services.runs.subjects import SubmissionSubject, queue_and_start, start_due_flows
+from services.submissions.engine_checks import check_planned
 
 _GIVE_KEY = "Give api_key too, or null if the server needs none."
 
@@ -101,6 +103,7 @@ def change_status(context: Context, old: Submission, status: Status, actor: str)
         return old
     if old.status is Status.INACTIVE and status is Status.PENDING:
         _check_floor(context, old)
+        _check_engine(context, old)
     submission = context.ledger.submissions.transition(
         old.id, status, actor, "on request", max_live=context.settings.max_live_submissions
     )
@@ -140,6 +143,7 @@ def _with_checked_members(context: Context, spec: BlendSpec, developer: Develope
     for name in spec.submissions:
         member = context.ledger.submissions.get(name)
         _check_member(member, developer)
+        _check_engine(context, member)
         if member.id in named:
             raise InvalidInput(f"submissions: {named[member.id]} and {name} are the same.")
         named[member.id] = name
@@ -179,6 +183,14 @@ def _check_member(member: Submission, developer: Developer) -> None:
         )
     if member.is_blend:
         raise InvalidInput(f"{member.id} is a blend.", "Name its members instead.")
+
+
+def _check_engine(context: Context, submission: Submission) -> None:
+    if isinstance(submission.plan, Plan):
+        check_planned(context, submission.single)
+    elif isinstance(submission.plan, BlendPlan):
+        for member in submission.plan.members:
+            check_planned(context, member)
 
 
 def _check_floor(context: Context, submission: Submission) -> None:

@@ -1,12 +1,14 @@
 """Plans a submission: pins its repos and refuses what cannot work, before any weights are read."""
 
 from contextlib import ExitStack
+from functools import cache, partial
 from typing import Literal
 
 from blocks.hub_errors import blame_setting
 from domain.chat.formatter import Formatter, Preset, uses_chat_template
 from domain.chat.replies import LOG_PROBABILITY_RANKER
 from domain.deployment.artifact import ModelFacts
+from domain.deployment.engines import check_biased_tokens
 from domain.deployment.gpus import Placement
 from domain.deployment.source import Access, Source
 from domain.errors import InvalidInput, UnusableModel
@@ -16,7 +18,7 @@ from domain.submission.blend import BlendSpec, RewardBlendSpec
 from domain.submission.plan import BlendPlan, Part, Plan
 from domain.submission.spec import Spec
 from services.runs.run import ActiveRun
-from services.submissions import placement, rankers
+from services.submissions import engine_checks, placement, rankers
 from services.submissions.sources import Layout, prepare_layout, resolve_base
 
 Role = Literal["model", "ranker"]
@@ -32,6 +34,11 @@ def plan_model(run: ActiveRun, spec: Spec) -> Plan:
     facts = _facts(run, source, base, access, "model")
     facts.check_size(run.settings.max_model_billions)
     facts.check_fits(spec.generation_params)
+    layout = cache(partial(prepare_layout, run.context.hub, source, base, access))
+    if spec.generation_params.logit_bias:
+        from gpu.model.inspection import count_tokens
+
+        check_biased_tokens(spec.generation_params, count_tokens(layout().folder))
 
     with blame_setting(rankers.setting_name(submission)):
         ranker = _plan_ranker(run, spec.reward_repo or rankers.default_for(run))
@@ -51,9 +58,11 @@ def plan_model(run: ActiveRun, spec: Spec) -> Plan:
         )
 
     if run.context.on_cluster:
-        return plan_for(placement.on_cluster(run, spec, facts, ranker, plan_for))
-    plan = plan_for(placement.on_one_machine(run, spec, facts))
-    placement.check_machine_holds(run.context, plan)
+        plan = plan_for(placement.on_cluster(run, spec, facts, ranker, plan_for))
+    else:
+        plan = plan_for(placement.on_one_machine(run, spec, facts))
+        placement.check_machine_holds(run.context, plan)
+    engine_checks.check_model(run, plan.model, layout)
     return plan
 
 

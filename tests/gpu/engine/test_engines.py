@@ -1,4 +1,7 @@
-"""One contract for both engines, each behind a real replica process with the real 135M model."""
+"""One contract for both engines, each behind a real replica process with the real 135M model.
+
+With --all, llama.cpp stands in for vLLM. With --vllm, a CPU build of vLLM serves.
+"""
 
 import asyncio
 import json
@@ -31,13 +34,15 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 FRANCE = {"chat_history": [{"sender": "user", "message": "What is the capital of France?"}]}
 
 
-def start(folder, model, engine, gguf=None):
+def start(folder, model, engine, gguf=None, programs=None):
     runtime = ProcessRuntime(folder=folder)
     with pytest.MonkeyPatch.context() as patch:
         if gguf:
             from tests.support.vllm_stand_in import install_vllm
 
-            patch.setenv("PATH", f"{install_vllm(folder, gguf)}:{os.environ['PATH']}")
+            programs = install_vllm(folder, gguf)
+        if programs:
+            patch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
         runtime.start(ReplicaSpec(name="m", gpu_class="any", model_uri=str(model), engine=engine))
     client = ReplicaClient(runtime.address("m"), "m", timeout=300)
     until(lambda: runtime.problem("m") or client.health())
@@ -51,14 +56,34 @@ def gguf(smollm, tmp_path_factory):
     return write_gguf(smollm, tmp_path_factory.mktemp("gguf") / "model.gguf")
 
 
-@pytest.fixture(scope="module", params=["builtin", "vllm"])
-def ask(request, smollm, gguf, tmp_path_factory):
-    runtime, client = start(tmp_path_factory.mktemp("replica"), smollm, request.param, gguf)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("builtin", marks=pytest.mark.cluster),
+        pytest.param("stand-in", marks=pytest.mark.cluster),
+        pytest.param("vllm", marks=pytest.mark.vllm),
+    ],
+)
+def server(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def ask(request, server, smollm, tmp_path_factory):
+    runtime, client = start(
+        tmp_path_factory.mktemp("replica"),
+        smollm,
+        "builtin" if server == "builtin" else "vllm",
+        request.getfixturevalue("gguf") if server == "stand-in" else None,
+        request.getfixturevalue("real_vllm") if server == "vllm" else None,
+    )
     assert runtime.problem("m") is None
 
-    def predict(seed=None, full_length=False, conversation=FRANCE, **params):
+    def predict(
+        seed=None, full_length=False, conversation=FRANCE, on_text=None, extra=(), **params
+    ):
         params = {"max_input_tokens": 256, "max_output_tokens": 12, "best_of": 3} | params
-        fields = {"seed": seed, "full_length": full_length, "params": params}
+        fields = {"seed": seed, "full_length": full_length, "params": params, **dict(extra)}
         formatter = {
             "memory_template": "",
             "prompt_template": f"<|im_start|>system\n{SYSTEM}<|im_end|>\n",
@@ -66,13 +91,12 @@ def ask(request, smollm, gguf, tmp_path_factory):
             "response_template": "<|im_start|>assistant\n",
         }
         request = ReplicaRequest(conversation=conversation, formatter=formatter, **fields)
-        return asyncio.run(client.predict(request))
+        return asyncio.run(client.stream(request, on_text) if on_text else client.predict(request))
 
     yield predict
     runtime.stop("m")
 
 
-@pytest.mark.cluster
 class TestContract:
     def test_greedy_returns_one_candidate_that_ends_with_the_turn(self, ask):
         [only] = ask(temperature=0, stopping_words=[]).candidates
@@ -88,6 +112,12 @@ class TestContract:
         hot = {"temperature": 1.8, "best_of": 1, "stopping_words": []}
         first, again, other = (ask(seed=seed, **hot).model_output for seed in (5, 5, 2**62 + 9))
         assert first == again != other
+
+    def test_neighbouring_seeds_share_no_candidates(self, ask):
+        """/v1 gives them to the choices of one request."""
+        hot = {"temperature": 1.8, "top_k": 200, "stopping_words": []}
+        replies = [ask(seed=seed, **hot) for seed in (7, 8)]
+        assert len({each.text for reply in replies for each in reply.candidates}) == 6
 
     @pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0.01}, {"min_p": 1}])
     def test_each_filter_can_leave_only_the_likeliest_token(self, ask, narrow):
@@ -109,6 +139,25 @@ class TestContract:
         [only] = ask(top_k=0, min_p=1, best_of=1, logit_bias={paris: -100}).candidates
         assert only.text.startswith("The capital of France is ")
         assert "is Paris" not in only.text
+
+    def test_a_top_k_beyond_the_vocabulary_is_no_limit(self, ask):
+        assert ask(top_k=10**30, min_p=1).model_output == "The capital of France is Paris."
+
+    def test_a_stream_adds_up_to_the_reply(self, ask):
+        pieces = []
+        reply = ask(temperature=0, stopping_words=[" Paris"], on_text=pieces.append)
+        assert "".join(pieces) == reply.model_output == "The capital of France is"
+
+    def test_a_raw_prompt_is_continued_with_its_leading_space(self, ask):
+        raw = {"raw_prompt": "The capital of France is"}
+        assert ask(temperature=0, max_output_tokens=1, extra=raw).model_output == " Paris"
+
+    def test_given_texts_are_ranked_by_their_log_probability(self, ask, server):
+        if server == "stand-in":
+            pytest.skip("llama.cpp cannot echo log-probabilities")
+        texts = ["The capital of France is Berlin.", "The capital of France is Paris."]
+        wrong, right = (each.score for each in ask(extra={"texts": texts}).candidates)
+        assert wrong < -1 < -0.5 < right < 0
 
     def test_a_control_token_that_a_user_types_stays_text(self, ask):
         def tokens(message):

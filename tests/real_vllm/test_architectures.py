@@ -1,0 +1,45 @@
+"""Our list of architectures, and our artifacts of them, against the official wheel."""
+
+import pytest
+
+from domain.deployment.engines import VLLM_ARCHITECTURES, vllm_architectures
+from scripts.list_vllm_architectures import ARCHITECTURES, HEADER, failure, save_artifact
+from tests.gpu.families.adjustments import ADJUSTMENTS
+from tests.gpu.families.tiny import save_family
+from tests.support.artifacts import quantize
+from tests.support.vllm_builds import flags_for
+
+pytestmark = pytest.mark.vllm
+
+
+def test_our_list_has_all_that_the_registry_lists_and_nothing_that_it_refuses(official):
+    assert VLLM_ARCHITECTURES.read_text().startswith(HEADER)
+    found = official("registered", architectures=ARCHITECTURES)
+    listed = {ARCHITECTURES[name] for name in found if found[name] == "listed"}
+    fallback = {ARCHITECTURES[name] for name in found if found[name] == "fallback"}
+    assert listed <= vllm_architectures() <= listed | fallback
+    assert found["gpt_neo"] is None
+
+
+@pytest.mark.parametrize(
+    ("model_type", "is_served"),
+    [
+        ("helium", True),
+        ("persimmon", True),  # vLLM has removed its own code for this one and the next two.
+        ("mamba", False),
+        ("jamba", False),
+        ("mllama", False),  # That backend needs a processor even for text alone.
+    ],
+)
+def test_our_list_knows_what_the_transformers_backend_loads(official, model_type, is_served):
+    assert (failure(official, model_type, save_artifact) is None) == is_served
+    assert (ARCHITECTURES[model_type] in vllm_architectures()) == is_served
+
+
+@pytest.mark.parametrize("model_type", ["gemma2", "gemma3", "mistral", "mistral3", "phi3", "qwen2"])
+def test_vllm_loads_the_artifact_of_a_common_family_or_wrapper(official, tmp_path, model_type):
+    save_family(tmp_path / "source", model_type, **ADJUSTMENTS.get(model_type, {}))
+    manifest = quantize(tmp_path / "source", tmp_path / "s0")
+    assert manifest.facts.architecture in vllm_architectures()
+    layers = official("load", flags=flags_for(tmp_path / "s0"))
+    assert "MarlinLinearKernel" in {each["kernel"] for each in layers}
