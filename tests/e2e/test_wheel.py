@@ -17,8 +17,8 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.slow
 def test_the_wheel_takes_the_real_model_through_every_stage_on_a_fresh_machine(tmp_path):
-    rules = (ROOT / "deploy/Dockerfile.dockerignore").read_text().split()
-    (context := tmp_path / "context").mkdir()  # only what the image's build gets
+    rules = (ROOT / ".dockerignore").read_text().split()
+    (context := tmp_path / "context").mkdir()  # only what the images are built from
     subprocess.run(["cp", "-a", *(ROOT / r[1:] for r in rules if r[0] == "!"), context], check=True)
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, context], check=True)
     # An environment with the wheel alone, which borrows the dependencies but not the checkout.
