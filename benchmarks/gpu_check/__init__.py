@@ -1,0 +1,1 @@
+"""The code of `scripts/gpu-check`. docs/speed.md has the method."""
