@@ -50,7 +50,7 @@ spec:
             - {name: home, mountPath: /var/lib/paddock}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 2Gi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -22,6 +22,9 @@ rules:
     resources: [serviceaccounts]
     resourceNames: [paddock-replica]
     verbs: [get]  # for `paddock doctor`
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]  # to mount the cache only once it is bound
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -55,6 +58,12 @@ rules:
   - apiGroups: [serving.kserve.io]
     resources: [inferenceservices]
     verbs: [get, list, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]  # Only an event says why a Job has no pod.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]  # to mount the cache only once it is bound
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -174,6 +174,8 @@ def _runtime(settings: Settings) -> Runtime:
         image=str(settings.image),
         gpu_classes=settings.gpu_classes,
         start_timeout=settings.replica_start_timeout,
+        environment=settings.replica_environment,
+        cache_claim=settings.cache_claim,
     )
 
 

@@ -9,7 +9,9 @@ from prefect_kubernetes.worker import KubernetesWorker
 from blocks.kubernetes import api
 from blocks.kubernetes.api import Object
 from blocks.kubernetes.pods import COMPONENT, OWNER, pod_spec
+from blocks.kubernetes.refusals import refusal
 from domain.deployment.gpus import GpuClass
+from domain.deployment.resources import Problem
 from domain.errors import NotFound
 
 ACCOUNT = "paddock"
@@ -50,6 +52,17 @@ def pod_of(namespace: str, job: str) -> Object | None:
         ):
             return pod
     return None
+
+
+def refusal_of(namespace: str, job: str) -> Problem | None:
+    """Why the Job has no pod. Kubernetes says so only in an event."""
+    list_events = client.CoreV1Api(api.connection()).list_namespaced_event
+    selector = f"involvedObject.kind=Job,involvedObject.name={job},reason=FailedCreate"
+    events = api.call(list_events, namespace, field_selector=selector)["items"]
+    if not events:
+        return None
+    latest = max(events, key=lambda event: (event["lastTimestamp"], event["metadata"]["name"]))
+    return refusal("Kubernetes refused the run's pod", latest["message"])
 
 
 def delete_job(namespace: str, name: str) -> None:

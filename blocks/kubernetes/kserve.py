@@ -7,9 +7,18 @@ from kubernetes import client
 from prefect.blocks.core import Block
 from pydantic import Field
 
-from blocks.kubernetes import api
+from blocks.kubernetes import api, cache
 from blocks.kubernetes.api import Object
-from blocks.kubernetes.pods import COMPONENT, HOME, OWNER, diagnose, pod_spec
+from blocks.kubernetes.pods import (
+    COMPONENT,
+    HOME,
+    OWNER,
+    diagnose,
+    pod_spec,
+    request_disk,
+    set_variables,
+)
+from blocks.kubernetes.refusals import refusal
 from domain.deployment.gpus import GpuClass
 from domain.deployment.resources import Problem, ReplicaSpec
 from domain.errors import NotFound, PaddockError, Unavailable
@@ -22,7 +31,17 @@ CONTAINER = "kserve-container"
 PORT = 8080
 MODELS = "/mnt/models"
 STOP_SECONDS = 60
+TRIAL_SECONDS = 30
 ADDRESS_CACHE_SECONDS = 2  # so that chat requests rarely query the API server
+
+_REFUSALS = {  # by the reason of the condition PredictorReady
+    "ReconcileFailed": "KServe could not create the replica (ReconcileFailed)",
+    "FailedCreate": "Kubernetes refused the replica's pod",
+    "ReplicaSetCreateError": "Kubernetes refused the replica's ReplicaSet",
+}
+_NO_POD = Problem(
+    cause="KServe has made no pod for the replica.", remedy="See the log of KServe's controller."
+)
 
 _addresses: dict[tuple[str, str], tuple[float, str]] = {}
 
@@ -36,6 +55,8 @@ class KServeRuntime(Block):
     image: str = Field(description="Built from deploy/Dockerfile.")
     gpu_classes: dict[str, GpuClass]
     start_timeout: float = Field(default=600, description="Seconds that a model may take to load.")
+    environment: dict[str, str] = Field(default={}, description="Variables for each replica.")
+    cache_claim: str | None = Field(default=None, description="Keeps vLLM's compiled kernels.")
 
     def render(self, spec: ReplicaSpec) -> Object:
         folders = {role: f"{MODELS}/{role}" for role in spec.uris}
@@ -55,12 +76,18 @@ class KServeRuntime(Block):
             "readinessProbe": probe | {"periodSeconds": 5},
             "livenessProbe": probe | {"periodSeconds": 15, "failureThreshold": 4},
         }
-        predictor = pod_spec(container, self.gpu_classes[spec.gpu_class], ACCOUNT) | {
+        pod = pod_spec(container, self.gpu_classes[spec.gpu_class], ACCOUNT)
+        request_disk(pod, spec.weight_bytes)
+        if claim := cache.usable_claim(self.namespace, self.cache_claim):
+            cache.mount_kernels(pod, claim, spec.gpu_class)
+        set_variables(pod, self.environment)
+        predictor = pod | {
             "minReplicas": 1,
             "maxReplicas": 1,
             "deploymentStrategy": {"type": "Recreate"},  # There is no spare GPU to roll over to.
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 10,
+            "storageContainerName": f"paddock-{self.namespace}",  # in deploy/downloader.yaml
             "storageUris": [
                 {"uri": spec.uris[role], "mountPath": folders[role]} for role in folders
             ],
@@ -86,15 +113,30 @@ class KServeRuntime(Block):
             if not (problem and problem.permanent):
                 return False
             self.stop(spec.name)
-        self.create(spec)
+        self._create(self.render(spec))
         return True
 
-    def create(self, spec: ReplicaSpec, **options: str) -> None:
+    def trial_pod(self, spec: ReplicaSpec) -> Object:
+        """The pod that the cluster makes for this replica. It is never scheduled, and is removed.
+
+        A dry run would stop at the InferenceService, before most of what can refuse a replica.
+        """
+        service = self.render(spec)
+        service["spec"]["predictor"]["schedulingGates"] = [{"name": "paddock/trial"}]
+        del service["metadata"]["labels"]["app.kubernetes.io/managed-by"]  # It is no orphan.
+        self.stop(spec.name)
+        self._create(service)
         try:
-            # Without Strict, the API server silently drops a field that its KServe does not know.
-            self._call("create", self.render(spec), field_validation="Strict", **options)
-        except NotFound as error:
-            raise PaddockError(error.cause, "Install KServe, and Paddock's manifests.") from None
+            deadline = time.monotonic() + TRIAL_SECONDS
+            while True:
+                problem = self.problem(spec.name)
+                if problem is None and (pods := self._pods(spec.name)):
+                    return pods[0]
+                if (problem and problem.permanent) or time.monotonic() > deadline:
+                    raise (problem or _NO_POD).as_error(PaddockError)
+                time.sleep(0.25)
+        finally:
+            self.stop(spec.name)
 
     def address(self, name: str) -> str | None:
         cached_at, address = _addresses.get((self.namespace, name), (0.0, ""))
@@ -121,14 +163,15 @@ class KServeRuntime(Block):
         if not status:
             remedy = "Check that its controller is running."
             return Problem(cause="KServe has not picked it up yet.", remedy=remedy, permanent=False)
+        if pods and "address" in status:  # It has all that it needs, and KServe's status lags.
+            return None
+        for condition in status.get("conditions", ()):
+            if what := _REFUSALS.get(condition.get("reason")):
+                return refusal(what, condition.get("message", ""))
         model = status.get("modelStatus", {})
-        if model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
-            failure = model.get("lastFailureInfo", {})
-            detail = f"{failure.get('reason', model['transitionStatus'])}: {failure.get('message')}"
-            return Problem(
-                cause=f"KServe could not load the model ({detail}).",
-                remedy="Check the Secret paddock-s3 and its annotations.",
-            )
+        if model.get("transitionStatus") == "InvalidSpec":
+            message = model.get("lastFailureInfo", {}).get("message", "")
+            return refusal("KServe refused the replica (InvalidSpec)", message)
         return None
 
     def output(self, name: str) -> list[str]:
@@ -161,6 +204,13 @@ class KServeRuntime(Block):
             f"The InferenceService {name} was not deleted in time.",
             "Check that KServe's controller is running.",
         )
+
+    def _create(self, service: Object) -> None:
+        try:
+            # Without Strict, the API server silently drops a field that its KServe does not know.
+            self._call("create", service, field_validation="Strict")
+        except NotFound as error:
+            raise PaddockError(error.cause, "Install KServe, and Paddock's manifests.") from None
 
     def _service(self, name: str) -> Object | None:
         with suppress(NotFound):

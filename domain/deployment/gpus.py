@@ -23,6 +23,11 @@ class GpuClass(Input):
     taints: tuple[str, ...] = Field(default=(GPU_RESOURCE,), description="Keys to tolerate.")
     cpus: PositiveFloat = 4
     host_memory_gb: PositiveFloat = 32
+    runtime_class: str | None = Field(
+        default=None,
+        pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$",
+        description="The pods' runtimeClassName, if NVIDIA's runtime is not the nodes' default.",
+    )
 
     @property
     def selector(self) -> dict[str, str]:

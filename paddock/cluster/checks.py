@@ -1,13 +1,17 @@
 """The Prefect and Kubernetes checks that `paddock doctor` runs on a cluster."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from urllib.parse import urlsplit
 
 from kubernetes import client
 from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 
 from blocks.kubernetes import api, kserve
+from blocks.kubernetes.api import Object
+from blocks.kubernetes.cache import usable_claim
+from blocks.kubernetes.pods import DOWNLOADER
 from domain.deployment.gpus import GPU_RESOURCE
 from domain.deployment.resources import ReplicaSpec
 from domain.errors import NotFound, PaddockError
@@ -15,14 +19,19 @@ from services.context import Context
 from services.runs.deployments import deployments
 from services.runs.dispatch import reaching_prefect
 
+TrialPod = Callable[[str], Object]  # by GPU class
+
 _APPLY = "Apply Paddock's manifests: `kubectl apply -k deploy`."
 
 
 def cluster_checks(context: Context) -> dict[str, Callable[[], str]]:
+    trial_pod = cache(partial(_trial_pod, context))
     checks: dict[str, Callable[[], str]] = {
         "prefect": partial(_prefect, context),
-        "kserve": partial(_kserve, context),
+        "kserve": partial(_kserve, context, trial_pod),
+        "kserve s3": partial(_kserve_s3, context, trial_pod),
         "replica account": partial(_account, context),
+        "cache": partial(_cache, context),
     }
     for gpu_class in context.slots:
         checks[f"gpus {gpu_class}"] = partial(_gpus, context, gpu_class)
@@ -48,16 +57,67 @@ def _prefect(context: Context) -> str:
     return f"{len(expected)} deployments, and workers for {', '.join(pools)}."
 
 
-def _kserve(context: Context) -> str:
-    """A dry-run create exercises the CRD, KServe's webhooks and our RBAC permissions."""
+def _trial_pod(context: Context, gpu_class: str) -> Object:
     runtime = context.runtime
     assert isinstance(runtime, kserve.KServeRuntime)
+    uri = context.store.uri("doctor")
+    return runtime.trial_pod(ReplicaSpec(name="doctor", gpu_class=gpu_class, model_uri=uri))
+
+
+def _kserve(context: Context, trial_pod: TrialPod) -> str:
     for gpu_class in context.slots:
-        uri = context.store.uri("doctor")
-        runtime.create(
-            ReplicaSpec(name="doctor", gpu_class=gpu_class, model_uri=uri), dry_run="All"
-        )
-    return f"Accepts Paddock's InferenceServices ({len(runtime.names())} exist now)."
+        trial_pod(gpu_class)
+    count = len(context.runtime.names())
+    return f"Makes a pod of each GPU class that the cluster admits. {count} replica(s) exist now."
+
+
+def _kserve_s3(context: Context, trial_pod: TrialPod) -> str:
+    """Reads what KServe gives its downloader, which needs no access to Secrets or ConfigMaps."""
+    settings = context.settings
+    try:
+        pod = trial_pod(next(iter(context.slots)))
+    except PaddockError:
+        raise PaddockError("Not checked: KServe made no pod.", "Fix the check kserve.") from None
+    [downloader] = (each for each in pod["spec"]["initContainers"] if each["name"] == DOWNLOADER)
+    variables = {each["name"]: each.get("value") for each in downloader.get("env", ())}
+    theirs = _server(variables.get("AWS_ENDPOINT_URL"), variables.get("AWS_DEFAULT_REGION"))
+    ours = _server(settings.s3_endpoint, settings.s3_region)
+    if theirs == ours:
+        return f"Downloads from {ours}, as Paddock does."
+    url = urlsplit(settings.s3_endpoint or "https://s3.amazonaws.com")
+    annotations = {
+        "endpoint": url.netloc,
+        "usehttps": int(url.scheme == "https"),
+        "region": settings.s3_region,
+    }
+    arguments = " ".join(f"{kserve.GROUP}/s3-{name}={value}" for name, value in annotations.items())
+    raise PaddockError(
+        f"KServe downloads from {theirs}, but Paddock uploads to {ours}.",
+        f"Run `kubectl annotate --overwrite secret paddock-s3 {arguments}`.",
+    )
+
+
+def _server(endpoint: str | None, region: str | None) -> str:
+    """The same text for each way to write an S3 server's address."""
+    url = (endpoint or "").lower().rstrip("/")
+    url = url.removesuffix(":443" if url.startswith("https:") else ":80")
+    region = region or "us-east-1"
+    if url in ("", "https://s3.amazonaws.com", f"https://s3.{region}.amazonaws.com"):
+        url = "Amazon S3"
+    return f"{url} in {region}"
+
+
+def _cache(context: Context) -> str:
+    name = context.settings.cache_claim
+    if name is None:
+        return "None, so each pod downloads Paddock's own models and compiles its kernels."
+    if usable_claim(str(context.settings.namespace), name):
+        return f"Pods share the claim {name}."
+    raise PaddockError(
+        f"The claim {name} is not bound to a ReadWriteMany volume, so pods run without a cache.",
+        "Delete the claim, name a storage class that nodes can share in deploy/cache.yaml, and "
+        "apply the manifests. Or remove the setting cache_claim.",
+    )
 
 
 def _account(context: Context) -> str:

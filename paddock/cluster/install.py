@@ -46,12 +46,9 @@ def steps(context: Context) -> Iterator[Step]:
 
 def _save_pool(context: Context, pool: str) -> None:
     settings = context.settings
-    template = job_template(
-        str(settings.namespace),
-        str(settings.image),
-        settings.gpu_classes.get(pool),
-        settings.job_ttl,
-    )
+    gpu = settings.gpu_classes.get(pool)
+    image = settings.image if gpu else settings.cpu_image or settings.image
+    template = job_template(str(settings.namespace), str(image), gpu, settings.job_ttl)
     with get_client(sync_client=True) as client:
         wanted = WorkPoolCreate(name=pool, type="kubernetes", base_job_template=template)
         client.create_work_pool(wanted, overwrite=True)

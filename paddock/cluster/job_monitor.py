@@ -14,13 +14,16 @@ from uuid import UUID
 
 from prefect import Flow, get_client
 from prefect.client.schemas import State
+from prefect.exceptions import InfrastructureError
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Cancelled as CancelledState
 from prefect.states import Completed
 from tenacity import before_sleep_log, retry, retry_if_exception_type, wait_fixed
 
-from blocks.kubernetes import jobs
-from blocks.kubernetes.pods import diagnose
+from blocks.kubernetes import cache, jobs
+from blocks.kubernetes.api import Object
+from blocks.kubernetes.pods import diagnose, request_disk, set_variables
+from blocks.kubernetes.refusals import refusal
 from blocks.settings import CPU_POOL
 from domain.deployment.resources import Problem
 from domain.errors import Cancelled, NotFound, PaddockError, Unavailable, explain
@@ -38,7 +41,7 @@ POLL_SECONDS = 1
 NO_JOB = "none:"  # a run's infrastructure id until it has a Job
 NO_POD = Problem(
     cause="The run's Job has created no pod.",
-    remedy="`kubectl describe job` says why, such as a quota or an admission rule.",
+    remedy="See `kubectl describe job`, and check that the cluster's controllers are running.",
     permanent=False,
 )
 
@@ -84,10 +87,39 @@ class JobMonitor:
                 request = slot_of_run(str(self._run.id), self._flow.name, self._pool)
                 held.enter_context(hold_slot(self._context, request, self._on_wait))
             if create_job:
-                self._job_name = self._job_name or create_job().rpartition(":")[2]
+                self._job_name = self._job_name or self._create(create_job)
                 retry_outages(dispatch.update)(self._run.id, infrastructure_pid=self._identifier)
             self._await_start()
             self._await_end()
+
+    def _create(self, create_job: Callable[[], str]) -> str:
+        try:
+            return create_job().rpartition(":")[2]
+        except InfrastructureError as error:
+            problem = refusal("Kubernetes refused the run's Job", str(error))
+        if problem.permanent:
+            raise problem.as_error(PaddockError)
+        self._report(problem.cause)
+        raise problem.as_error(Unavailable)
+
+    def fit_pod(self, pod: Object) -> None:
+        """Add to the work pool's pod template what depends on the run."""
+        settings = self._context.settings
+        request_disk(pod, self._model_bytes())
+        if claim := cache.usable_claim(self._namespace, settings.cache_claim):
+            cache.mount_models(pod, claim)
+        if self._flow.name == "profile" and self._pool != CPU_POOL:  # It runs a replica.
+            set_variables(pod, settings.replica_environment)
+
+    def _model_bytes(self) -> float:
+        """The size of the weights that the run keeps on its pod's disk."""
+        subject = self._subject()
+        if subject is None or self._pool == CPU_POOL:
+            return 0
+        plan = subject.submission.single.plan
+        if self._flow.name == "quantize":
+            return plan.model.facts.weight_bytes("none") + plan.model.weight_bytes
+        return plan.replica.weight_bytes
 
     def _reuse_profile(self, held: ExitStack) -> bool:
         """Complete the run without a GPU if the profile exists, or once another run has made it."""
@@ -118,14 +150,14 @@ class JobMonitor:
             if pod is None:
                 if self._has_ended():
                     return
-                problem = NO_POD
+                problem = jobs.refusal_of(self._namespace, self._job_name) or NO_POD
             elif pod["status"]["phase"] != "Pending":
                 return
             else:
                 problem = diagnose(pod)
             if problem and problem.permanent:
                 raise problem.as_error(PaddockError)
-            self._report(problem.cause if pod and problem else None)
+            self._report(problem.cause if problem and problem is not NO_POD else None)
             time.sleep(POLL_SECONDS)
         late = f"The run's pod had not started after {timeout:g} s."
         if problem:

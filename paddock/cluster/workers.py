@@ -43,12 +43,15 @@ class Worker(KubernetesWorker):
         create = super().run
 
         def create_job() -> str:
-            creating = asyncio.run_coroutine_threadsafe(create(flow_run, configuration), loop)
+            fitted = configuration.model_copy(deep=True)  # This may be called again.
+            monitor.fit_pod(fitted.job_manifest["spec"]["template"]["spec"])
+            creating = asyncio.run_coroutine_threadsafe(create(flow_run, fitted), loop)
             return str(creating.result().identifier)
 
         # Clear the Job id, which an evicted run still has from its previous Job.
         await self.client.update_flow_run(flow_run.id, infrastructure_pid=NO_JOB)
-        _start_monitor(await asyncio.to_thread(JobMonitor, self._context, flow_run.id), create_job)
+        monitor = await asyncio.to_thread(JobMonitor, self._context, flow_run.id)
+        _start_monitor(monitor, create_job)
         task_status.started(None)
         return KubernetesWorkerResult(identifier=str(flow_run.id), status_code=0)
 

@@ -1,6 +1,9 @@
 """The shipped manifests on a real control plane, with one GPU of each class."""
 
 import json
+import re
+import shlex
+import shutil
 from types import SimpleNamespace
 
 import httpx
@@ -9,11 +12,13 @@ import pytest
 from tests.support.checkpoints import save_classifier, save_model
 from tests.support.endpoint_server import EndpointServer
 from tests.support.homes import home_with_a_submission
+from tests.support.kubelet import CPU_IMAGE, IMAGE
 from tests.support.platform import HELLO, classified_by, until
 
 pytestmark = pytest.mark.cluster
 
 ENDPOINT_KEY = "sk-0123456789abcdef"
+CLASSIFIER = "cluster/classifier"
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +35,8 @@ def cluster(tmp_path_factory, kubelet, minio, postgres, old, hub_server, tiny_cl
     running = Cluster(tmp_path_factory.mktemp("cluster"), kubelet, minio, postgres)
     running.secrets["PADDOCK_ENCRYPTION_KEY"] = old.context.ledger.encryption_key.get_secret_value()
     running.settings |= {"PADDOCK_HUB_ENDPOINT": hub_server.url, **classified_by(tiny_classifier)}
+    hub_server.publish(CLASSIFIER, tiny_classifier)
+    running.settings["PADDOCK_CLASSIFIER_REPO"] = CLASSIFIER
     running.settings["PADDOCK_DEFAULT_REWARD_REPO"] = "built-in"
     yield running.start()
     running.stop()
@@ -59,9 +66,17 @@ def test_installing_again_changes_nothing_and_doctor_passes(cluster):
     cluster.prefect.delete(f"/deployments/{lost}").raise_for_status()
     plan = cluster.in_pod("cluster", "install", "--dry-run").stdout
     assert "Would set up the deployment quantize/a6000: pool a6000\n" in plan
-    sick = cluster.in_pod("doctor")
-    assert (sick.returncode, "Run `paddock cluster install`" in sick.stdout) == (1, True)
+    cluster.kubectl(
+        "annotate", "--overwrite", "secret/paddock-s3", "serving.kserve.io/s3-usehttps=1"
+    )
+    sick = cluster.in_pod("doctor", "--json")
+    failed = {each["check"]: each for each in json.loads(sick.stdout) if not each["ok"]}
+    assert (sick.returncode, set(failed)) == (1, {"prefect", "kserve s3", "cache"})
+    assert "Run `paddock cluster install`" in failed["prefect"]["remedy"]
+    assert "KServe downloads from https://127.0.0.1:" in failed["kserve s3"]["detail"]
 
+    cluster.kubectl(*shlex.split(re.search("`kubectl (.*)`", failed["kserve s3"]["remedy"])[1]))
+    cluster.plane.add_volume("cache", "ReadWriteMany", "paddock", "paddock-cache")
     assert cluster.in_pod("cluster", "install").stdout == plan.replace("Would set", "Set")
     assert installed() == before
     until(
@@ -74,6 +89,7 @@ def test_installing_again_changes_nothing_and_doctor_passes(cluster):
     assert {"ledger", "store", "kserve", "gpus l40s", "gpus a6000"} <= {
         f["check"] for f in findings
     }
+    assert cluster.kubectl("get", "inferenceservices", "-o", "name") == ""
     assert httpx.post(f"{cluster.prefect.base_url}flows/filter").status_code == 401
 
 
@@ -106,12 +122,38 @@ def test_a_model_is_deployed_profiled_and_scored_on_the_emptier_class(
         assert nodes_of(cluster, flow, name) == [f"{node}-node"]
     [container] = cluster.flow_pods("quantize", name)[0].spec["containers"]
     assert container["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert container["resources"]["requests"]["ephemeral-storage"] == "5G"  # 4 GB and the model
+    [container] = cluster.flow_pods("profile", name)[0].spec["containers"]
+    assert {"name": "TZ", "value": "Asia/Tokyo"} in container["env"]
 
     again = cluster.settled(cluster.submit("cluster/model", params={"temperature": 0.5}))
     assert (again["gpu_class"], again["latencies"]) == ("a6000", info["latencies"])
     assert [
         nodes_of(cluster, flow, again["submission_id"]) for flow in ("quantize", "profile")
     ] == [[], []]
+    assert len(cluster.flow_pods("score", again["submission_id"])) == 1
+    assert hub_server.repos[CLASSIFIER].downloads.count("model.safetensors") == 1
+    kept = cluster.kubelet.folder.glob("claims/paddock-cache/models/models--*")
+    assert [folder.name for folder in kept] == ["models--cluster--classifier"]
+
+
+def test_a_refused_deployment_fails_its_submission_with_kserves_message(cluster):
+    with cluster.plane.rule("paddock", "ResourceQuota", {"hard": {"count/deployments.apps": "0"}}):
+        info = cluster.settled(name := cluster.submit("cluster/model", gpu="l40s"))
+    cause = info["failure"]["cause"]
+    assert info["status"] == "failed"
+    assert "(ReconcileFailed): fails to reconcile predictor: deployments.apps" in cause
+    assert "exceeded quota: rule, requested: count/deployments.apps=1" in cause
+    assert cause in cluster.log(name)
+
+
+def test_a_job_whose_pod_is_refused_fails_its_submission(cluster, tmp_path):
+    cpu_pods_only = {"limits": [{"type": "Container", "max": {"memory": "10G"}}]}
+    with cluster.plane.rule("paddock", "LimitRange", cpu_pods_only):
+        info = cluster.settled(name := cluster.submit(save_model(tmp_path, seed=22), gpu="l40s"))
+    message = "the run's pod: maximum memory usage per Container is 10G, but limit is 32G"
+    assert message in info["failure"]["cause"]
+    assert message in cluster.log(name)
 
 
 def test_a_quota_fails_once_and_a_resubmission_deploys_though_every_gpu_is_held(
@@ -168,6 +210,22 @@ def test_restarted_workers_report_an_unschedulable_pod_and_its_oom_kill(cluster,
     assert "OOMKilled" in cluster.settled(name)["failure"]["cause"]
 
 
+def test_only_gpu_nodes_pull_the_gpu_image(cluster):
+    pods = [
+        pod
+        for pod in cluster.kubelet.pods.values()
+        if pod.object["metadata"]["namespace"] == "paddock"
+    ]
+    pulled = {(pod.spec["nodeName"], pod.spec["containers"][0]["image"]) for pod in pods}
+    assert pulled == {("cpu-node", CPU_IMAGE), ("l40s-node", IMAGE), ("a6000-node", IMAGE)}
+
+
+def test_settings_without_a_cpu_image_use_the_other_everywhere(cluster, tmp_path):
+    deploy = shutil.copytree(cluster.home / "deploy", tmp_path / "deploy")
+    (deploy / "settings.env").write_text("PADDOCK_IMAGE=only:1\nPADDOCK_S3_BUCKET=arena\n")
+    assert re.findall(r" image: (\S+)", cluster.kubectl("kustomize", deploy)) == ["only:1"] * 4
+
+
 def test_teardown_leaves_nothing_and_no_secret_was_ever_shown(cluster):
     cluster.tear_down(*cluster.http.get("/models/").json())
     until(lambda: not cluster.kubectl("get", "jobs,inferenceservices", "-o", "name"), seconds=120)
@@ -181,4 +239,5 @@ def test_teardown_leaves_nothing_and_no_secret_was_ever_shown(cluster):
         cluster.minio.keys["AWS_SECRET_ACCESS_KEY"],
     ):
         assert secret not in shown
-    assert "forbidden" not in shown.lower()
+    # No pod lacked a permission. The quota is the one that a test above set.
+    assert "forbidden" not in shown.replace("forbidden: exceeded quota: rule", "").lower()

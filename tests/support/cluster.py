@@ -7,7 +7,7 @@ from functools import cached_property
 import httpx
 from cryptography.fernet import Fernet
 
-from tests.support.kubelet import IMAGE
+from tests.support.kubelet import CPU_IMAGE, IMAGE
 from tests.support.platform import Platform, paddock, until
 from tests.support.servers import ROOT
 
@@ -46,6 +46,9 @@ class Cluster(Platform):
         self._prefect_database = postgres.new_database().replace("://", "+asyncpg://")
         self.settings = {
             "PADDOCK_IMAGE": IMAGE,
+            "PADDOCK_CPU_IMAGE": CPU_IMAGE,
+            "PADDOCK_CACHE_CLAIM": "paddock-cache",
+            "PADDOCK_REPLICA_ENVIRONMENT": json.dumps({"TZ": "Asia/Tokyo"}),
             "PADDOCK_S3_BUCKET": self.BUCKET,
             "PADDOCK_S3_ENDPOINT": minio.url,
             "PADDOCK_GPU_CLASSES": json.dumps(GPU_CLASSES),
@@ -63,9 +66,6 @@ class Cluster(Platform):
         for name, values in (("paddock", self.secrets), ("paddock-prefect", own)):
             literals = (f"--from-literal={key}={value}" for key, value in values.items())
             self.kubectl("create", "secret", "generic", name, *literals)
-        disk = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}
-        volume = {"metadata": {"name": "disk"}, "spec": disk | {"hostPath": {"path": "/unused"}}}
-        self.plane.http.post("/api/v1/persistentvolumes", json=volume).raise_for_status()
         for name, gpu in GPU_CLASSES.items():
             self.plane.add_node(f"{name}-node", gpu["name"].replace(" ", "-"), gpus=1)
 
@@ -74,6 +74,7 @@ class Cluster(Platform):
             "".join(f"{k}={v}\n" for k, v in self.settings.items())
         )
         self.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", deploy)
+        self.plane.add_volume("disk", "ReadWriteOnce", "paddock", "prefect")
         until(lambda: len(self.kubelet.running("api")) == 2 and self.kubelet.running("workers"))
         self.url, self.other_url = (f"http://{p.address}:8400" for p in self.kubelet.running("api"))
         self.http = self.client(ADMIN_KEY)

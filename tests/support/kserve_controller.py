@@ -1,103 +1,122 @@
-"""A stand-in for KServe's controller and for its storage initializer."""
+"""A stand-in for KServe 0.20's controller in Standard mode, written from KServe's source.
 
-import base64
-import json
-from urllib.parse import urlsplit
+It sends a Deployment and a Service to the real API server. Kubernetes' controllers make the pod.
+"""
 
-import boto3
+from collections import defaultdict
+
+from tests.support.kserve_pod import LABEL, ReconcileError, pod_template
+from tests.support.servers import free_address
 
 SERVICES = "/apis/serving.kserve.io/v1beta1"
-LABEL = "serving.kserve.io/inferenceservice"
-_KSERVE_FIELDS = ("minReplicas", "maxReplicas", "deploymentStrategy", "storageUris")
 
 
 class KServeController:
     def __init__(self, plane):
         self._plane = plane
         self._reported = {}
-        self._failures = {}
-        self._addresses = {}
+        self._addresses = defaultdict(free_address)
 
     def reconcile(self, pods):
-        """Create a pod for each InferenceService, and update its status."""
-        by_owner = {}
-        for pod in pods:
-            for owner in pod["metadata"].get("ownerReferences", ()):
-                by_owner[owner["uid"]] = pod
-        for service in self._plane.get(f"{SERVICES}/inferenceservices")["items"]:
+        services = self._plane.get(f"{SERVICES}/inferenceservices")["items"]
+        if not services:
+            return
+        owned = {}
+        for kind, group in (("deployments", "/apis/apps/v1"), ("services", "/api/v1")):
+            for each in self._plane.get(f"{group}/{kind}", labelSelector=LABEL)["items"]:
+                owned[kind, each["metadata"]["ownerReferences"][0]["uid"]] = each
+        for service in services:
             meta = service["metadata"]
             if "deletionTimestamp" in meta:
                 continue
-            if (pod := by_owner.get(meta["uid"])) is None:
-                self._create_pod(service)
-            elif (status := self._status(pod)) != self._reported.get(meta["uid"]):
+            status = self._reconcile(service, owned, [p for p in pods if _key(p) == _key(service)])
+            if status != self._reported.get(meta["uid"]):
                 self._reported[meta["uid"]] = status
                 path = "{}/namespaces/{namespace}/inferenceservices/{name}".format(SERVICES, **meta)
                 self._plane.patch(f"{path}/status", status=status)
 
-    def download(self, pod):
-        """Fetch the pod's models using its service account's Secret. Returns False on failure."""
-        meta = pod.object["metadata"]
-        self._addresses[meta["uid"]] = pod.address
-        for storage in json.loads(meta.get("annotations", {}).get("storage", "[]")):
-            s3 = self._client(pod)
-            uri = urlsplit(storage["uri"])
-            listed = s3.list_objects_v2(Bucket=uri.netloc, Prefix=uri.path[1:]).get("Contents")
-            if not listed:
-                self._failures[meta["uid"]] = f"No model found in {storage['uri']}."
-                return False
-            for each in listed:
-                file = pod.mount(storage["mountPath"]) / each["Key"].removeprefix(uri.path[1:])
-                s3.download_file(uri.netloc, each["Key"], file)
-        return True
+    def address_of(self, pod):
+        """In place of its Service's DNS name, a predictor's pod always gets the same address."""
+        return self._addresses[_key(pod)] if LABEL in pod["metadata"].get("labels", {}) else None
 
-    def _client(self, pod):
-        namespace = f"/api/v1/namespaces/{pod.object['metadata']['namespace']}"
-        account = self._plane.get(f"{namespace}/serviceaccounts/{pod.spec['serviceAccountName']}")
-        [named] = account["secrets"]
-        secret = self._plane.get(f"{namespace}/secrets/{named['name']}")
-        options = {k.rpartition("/s3-")[2]: v for k, v in secret["metadata"]["annotations"].items()}
-        keys = {k.lower(): base64.b64decode(v).decode() for k, v in secret["data"].items()}
-        url = f"{'http' if options['usehttps'] == '0' else 'https'}://{options['endpoint']}"
-        return boto3.Session(**keys).client("s3", options["region"], endpoint_url=url)
+    def _reconcile(self, service, owned, pods):
+        uid = service["metadata"]["uid"]
+        try:
+            deployment = owned.get(("deployments", uid)) or self._create_deployment(service)
+            port = (owned.get(("services", uid)) or self._expose(service, deployment))["spec"]
+        except ReconcileError as error:  # This sets no model status and no address.
+            return _readiness(
+                {"status": "False", "reason": "ReconcileFailed", "message": str(error)}
+            )
+        url = f"http://{self._addresses[_key(service)]}:{port['ports'][0]['targetPort']}"
+        ready = _predictor_condition(deployment)
+        model = _model_status(pods, ready["status"] == "True")
+        return _readiness(ready) | {"modelStatus": model, "address": {"url": url}}
 
-    def _create_pod(self, service):
-        meta = service["metadata"]
+    def _create_deployment(self, service):
+        template = pod_template(self._plane, service)
         predictor = service["spec"]["predictor"]
-        spec = {name: value for name, value in predictor.items() if name not in _KSERVE_FIELDS}
-        spec["volumes"].append({"name": "models", "emptyDir": {}})
-        spec["containers"][0]["volumeMounts"].append({"name": "models", "mountPath": "/mnt/models"})
-        owner = {"apiVersion": service["apiVersion"], "kind": service["kind"]}
-        owner |= {"name": meta["name"], "uid": meta["uid"], "blockOwnerDeletion": True}
-        metadata = {
-            "name": f"{meta['name']}-predictor",
-            "labels": meta["labels"] | {LABEL: meta["name"]},
-            "annotations": {"storage": json.dumps(predictor["storageUris"])},
-            "ownerReferences": [owner],
+        spec = {
+            "replicas": predictor["minReplicas"],
+            "selector": {"matchLabels": {"app": template["metadata"]["labels"]["app"]}},
+            "strategy": predictor.get("deploymentStrategy", {}),
+            "template": template,
         }
+        return self._create("/apis/apps/v1", "deployments", service, template["metadata"], spec)
+
+    def _expose(self, service, deployment):
+        template = deployment["spec"]["template"]
+        port = template["spec"]["containers"][0]["ports"][0]["containerPort"]
+        spec = {
+            "selector": deployment["spec"]["selector"]["matchLabels"],
+            "ports": [{"port": 80, "targetPort": port}],
+        }
+        return self._create("/api/v1", "services", service, template["metadata"], spec)
+
+    def _create(self, group, kind, service, metadata, spec):
+        meta = service["metadata"]
+        owner = {"apiVersion": service["apiVersion"], "kind": service["kind"], "controller": True}
+        owner |= {"name": meta["name"], "uid": meta["uid"], "blockOwnerDeletion": True}
+        metadata = metadata | {"name": f"{meta['name']}-predictor", "ownerReferences": [owner]}
         response = self._plane.http.post(
-            f"/api/v1/namespaces/{meta['namespace']}/pods",
+            f"{group}/namespaces/{meta['namespace']}/{kind}",
             params={"fieldValidation": "Strict"},
             json={"metadata": metadata, "spec": spec},
         )
-        assert response.status_code in (201, 409), response.text
+        if response.is_error:
+            raise ReconcileError(f"fails to reconcile predictor: {response.json()['message']}")
+        return response.json()
 
-    def _status(self, pod):
-        """Reports Ready and an address as soon as the pod runs, before the model can answer."""
-        uid = pod["metadata"]["uid"]
-        if message := self._failures.get(uid):
-            failure = {"reason": "ModelLoadFailed", "message": message}
-            return {
-                "modelStatus": {
-                    "transitionStatus": "BlockedByFailedLoad",
-                    "lastFailureInfo": failure,
-                }
-            }
-        if pod["status"]["phase"] != "Running":
-            return {"modelStatus": {"transitionStatus": "InProgress"}}
-        port = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
-        return {
-            "modelStatus": {"transitionStatus": "UpToDate"},
-            "conditions": [{"type": "Ready", "status": "True"}],
-            "address": {"url": f"http://{self._addresses[uid]}:{port}"},
-        }
+
+def _key(found):
+    meta = found["metadata"]
+    return meta["namespace"], meta.get("labels", {}).get(LABEL, meta["name"])
+
+
+def _readiness(condition):
+    return {"conditions": [condition | {"type": kind} for kind in ("PredictorReady", "Ready")]}
+
+
+def _predictor_condition(deployment):
+    """`PropagateRawStatus` in inference_service_status.go. A refused pod comes before all else."""
+    found = {each["type"]: each for each in deployment["status"].get("conditions", ())}
+    refused = found.get("ReplicaFailure", {}).get("status") == "True"
+    source = found["ReplicaFailure"] if refused else found.get("Available", {})
+    if not refused and source.get("status") == "True":
+        return {"status": "True"}
+    return {"status": "False"} | {key: source.get(key, "") for key in ("reason", "message")}
+
+
+def _model_status(pods, ready):
+    """`PropagateModelStatus`, in the same file. Without a pod, the model is just in progress."""
+    if ready:
+        return {"transitionStatus": "UpToDate"}
+    status = pods[0]["status"] if pods else {}
+    for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        ended = each["state"].get("terminated", {})
+        if each["state"].get("waiting", {}).get("reason") == "CrashLoopBackOff":
+            ended = each["lastState"]["terminated"]
+        if ended.get("exitCode"):
+            failure = {"reason": "ModelLoadFailed", "message": ended.get("message", "")}
+            return {"transitionStatus": "BlockedByFailedLoad", "lastFailureInfo": failure}
+    return {"transitionStatus": "InProgress"}

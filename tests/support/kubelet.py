@@ -8,7 +8,6 @@ The first pod of each component starts as in a container. Later ones skip the im
 import base64
 import itertools
 import os
-import random
 import re
 import subprocess
 import sys
@@ -19,10 +18,18 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support.servers import end_with_parent
+from tests.support.kserve_pod import INITIALIZER_IMAGE
+from tests.support.servers import end_with_parent, free_address
 from tests.support.warm_pods import WarmPods
 
-IMAGE = "paddock:test"  # Any other cannot be pulled.
+IMAGE = "paddock:test"
+CPU_IMAGE = "paddock-cpu:test"
+_ENTRY_POINTS = {  # Any other image cannot be pulled.
+    IMAGE: [],
+    CPU_IMAGE: [],
+    INITIALIZER_IMAGE: [sys.executable, str(Path(__file__).with_name("storage_initializer.py"))],
+}
+BACKOFF_SECONDS = 10
 _INHERITED_VARIABLES = re.compile(r"HF_|SSL_|PYTHON|OMP_|LANG|TMPDIR|.*CA_BUNDLE|AWS_EC2_METADATA")
 
 
@@ -34,9 +41,7 @@ class Kubelet:
         self.warm = WarmPods(folder / "forkserver")
         self._controller = controller
         self._stopped = threading.Event()
-        network = f"127.{random.randrange(1, 250)}.{random.randrange(250)}"
-        self._free_addresses = (f"{network}.{number}" for number in itertools.count(2))
-        self.prefect_address = next(self._free_addresses)  # the only Service reached by name
+        self.prefect_address = free_address()  # the only Service reached by name
         self._thread = threading.Thread(target=self._sync_pods, daemon=True)
         self._thread.start()
 
@@ -61,9 +66,12 @@ class Kubelet:
                         self.pods[uid].kill()
                     self.plane.http.delete(path_of(found), params={"gracePeriodSeconds": 0})
                 elif found["spec"].get("nodeName") and uid not in self.pods:
-                    prefect = component_of(found) == "prefect"
-                    address = self.prefect_address if prefect else next(self._free_addresses)
-                    self.pods[uid] = Pod(self, found, address, self._controller.download)
+                    self.pods[uid] = Pod(self, found, self._address_of(found))
+
+    def _address_of(self, pod):
+        if component_of(pod) == "prefect":
+            return self.prefect_address
+        return self._controller.address_of(pod) or free_address()
 
 
 def path_of(pod):
@@ -75,7 +83,7 @@ def component_of(pod):
 
 
 class Pod:
-    def __init__(self, kubelet, found, address, download):
+    def __init__(self, kubelet, found, address):
         self.object = found
         self.spec = found["spec"]
         self.address = address
@@ -86,7 +94,7 @@ class Pod:
         self.folder = kubelet.folder / f"{found['metadata']['name']}-{found['metadata']['uid'][:4]}"
         self._kubelet = kubelet
         self._plane = kubelet.plane
-        self._download = download
+        self._statuses = {}
         self._killed = threading.Event()
         self._out_of_memory = False
         self.folder.mkdir(parents=True)
@@ -111,28 +119,31 @@ class Pod:
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     def _lifecycle(self):
-        [container] = self.spec["containers"]
-        if container["image"] != IMAGE:
-            waiting = {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
-            self._report("Pending", container, {"waiting": waiting})
-        elif self._download(self):
-            for each in self.spec.get("initContainers", ()):
-                while self._run(each, "Pending")["exitCode"] and not self._killed.wait(5):
-                    pass
-            while not self._killed.is_set():
-                ended = {"terminated": self._run(container, "Running")}
+        [main] = self.spec["containers"]
+        for container in (*self.spec.get("initContainers", ()), main):
+            phase = "Running" if container is main else "Pending"
+            if container["image"] not in _ENTRY_POINTS:
+                waiting = {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
+                return self._report("Pending", container, {"waiting": waiting})
+            for restarts in itertools.count():
+                if self._killed.is_set():
+                    return None
+                ended = {"terminated": self._run(container, phase)}
+                failed = ended["terminated"]["exitCode"]
+                if container is not main and not failed:
+                    self._report(phase, container, ended)
+                    break
                 if self.spec["restartPolicy"] == "Never":
-                    phase = "Failed" if ended["terminated"]["exitCode"] else "Succeeded"
-                    return self._report(phase, container, ended)
-                self._report(
-                    "Running", container, {"waiting": {"reason": "CrashLoopBackOff"}}, ended
-                )
-                self._killed.wait(10)
+                    return self._report("Failed" if failed else "Succeeded", container, ended)
+                backoff = {"waiting": {"reason": "CrashLoopBackOff"}}
+                self._report(phase, container, backoff, lastState=ended, restartCount=restarts)
+                # As in Kubernetes, an init container's first restart has no delay.
+                self._killed.wait(BACKOFF_SECONDS if restarts or container is main else 0)
         return None
 
     def _run(self, container, phase):
         command, environment = self._prepare(container)
-        if not self._is_first:
+        if not self._is_first and container["image"] != INITIALIZER_IMAGE:
             command = self._kubelet.warm.wrap(command)
         log = self.folder / f"{container['name']}.log"
         with log.open("ab") as output:
@@ -160,13 +171,25 @@ class Pod:
                 return self._plane.http.send(httpx.Request("GET", url)).is_success
         return not probe
 
-    def _report(self, phase, container, state, last=None):
-        main = self.spec["containers"][0]
-        status = {"name": main["name"], "image": main["image"], "imageID": "", "restartCount": 0}
-        status |= {"ready": self.ready, "lastState": last or {}}
-        status["state"] = state if container is main else {"waiting": {"reason": "PodInitializing"}}
-        conditions = [{"type": "Ready", "status": str(self.ready)}]
-        changes = {"phase": phase, "conditions": conditions, "containerStatuses": [status]}
+    def _report(self, phase, container, state, **history):
+        self._statuses.setdefault(container["name"], {}).update(history, state=state)
+
+        def status_of(each):
+            status = {
+                "name": each["name"],
+                "image": each["image"],
+                "imageID": "",
+                "restartCount": 0,
+            }
+            status |= {"ready": self.ready, "state": {"waiting": {"reason": "PodInitializing"}}}
+            return status | self._statuses.get(each["name"], {})
+
+        changes = {
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": str(self.ready)}],
+            "initContainerStatuses": list(map(status_of, self.spec.get("initContainers", ()))),
+            "containerStatuses": list(map(status_of, self.spec["containers"])),
+        }
         if not self._killed.is_set():
             self._plane.patch(f"{path_of(self.object)}/status", status=changes)
 
@@ -196,8 +219,8 @@ class Pod:
             "0.0.0.0": self.address,
             "//prefect:": f"//{self._kubelet.prefect_address}:",
         }
-        for path in (mount["mountPath"] for mount in container.get("volumeMounts", ())):
-            replacements[path] = str(self.mount(path))
+        for mount in container.get("volumeMounts", ()):
+            replacements[mount["mountPath"]] = str(self.mounted(mount))
 
         def rewrite(text):
             return re.sub(
@@ -216,13 +239,19 @@ class Pod:
         if self.spec.get("automountServiceAccountToken", True):
             account = self.spec["serviceAccountName"]
             self._plane.kubeconfig_of(namespace, account, self.folder / "kubeconfig")
-        command = [*container.get("command", ()), *container.get("args", ())]
+        command = container.get("command") or _ENTRY_POINTS[container["image"]]
+        command = [*command, *container.get("args", ())]
         return list(map(rewrite, command)), environment | {
             k: rewrite(v) for k, v in variables.items()
         }
 
-    def mount(self, path):
-        folder = self.folder / path.strip("/").replace("/lib/", "-lib-").replace("mnt/", "mnt-")
+    def mounted(self, mount):
+        """The folder that stands for a volume mount. Pods share those of a claim."""
+        [volume] = (each for each in self.spec["volumes"] if each["name"] == mount["name"])
+        folder = self.folder / volume["name"]
+        if claim := volume.get("persistentVolumeClaim"):
+            folder = self._kubelet.folder / "claims" / claim["claimName"]
+        folder /= mount.get("subPath", "")
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -2,8 +2,10 @@
 
 import ctypes
 import hashlib
+import itertools
 import json
 import os
+import random
 import secrets
 import shutil
 import signal
@@ -11,7 +13,7 @@ import socket
 import ssl
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -33,6 +35,9 @@ CRD_URL = (
 )
 CRD_SHA256 = "57c3bf13f77de94678bf2ae3748056ec071ad2b9e88d6a28f44fb4710758fcff"
 
+_NETWORK = random.randrange(1, 250)
+_addresses = itertools.count(255 * random.randrange(200))
+
 
 @cache
 def programs():
@@ -42,6 +47,11 @@ def programs():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def free_address():
+    """A loopback address for a pod. The network is random, since other test runs use them too."""
+    return "127.{}.{}.{}".format(_NETWORK, *divmod(next(_addresses), 255))
 
 
 def end_with_parent(prctl=ctypes.CDLL(None).prctl):  # noqa: B008
@@ -157,7 +167,7 @@ class ControlPlane(Server):
 
     CONTROLLERS = (
         "job,deployment,replicaset,garbagecollector,serviceaccount,namespace,ttl-after-finished,"
-        "persistentvolume-binder"
+        "persistentvolume-binder,resourcequota"
     )
 
     def __init__(self):
@@ -198,6 +208,8 @@ class ControlPlane(Server):
         self.wait(lambda: self.http.get("/readyz").is_success)
         self.kubeconfig = self.write_kubeconfig(self.folder / "admin.config", token)
         self.kubectl("create", "-f", "-", stdin=_kserve_crd())
+        self.kubectl("create", "-f", Path(__file__).with_name("storage_container.crd.yaml"))
+        self.wait(lambda: self.http.get("/apis/serving.kserve.io/v1alpha1").is_success)
         self.wait(lambda: self.http.get("/apis/serving.kserve.io/v1beta1").is_success)
         common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false")
         self.run("kube-controller-manager", *common, f"--controllers={self.CONTROLLERS}")
@@ -237,9 +249,33 @@ class ControlPlane(Server):
         response = self.http.patch(path, json=changes, headers=headers)
         assert response.status_code in (200, 404), response.text
 
+    def add_volume(self, name, access, namespace, claim):
+        """A PersistentVolume for the claim, which the real controller binds."""
+        spec = {"capacity": {"storage": "50Gi"}, "accessModes": [access]}
+        spec["hostPath"] = {"path": "/unused"}
+        spec["claimRef"] = {"namespace": namespace, "name": claim}
+        volume = {"metadata": {"name": name}, "spec": spec}
+        self.http.post("/api/v1/persistentvolumes", json=volume).raise_for_status()
+        path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}"
+        self.patch(path, spec={"volumeName": name})  # The controller would take 15 s to notice.
+        until(lambda: self.get(path)["status"]["phase"] == "Bound")
+
+    @contextmanager
+    def rule(self, namespace, kind, spec):
+        """A ResourceQuota or a LimitRange, in force within the block."""
+        path = f"/api/v1/namespaces/{namespace}/{kind.lower()}s"
+        self.http.post(path, json={"metadata": {"name": "rule"}, "spec": spec}).raise_for_status()
+        try:
+            if kind == "ResourceQuota":
+                until(lambda: self.get(f"{path}/rule")["status"].get("used"))
+            yield
+        finally:
+            self.http.delete(f"{path}/rule")
+
     def add_node(self, name, product=None, gpus=0):
         """Create only the Node object, which is all that the scheduler needs."""
         capacity = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
+        capacity["ephemeral-storage"] = "500G"
         labels = {"nvidia.com/gpu.product": product} if product else {}
         node = {"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}}
         self.http.post("/api/v1/nodes", json=node).raise_for_status()

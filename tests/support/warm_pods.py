@@ -10,7 +10,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from importlib import import_module
+from importlib import import_module, reload
 
 from blocks.host import forkserver
 from tests.support.servers import ROOT, end_with_parent
@@ -57,11 +57,13 @@ def serve(descriptor):
 
 def run(program, *arguments):
     import prefect.context
+    from huggingface_hub import constants
     from kubernetes.config import kube_config
     from kubernetes_asyncio.config import kube_config as async_kube_config
 
     # These read the environment when they were imported, and the pod has another.
     prefect.context.GLOBAL_SETTINGS_CONTEXT = prefect.context.root_settings_context()
+    reload(constants)
     for module in (kube_config, async_kube_config):
         module.KUBE_CONFIG_DEFAULT_LOCATION = os.environ["KUBECONFIG"]
 
