@@ -1,10 +1,6 @@
-"""Settings, from `PADDOCK_*` variables, then `./paddock.toml`, then the home's `paddock.toml`."""
+"""Each setting with its default, and the checks of their values."""
 
-import json
-import os
 import re
-import tomllib
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,40 +11,28 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic_settings import (
     BaseSettings,
-    PydanticBaseSettingsSource,
     SettingsConfigDict,
-    SettingsError,
-    TomlConfigSettingsSource,
 )
 
-from domain.arena.standing import RetirementRules
 from domain.deployment.gpus import GpuClass
 from domain.deployment.latency import REFERENCE_LATENCY
 from domain.deployment.resources import LOCAL_GPU_CLASS, EngineName
-from domain.errors import InvalidInput
 from domain.evaluation.judging import Rubric
-from domain.formats.text import decode
-from domain.submission.record import Thresholds
 from domain.submission.spec import RankerName, Repo
-from domain.values import invalid, suggest
+from domain.values import suggest
 
-FILE_NAME = "paddock.toml"
 DEFAULT_HOME = Path("~/.paddock")
-# Tells a child process to skip the files, so that edits take effect only at the next start.
-_RESOLVED = "PADDOCK_SETTINGS_RESOLVED"
-
 CPU_POOL = "cpu"
 _DNS_LABEL = r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?$"
 
 
-class Settings(BaseSettings):
+class SettingsFields(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="PADDOCK_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
@@ -90,7 +74,7 @@ class Settings(BaseSettings):
 
     # Quantization and serving
     gpu_prices: dict[str, NonNegativeFloat] = {}  # dollars an hour, by GPU class
-    engine: EngineName = "builtin"
+    engine: EngineName = "builtin"  # If it is not set, `paddock up` chooses by the GPU.
     slots: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
     sleep_memory_gb: NonNegativeFloat | None = None
@@ -165,34 +149,6 @@ class Settings(BaseSettings):
     judge_rubric: Rubric | None = None
     judge_limit: int = Field(default=5000, ge=0)
     judge_concurrency: int = Field(default=4, ge=1, le=64)
-
-    @classmethod
-    def load(cls) -> "Settings":
-        local_file = Path(FILE_NAME)
-        local_home = _TomlFiles(cls, local_file)().get("home")
-        home = os.environ.get("PADDOCK_HOME") or local_home or DEFAULT_HOME
-        files = _TomlFiles(cls, [Path(str(home)) / FILE_NAME, local_file])  # The last one wins.
-        try:
-            return cls(**files())
-        except ValidationError as error:
-            problems = invalid(error.errors())
-            raise InvalidInput(
-                f"Bad setting: {problems}", f"Check {FILE_NAME} and the PADDOCK_* variables."
-            ) from None
-        except SettingsError as error:
-            raise InvalidInput(f"Bad setting: {error}.", "Write that variable as JSON.") from None
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """Variables override arguments. Only `load` reads files, and passes them as arguments."""
-        return env_settings, init_settings
 
     @field_validator("*", mode="before")
     @classmethod
@@ -271,49 +227,3 @@ class Settings(BaseSettings):
         if self.judge_key and not re.fullmatch("[!-~]*", self.judge_key.get_secret_value().strip()):
             raise ValueError("judge_key must be printable ASCII without spaces")
         return self
-
-    @property
-    def pools(self) -> list[str]:
-        return [CPU_POOL, *self.gpu_classes]
-
-    @property
-    def thresholds(self) -> Thresholds:
-        return Thresholds.model_validate(self.model_dump(include=set(Thresholds.model_fields)))
-
-    @property
-    def retirement(self) -> RetirementRules:
-        return RetirementRules(
-            **{name: getattr(self, f"retire_{name}") for name in RetirementRules.model_fields}
-        )
-
-    def kl_limit(self, quantization: str) -> float:
-        limits = {"q4": self.kl_limit_q4, "fp8": self.kl_limit_fp8}
-        return limits.get(quantization, self.kl_limit_s0)
-
-    def as_environment(self) -> dict[str, str]:
-        """The variables that give a child process these same settings."""
-        fields = self.model_dump(mode="json", exclude={"url", "key"}, exclude_none=True)
-        for name, value in self:
-            if name in fields and isinstance(value, SecretStr):
-                fields[name] = value.get_secret_value()
-        return {_RESOLVED: "1"} | {
-            f"PADDOCK_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
-            for name, value in fields.items()
-        }
-
-
-class _TomlFiles(TomlConfigSettingsSource):
-    """Also reads files with a BOM or in UTF-16, and names the file in errors."""
-
-    def _read_file(self, file_path: Path | Traversable) -> dict[str, Any]:
-        if _RESOLVED in os.environ:
-            return {}
-        try:
-            fields = tomllib.loads(decode(file_path.read_bytes(), str(file_path)))
-        except tomllib.TOMLDecodeError as error:
-            raise InvalidInput(f"{file_path} is not TOML: {error}.") from None
-        for name in fields:
-            if name not in Settings.model_fields:
-                hint = suggest(name, Settings.model_fields)
-                raise InvalidInput(f"{file_path}: unknown setting {name!r} ({hint}).")
-        return fields
