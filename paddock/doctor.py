@@ -1,5 +1,6 @@
 """The checks of `paddock doctor`. Each returns a summary, or raises an error with a remedy."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,13 +14,15 @@ import httpx2
 from huggingface_hub.constants import is_offline_mode
 
 from blocks import own_models
-from blocks.host import machine
+from blocks.host import machine, vllm_environment
 from blocks.host.secret_files import prefect_login
+from domain.deployment.engines import VLLM_VERSION
 from domain.deployment.own_models import OWN_MODELS
 from domain.deployment.source import Access
 from domain.errors import PaddockError, StorageError, UnusableModel, explain, first_line
 from domain.evaluation.default_ranker import ENCODER
 from domain.values import Value
+from paddock.local import engine_choice
 from paddock.local.launcher import PREFECT_URL_FILE, URL_FILE, answers
 from services.context import Context
 from services.evaluation.classifier_choice import best_version
@@ -54,6 +57,7 @@ def run_checks(context: Context) -> Iterator[Finding]:
 
         checks |= cluster_checks(context)
     else:
+        checks["gpu"] = _gpu
         checks["engine"] = partial(_engine, context)
         checks["platform"] = partial(_platform, context)
         checks["prefect"] = partial(_prefect, context)
@@ -139,18 +143,34 @@ def _store(context: Context) -> str:
     return f"{store.uri('').rstrip('/')} allows writing, listing and deleting."
 
 
+def _gpu() -> str:
+    engine_choice.check_gpus()
+    if gpus := machine.visible_gpus():
+        return f"{', '.join(gpu.name for gpu in gpus)}, with driver {gpus[0].driver}."
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return "None that CUDA_VISIBLE_DEVICES allows."
+    return "None. An NVIDIA GPU needs its driver, with `nvidia-smi` on the PATH."
+
+
 def _engine(context: Context) -> str:
-    engine = context.settings.engine
-    if engine == "vllm" and not shutil.which("vllm"):
-        raise PaddockError(
-            "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
-        )
+    engine, warning = engine_choice.choose_engine(context.settings, migrate=False)
     [capacity] = context.capacities.values()
     if gpus := len(machine.gpus()):
         hardware = f"{gpus} GPU(s)"
     else:
         hardware = f"no GPU, {capacity.memory / 1e9:.3g} GB of memory for models,"
-    return f"{engine}, with {hardware} and {capacity.slots} slot(s)."
+    found = f"{engine}, with {hardware} and {capacity.slots} slot(s). {warning}".strip()
+    return f"{found} {_vllm(context.settings.home)}" if engine == "vllm" else found
+
+
+def _vllm(home: Path) -> str:
+    engine_choice.check_vllm_can_run()
+    if program := engine_choice.vllm_program(home):
+        return f"It runs {program}."
+    if vllm_environment.is_being_installed(home):
+        return "vLLM is being installed."
+    vllm_environment.check_disk(home)
+    return f"`paddock up` will install vLLM {VLLM_VERSION}."
 
 
 def _platform(context: Context) -> str:

@@ -14,17 +14,26 @@ from domain.errors import PaddockError, StorageError, Unavailable
 
 REPORT_SECONDS = 1
 _UNITS = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
-_FILE = re.compile(r"(?:Downloading|Using cached) (\S+?)-\d\S* \(([\d.]+) (bytes|kB|MB|GB)\)")
+_FILE = re.compile(
+    r"(?:Downloading|Using cached) (?:\S*/)?(\S+?)-\d\S* \(([\d.]+) (bytes|kB|MB|GB)\)"
+)
 _UNPACKING = "Installing collected packages: "
 _NETWORK = re.compile(r"connection broken|Max retries exceeded|timed out|incomplete-download", re.I)
 
 
 def redact(line: str) -> str:
-    """Keep only a URL's host and file name. Indexes take tokens in the user, path or query."""
-    line = re.sub(r"(?<=://).*@|[^\s'\"/]+@", "", line)
-    line = re.sub(r"((?:Downloading|Using cached) )\S+://[^\s?#]*/([^\s?#/]+)\S*", r"\1\2", line)
-    line = re.sub(r"(https?://[^\s/?#'\"]+)[/?#][^\s'\"]*", r"\1/...", line)
-    return re.sub(r"(url: |': )/\S*", r"\1/...", line)  # as urllib3 quotes a request's path
+    """Keep only a URL's host and wheel. Indexes take tokens in the user, the path or the query."""
+    line = re.sub(r"(url: |': )/\S*", r"\1/...", line)  # as urllib3 quotes a request's path
+    return re.sub(r"\S*(://|@)\S*", lambda found: _redact_url(found[0]), line)
+
+
+def _redact_url(url: str) -> str:
+    scheme = re.match(r"(\W*[\w+]+://)?", url)
+    assert scheme
+    location = url[scheme.end() :].rpartition("@")[2]
+    host, *path = re.split(r"[?#]", location)[0].split("/")
+    wheel = path[-1] if path and ".whl" in path[-1] else ""
+    return f"{scheme[0]}{host}/.../{wheel}" if path else f"{scheme[0]}{host}"
 
 
 class Installation:

@@ -18,7 +18,7 @@ from domain.submission.record import Info
 from domain.submission.spec import Spec
 from paddock.cli import display
 from paddock.cli.options import MODEL_HELP, JsonFlag, SpecOption, connect, load_context, spec_fields
-from paddock.cli.progress import watch
+from paddock.cli.progress import reporter, watch
 from paddock.cli.records import print_record
 from paddock.client import Client
 from paddock.local.launcher import AlreadyRunning, Platform, launch
@@ -192,7 +192,7 @@ def _running(settings: Settings) -> Iterator[Platform]:
 
     set_handler(interrupt)
     with ExitStack() as stack:
-        with display.err.status("Starting Prefect and the API"):
-            platform = stack.enter_context(launch(settings))
+        with display.err.status("Checking the machine") as status:
+            platform = stack.enter_context(launch(settings, reporter(status), display.notice))
         stack.callback(set_handler, ignore)  # A signal must not interrupt the shutdown.
         yield platform

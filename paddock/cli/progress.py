@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from rich.status import Status as Spinner
+
 from domain.errors import PaddockError
 from domain.submission.lifecycle import Status
 from domain.submission.record import Info, Record
@@ -12,7 +14,22 @@ from paddock.cli import display
 from paddock.client import Client, submission_path
 
 POLL_SECONDS = 0.7
+LINE_SECONDS = 30
 CTRL_C_HINT = "Ctrl-C stops watching, but the work continues."
+
+
+def reporter(spinner: Spinner) -> Callable[[str], None]:
+    """Shows progress in the spinner. A log file cannot show that, and gets a line now and then."""
+    printed = time.monotonic()
+
+    def report(activity: str) -> None:
+        nonlocal printed
+        spinner.update(display.plain(activity))
+        if not display.err.is_terminal and time.monotonic() - printed >= LINE_SECONDS:
+            display.notice(activity)
+            printed = time.monotonic()
+
+    return report
 
 
 def watch(client: Client, submission_id: str, until: Callable[[Info], bool], seen: int = 0) -> Info:

@@ -15,6 +15,7 @@ import psutil
 
 PADDOCK = Path(sys.executable).with_name("paddock")
 QUICK = {
+    "PADDOCK_ENGINE": "builtin",  # With a GPU, each new home would install vLLM.
     "PADDOCK_PREFECT_PORT": "0",
     "PADDOCK_PROFILE_MAX_CONCURRENCY": "2",
     "PADDOCK_LEADERBOARD_INTERVAL": "86400",
