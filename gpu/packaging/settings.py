@@ -88,6 +88,11 @@ def _differences(
         )
     if not params.thinking and tokenizer.is_control(template.markers.thinking.start):
         yield "Paddock closes a thought that the model starts unasked. transformers does not."
+    if served.record.quantization == "fp8":
+        yield (
+            "fp8: rounding activations to FP8 magnifies any difference between two engines, "
+            "so even greedy replies can differ."
+        )
     if config.get(ROUND_EXPERTS):
         yield "Paddock rounded the experts' weights as it loaded them. transformers does not."
     yield (

@@ -65,8 +65,10 @@ def test_quantize_needs_no_platform(tiny, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_quantize_leaves_nothing_when_the_gate_fails(tiny, tmp_path):
-    done = paddock("quantize", tiny, tmp_path / "out", home=tmp_path, PADDOCK_KL_LIMIT_S0="1e-9")
+@pytest.mark.parametrize("profile", ["s0", "fp8"])
+def test_quantize_leaves_nothing_when_the_gate_fails(tiny, tmp_path, profile):
+    limit = {f"PADDOCK_KL_LIMIT_{profile.upper()}": "1e-9"}
+    done = paddock("quantize", tiny, tmp_path / "out", "--profile", profile, home=tmp_path, **limit)
     assert (done.returncode, "changed the model too much" in done.stderr) == (1, True)
     assert list(tmp_path.iterdir()) == []
 

@@ -75,6 +75,15 @@ def test_transformers_gives_the_served_prompt_and_greedy_reply(
     assert visible(text) == visible(served) != ""
 
 
+def test_an_fp8_submission_passes_its_gate_and_is_packaged(client, tiny, tmp_path):
+    name = deploy(client, tiny, {"max_output_tokens": 1}, quantization="fp8")
+    record = client.info(name)
+    assert (record.quantization, record.fidelity.mean_kl > 0) == ("fp8", True)
+    package = client.package(name, tmp_path)
+    assert "even greedy replies can differ" in str(package.differences)
+    check_reproduced(client, name, package.folder, CHATS[:1])
+
+
 def test_an_adapter_is_packaged_merged(client, tiny, plain, tmp_path):
     save_adapter(tmp_path / "adapter", tiny)
     name = deploy(client, tmp_path / "adapter", base_repo=tiny)

@@ -24,6 +24,8 @@ def model(billions):
         (21, model(1), "auto", ("big", "s0")),
         (70, None, "auto", ("big", "q4")),
         (22, None, "q4", ("small", "q4")),
+        (21, None, "fp8", ("small", "fp8")),
+        (22, None, "fp8", ("big", "fp8")),
         (11, None, "none", ("big", "none")),
     ],
 )

@@ -1,7 +1,9 @@
 """Compares the engine with transformers, on the machine's GPU if it has one."""
 
 import json
+from contextlib import contextmanager
 
+import pytest
 import torch
 
 from gpu.device import device
@@ -16,6 +18,20 @@ MAX_KL = 5e-3 if device().type == "cuda" else 1e-5
 
 def config_of(folder):
     return json.loads((folder / "config.json").read_text())
+
+
+@contextmanager
+def weights_only():
+    """Neither we nor transformers round activations to FP8, so logits can be compared exactly.
+
+    That rounding turns the smallest difference between two runs into one of a whole FP8 step.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("model.lazy_model", "engine.linear", "engine.compact_linear"):
+            patch.setattr(f"gpu.{module}.round_activations", lambda x: x)
+        theirs = "compressed_tensors.quantization.lifecycle.forward.forward_quantize"
+        patch.setattr(theirs, lambda _module, value, *_, **__: value)
+        yield
 
 
 @torch.no_grad()

@@ -61,12 +61,15 @@ def test_the_merged_model_computes_what_peft_computes(tmp_path, family, model, o
     assert not logits(load_reference(base)).allclose(expected, atol=0.01)
 
 
-def test_fused_experts_are_merged_one_at_a_time_as_they_are_quantized(tmp_path):
+@pytest.mark.parametrize(("quantization", "error"), [("s0", 0.3), ("fp8", 0.5)])
+def test_fused_experts_are_merged_one_at_a_time_as_they_are_quantized(
+    tmp_path, quantization, error
+):
     base = save_family(tmp_path / "base", "llama4_text")
     expected = logits(train(tmp_path / "adapter", base, **ATTENTION | EXPERTS))
-    merge(tmp_path / "adapter", tmp_path / "out", "s0")
+    merge(tmp_path / "adapter", tmp_path / "out", quantization)
     served = logits(load_reference(tmp_path / "out"))
-    assert served.dist(expected) < 0.3 * served.dist(logits(load_reference(base)))
+    assert served.dist(expected) < error * served.dist(logits(load_reference(base)))
 
 
 def test_an_adapter_with_a_wrappers_old_names_is_merged(tmp_path):

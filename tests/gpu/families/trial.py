@@ -12,7 +12,7 @@ from gpu.model.scheme import ROUND_EXPERTS
 from gpu.quantize.fidelity import compare, measure_fidelity
 from services.submissions import build
 from tests.gpu.families.adjustments import ADJUSTMENTS
-from tests.gpu.families.comparison import config_of
+from tests.gpu.families.comparison import config_of, weights_only
 from tests.gpu.families.tiny import load_reference, save_family
 from tests.support.artifacts import ADMIN, inspect
 from tests.support.decoding import CPU
@@ -20,11 +20,13 @@ from tests.support.decoding import CPU
 PROMPT = list(range(20, 60))
 REPLIES = torch.arange(100, 112).reshape(3, 4)
 KL_LIMIT = Settings.model_fields["kl_limit_s0"].default
+FP8_KL_LIMIT = Settings.model_fields["kl_limit_fp8"].default
 
 SERVED = "Served"
 ROUNDED = "Served; the experts are stored in full, and rounded on load"
 PARTLY = "Served; some matrices keep their full precision"
 NOT_LOADED = "Served, but transformers cannot run the quantized artifact"
+FP8_NOT_LOADED = "Served, but transformers cannot run the `fp8` artifact"
 NOT_BUILT = "Not tested: no tiny checkpoint could be built"
 NOT_RUN = "Not tested: transformers could not run the tiny checkpoint on text alone"
 
@@ -61,12 +63,15 @@ def _try_family(model_type, folder):
         out = folder / quantization
         return build.convert(Hub(cache=original), part, ADMIN, out, lambda _: None, lambda _: None)
 
-    manifests = {quantization: convert(quantization) for quantization in ("none", "s0", "q4")}
+    manifests = {
+        quantization: convert(quantization) for quantization in ("none", "s0", "q4", "fp8")
+    }
     _assert_same(_served_logits(folder / "none"), expected, "none")
     fidelity = measure_fidelity(original, folder / "s0", lambda _: None)
     assert fidelity.mean_kl < KL_LIMIT, "s0 does not pass its gate"
     served = {quantization: _served_logits(folder / quantization) for quantization in ("s0", "q4")}
     assert compare(expected, served["s0"]).mean_kl < KL_LIMIT, "s0 differs from its source"
+    assert compare(expected, _served_logits(folder / "fp8")).mean_kl < FP8_KL_LIMIT, "fp8 differs"
 
     rounded = ROUND_EXPERTS in config_of(folder / "s0")
     for quantization, logits in served.items():
@@ -76,8 +81,15 @@ def _try_family(model_type, folder):
             return _because(NOT_LOADED, error)
         if not rounded:  # transformers does not round those experts.
             _assert_same(logits, loaded, quantization)
+    try:
+        with weights_only():
+            loaded = _expected_logits(load_reference(folder / "fp8", complete=True))
+    except Exception as error:
+        return _because(FP8_NOT_LOADED, error)
     if rounded:
         return ROUNDED
+    with weights_only():
+        _assert_same(_served_logits(folder / "fp8"), loaded, "fp8")
     return PARTLY if manifests["s0"].unquantized_layers else SERVED
 
 
@@ -97,6 +109,7 @@ def _served_logits(folder):
     state, first = decoder.prefill(PROMPT, 3, 4)
     logits = [first.expand(2, -1), decoder.step([state], [REPLIES[:, 0].tolist()])[[0, 2]]]
     state.keep([0, 2])
+    decoder.copied_bytes(len(PROMPT))  # Only a GPU asks, but it must work for every family.
     logits += [decoder.step([state], [column.tolist()]) for column in REPLIES[[0, 2], 1:].T]
     return torch.stack(logits, dim=1)
 

@@ -88,7 +88,7 @@ def test_the_gate_loads_one_layer_at_a_time(tmp_path):
     assert loaded == [1] * 5
 
 
-@pytest.mark.parametrize("quantization", ["s0", "q4"])
+@pytest.mark.parametrize("quantization", ["s0", "q4", "fp8"])
 def test_an_interrupted_run_keeps_its_finished_parts(tmp_path, small_parts, quantization):
     source = save_model(tmp_path / "source", shard="100KB")
     out = tmp_path / "out"
@@ -163,10 +163,11 @@ def test_a_failed_upload_fails_the_build(tiny, tmp_path):
         quantize(tiny, tmp_path, upload=refuse)
 
 
-def test_weights_that_contain_nan_are_rejected(tmp_path):
+@pytest.mark.parametrize("quantization", ["s0", "fp8"])
+def test_weights_that_contain_nan_are_rejected(tmp_path, quantization):
     path = save_model(tmp_path / "source") / "model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
     tensors["model.layers.1.mlp.up_proj.weight"][3, 3] = torch.nan
     save_file(tensors, path)
     with pytest.raises(UnusableModel, match=r"layers\.1\.mlp\.up_proj\.weight contains NaN"):
-        quantize(path.parent, tmp_path / "out")
+        quantize(path.parent, tmp_path / "out", quantization)

@@ -13,6 +13,7 @@ from gpu.engine.builtin import Engine
 from gpu.quantize.calibration import held_out_tokens
 from gpu.quantize.fidelity import compare, measure_fidelity
 from gpu.replica import Replica
+from tests.gpu.families.comparison import weights_only
 from tests.support.artifacts import quantize
 from tests.support.decoding import assert_transformers_agrees_with_the_engine, engine_logits
 
@@ -60,6 +61,17 @@ def test_the_q4_artifact_is_accurate_answers_correctly_and_agrees_with_transform
     with closing(Engine(tmp_path)) as engine:
         assert "Paris" in asyncio.run(Replica(engine).answer(request)).model_output
     assert_transformers_agrees_with_the_engine(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_fp8_artifact_passes_the_gate_and_agrees_with_transformers(smollm, tmp_path):
+    quantize(smollm, tmp_path, "fp8")
+    fidelity = measure_fidelity(smollm, tmp_path, lambda _: None)
+    assert 0.02 < fidelity.mean_kl < 0.04  # The weights alone give 0.017.
+    with pytest.raises(LowFidelity, match="Resubmit with quantization s0"):
+        fidelity.check("fp8", fidelity.mean_kl / 2)
+    with weights_only():
+        assert_transformers_agrees_with_the_engine(tmp_path)
 
 
 @pytest.mark.cuda
