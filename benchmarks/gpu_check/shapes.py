@@ -80,21 +80,21 @@ def write_description(shape: str, folder: Path) -> ModelFacts:
 
 
 def write_weights(folder: Path, report: Callable[[str], None]) -> None:
-    """Hold one layer in memory at a time. Drawing every weight anew would take minutes."""
+    """Cut each shard from one buffer, at a random offset. Drawing every weight takes minutes."""
+    shards = _shards(folder)
+    largest = max(sum(map(math.prod, tensors.values())) for tensors in shards.values())
     noise = (WEIGHT_STD * torch.randn(NOISE_VALUES)).bfloat16()
-
-    def weight(size: tuple[int, ...]) -> torch.Tensor:
-        if len(size) == 1:  # a norm
-            return torch.ones(size, dtype=noise.dtype)
-        count = math.prod(size)
-        shifted = noise.roll(random.randrange(NOISE_VALUES))
-        return shifted.repeat(math.ceil(count / NOISE_VALUES))[:count].view(size)
-
-    for shard, tensors in _shards(folder).items():
+    buffer = noise.repeat(math.ceil(largest / NOISE_VALUES) + 1)
+    for shard, tensors in shards.items():
         report(f"writing {shard}")
-        weights = {name: weight(size) for name, size in tensors.items()}
+        start = random.randrange(NOISE_VALUES)
+        weights = {}
+        for name, size in tensors.items():
+            end = start + math.prod(size)
+            is_norm = len(size) == 1
+            weights[name] = buffer.new_ones(size) if is_norm else buffer[start:end].view(size)
+            start = end
         save_file(weights, folder / shard, {"format": "pt"})
-        del weights
 
 
 def _shards(folder: Path) -> dict[str, Shapes]:
