@@ -13,14 +13,13 @@ from pathlib import Path
 import httpx2
 from filelock import FileLock, Timeout
 
-from blocks.host import forkserver, machine, vllm_environment
+from blocks.host import forkserver
 from blocks.host.files import write_atomically
 from blocks.host.processes import ProcessTable
 from blocks.settings import Settings
-from domain.deployment.engines import VLLM_VERSION
 from domain.errors import Conflict, PaddockError
 from paddock import telemetry
-from paddock.local import engine_choice, prefect_settings
+from paddock.local import prefect_settings
 from paddock.local.supervisor import Service
 
 Report = Callable[[str], None]
@@ -62,6 +61,8 @@ def launch(
     Stopping kills running flows without cleanup, so a start after Ctrl-C uses the same recovery
     as a start after a power cut: see `flows.support.lost_runs.resume_after_stop`.
     """
+    from paddock.local import engine_setup  # Every client command imports this module.
+
     if settings.namespace:
         raise Conflict(
             "These settings are for a cluster.", "To run on one machine, unset namespace."
@@ -73,11 +74,7 @@ def launch(
         try:
             stack.enter_context(FileLock(home / LOCK_FILE, timeout=0))
         except Timeout:
-            if vllm_environment.is_being_installed(home):
-                raise Conflict(
-                    f"A platform is starting in {home}, and is still installing vLLM.",
-                    "Wait until it is up.",
-                ) from None
+            engine_setup.refuse_while_installing(settings)
             raise AlreadyRunning(
                 f"A platform already runs in {home}.", "To start a second one, set PADDOCK_HOME."
             ) from None
@@ -86,9 +83,9 @@ def launch(
         (home / TMP_FOLDER).mkdir(exist_ok=True)
         # Each server inherits a bound socket, so two homes that start at once cannot collide.
         api = stack.enter_context(bind(settings.host, settings.port, "--port"))
-        settings = _with_engine(settings, report, notice)
+        engine = engine_setup.set_up_engine(settings, report, notice)
         report("Starting Prefect and the API")
-        platform = _assemble(settings, table, api, stack)
+        platform = _assemble(settings, table, api, engine, stack)
         for service in platform.services:
             service.start()
         write_atomically(home / PREFECT_URL_FILE, platform.prefect_url)
@@ -105,28 +102,15 @@ def answers(url: str) -> bool:
         return False
 
 
-def _with_engine(settings: Settings, report: Report, notice: Report) -> Settings:
-    """Choose the engine once, for all of the platform's processes, and install it if need be."""
-    engine_choice.check_gpus()
-    engine, warning = engine_choice.choose_engine(settings, migrate=True)
-    if warning:
-        notice(warning)
-    if engine == "vllm":
-        engine_choice.check_vllm_can_run()
-    if engine == "vllm" and not engine_choice.vllm_program(settings.home):
-        notice(
-            f"Installing vLLM {VLLM_VERSION} into {settings.home / vllm_environment.FOLDER}. "
-            f"This downloads several GB, once. {engine_choice.USE_BUILTIN}"
-        )
-        vllm_environment.install(settings.home, lambda detail: report(f"Installing vLLM: {detail}"))
-    return settings.model_copy(update={"engine": engine})
-
-
 def _assemble(
-    settings: Settings, table: ProcessTable, api: socket.socket, sockets: ExitStack
+    settings: Settings,
+    table: ProcessTable,
+    api: socket.socket,
+    engine: dict[str, str],
+    sockets: ExitStack,
 ) -> Platform:
     prefect = sockets.enter_context(_bind_prefect(settings))
-    environment = _environment(settings, _url(prefect))
+    environment = _environment(settings, _url(prefect)) | engine
     folder = settings.home / "services"
     services = []
     python = []
@@ -205,12 +189,6 @@ def _environment(settings: Settings, prefect_url: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(("PREFECT_", "PADDOCK_"))
     }
-    if machine.gpus():  # CUDA's own order differs from the slots'.
-        inherited["CUDA_VISIBLE_DEVICES"] = ",".join(machine.gpus())
-    if settings.engine == "vllm" and not shutil.which("vllm"):
-        # Last, so that its `python` and `pip` hide no others.
-        folders = [*os.get_exec_path(), str(vllm_environment.bin_folder(settings.home))]
-        inherited["PATH"] = os.pathsep.join(folders)
     no_proxy = "127.0.0.1"
     if users_no_proxy := os.getenv("no_proxy") or os.getenv("NO_PROXY"):
         no_proxy += f",{users_no_proxy}"
