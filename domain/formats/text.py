@@ -119,6 +119,8 @@ def explain_json(error: json.JSONDecodeError, remedy: str = "") -> InvalidInput:
         return InvalidInput(f"not JSON ({found[0]} at {position}).", 'JSON quotes text with ".')
     if found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
         return InvalidInput(f"not JSON (a trailing comma before {position}).", "Remove it.")
+    if error.msg.startswith("Illegal trailing comma"):  # as Python 3.13 and later report it
+        return InvalidInput(f"not JSON (a trailing comma at {position}).", "Remove it.")
     if invisible := invisible_character(found[:1].strip("\n\t")):
         return InvalidInput(f"not JSON ({invisible} at {position}).", "Remove it.")
     if error.msg.startswith("Invalid control character"):
