@@ -12,6 +12,12 @@ VLLM_VERSION = "0.35.0"  # the one that Paddock installs, and that the GPU image
 VLLM_MAX_TEMPERATURE = 2
 VLLM_MAX_BIASES = 1024  # With more, a request passes its API and then ends its engine.
 VLLM_ARCHITECTURES = files("domain") / "data" / "vllm-architectures.txt"
+# vLLM's own code for these fails on our other artifacts, or leaves some of their scales unloaded.
+VLLM_ONLY_QUANTIZATIONS = {
+    "BloomForCausalLM": ("fp8", "none"),
+    "Gemma3nForCausalLM": ("none",),
+    "HrmTextForCausalLM": ("none",),
+}
 _USE_BUILTIN = "ask the operator to set engine to builtin"
 
 
@@ -63,11 +69,18 @@ def vllm_architectures() -> frozenset[str]:
     return frozenset(line for line in lines if not line.startswith("#"))
 
 
-def check_vllm_architecture(repo: str, architecture: str) -> None:
+def check_vllm_architecture(repo: str, architecture: str, quantization: str = "none") -> None:
     if architecture not in vllm_architectures():
         raise UnusableModel(
             f"{repo} is a {architecture}, which vLLM {VLLM_VERSION} cannot serve.",
             f"Submit another model, or {_USE_BUILTIN}.",
+        )
+    loaded = VLLM_ONLY_QUANTIZATIONS.get(architecture, (quantization,))
+    if quantization not in loaded:
+        raise UnusableModel(
+            f"{repo} is a {architecture}, which vLLM {VLLM_VERSION} cannot load "
+            f"as {describe_quantization(quantization)}.",
+            f"Resubmit with quantization {' or '.join(loaded)}, or {_USE_BUILTIN}.",
         )
 
 

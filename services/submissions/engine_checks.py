@@ -31,7 +31,7 @@ def check_model(run: ActiveRun, model: Part, layout: Callable[[], Layout]) -> No
     from gpu.model.inspection import kernel_shapes
 
     try:
-        check_vllm_architecture(model.source.repo, model.facts.architecture)
+        check_vllm_architecture(model.source.repo, model.facts.architecture, model.quantization)
         files = layout()
         shapes = kernel_shapes(files.folder, files.shapes)
         check_vllm_kernels(model.source.repo, shapes, model.quantization)
@@ -49,7 +49,7 @@ def check_planned(context: Context, member: Member) -> None:
     try:
         check_engine_supports(context.settings.engine, member.params)
         if context.settings.engine == "vllm":
-            check_vllm_architecture(model.source.repo, model.facts.architecture)
+            check_vllm_architecture(model.source.repo, model.facts.architecture, model.quantization)
     except (InvalidInput, UnusableModel) as error:
         if isinstance(error, InvalidInput) or _runs_pinned_vllm(context):
             raise InvalidInput(f"{member.submission_id}: {error.cause}", error.remedy) from None

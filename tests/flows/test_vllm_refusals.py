@@ -83,10 +83,13 @@ def test_another_version_of_vllm_gets_to_try(vllm, unserved, program):
     ("model_type", "sizes", "said"),
     [
         ("llama", {"head_dim": 4}, "attention heads of size 4"),
+        ("bloom", {}, "cannot load as s0 .* quantization fp8 or none"),
         ("qwen3_moe", EXPERTS, "have 64 inputs, and vLLM .* quantization fp8, q4 or none"),
     ],
 )
-def test_a_shape_without_a_kernel_is_refused_at_inspection(vllm, tmp_path, model_type, sizes, said):
+def test_a_shape_or_format_without_a_kernel_is_refused_at_inspection(
+    vllm, tmp_path, model_type, sizes, said
+):
     model = save_model(tmp_path / "model", model_type, **sizes)
     assert re.search(said, failure(vllm, vllm.submit(model)))
 

@@ -1,13 +1,19 @@
 """Our list of architectures, and our artifacts of them, against the official wheel."""
 
+from contextlib import nullcontext
+
 import pytest
 
-from domain.deployment.engines import VLLM_ARCHITECTURES, vllm_architectures
+from domain.deployment.engines import (
+    VLLM_ARCHITECTURES,
+    VLLM_ONLY_QUANTIZATIONS,
+    vllm_architectures,
+)
 from scripts.list_vllm_architectures import ARCHITECTURES, HEADER, failure, save_artifact
 from tests.gpu.families.adjustments import ADJUSTMENTS
 from tests.gpu.families.tiny import save_family
 from tests.support.artifacts import quantize
-from tests.support.vllm_builds import flags_for
+from tests.support.vllm_builds import Refused, flags_for
 
 pytestmark = pytest.mark.vllm
 
@@ -36,10 +42,22 @@ def test_our_list_knows_what_the_transformers_backend_loads(official, model_type
     assert (ARCHITECTURES[model_type] in vllm_architectures()) == is_served
 
 
-@pytest.mark.parametrize("model_type", ["gemma2", "gemma3", "mistral", "mistral3", "phi3", "qwen2"])
+@pytest.mark.parametrize(
+    "model_type", ["gemma2", "gemma3", "mistral3", "phi3", "qwen2", "qwen3_5", "qwen3_vl"]
+)
 def test_vllm_loads_the_artifact_of_a_common_family_or_wrapper(official, tmp_path, model_type):
     save_family(tmp_path / "source", model_type, **ADJUSTMENTS.get(model_type, {}))
     manifest = quantize(tmp_path / "source", tmp_path / "s0")
     assert manifest.facts.architecture in vllm_architectures()
     layers = official("load", flags=flags_for(tmp_path / "s0"))
     assert "MarlinLinearKernel" in {each["kernel"] for each in layers}
+
+
+@pytest.mark.parametrize("quantization", ["none", "s0", "fp8"])
+@pytest.mark.parametrize("model_type", ["bloom", "gemma3n_text", "hrm_text"])
+def test_the_quantizations_that_we_refuse_do_not_load(official, tmp_path, model_type, quantization):
+    save_family(tmp_path / "source", model_type)
+    facts = quantize(tmp_path / "source", tmp_path / "out", quantization).facts
+    loads = quantization in VLLM_ONLY_QUANTIZATIONS[facts.architecture]
+    with nullcontext() if loads else pytest.raises(Refused):
+        official("load", flags=flags_for(tmp_path / "out"))

@@ -5,6 +5,8 @@ Only the driver's answers and the compiled extensions are replaced. All choices 
 
 import re
 import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -37,7 +39,23 @@ class OnCpu(TorchFunctionMode):
             return "cpu" if is_cuda else value
 
         kwargs = {name: moved(value) for name, value in (kwargs or {}).items()}
+        if isinstance(kwargs.get("device"), int):
+            kwargs["device"] = "cpu"
         return function(*map(moved, args), **kwargs)
+
+
+class WithoutImages(MetaPathFinder, Loader):
+    """Lets torchvision be imported, which needs another torch. Text never reaches it."""
+
+    def find_spec(self, name, path, target=None):
+        is_ours = name.partition(".")[0] == "torchvision"
+        return ModuleSpec(name, self, is_package=True) if is_ours else None
+
+    def create_module(self, spec):
+        return MagicMock(__name__=spec.name, __path__=[], __spec__=spec)
+
+    def exec_module(self, module):
+        pass
 
 
 def mock_gpu(capability):
@@ -52,6 +70,7 @@ def mock_gpu(capability):
         is_integrated=False,
     )
     torch.cuda.get_device_properties = lambda device=None: properties
+    torch.accelerator.current_device_index = torch.cuda.current_device = lambda: 0
     for kind in (torch.cuda.Stream, torch.cuda.Event):
         kind.__new__ = lambda *_, **__: MagicMock()
     for extension, namespace in EXTENSIONS.items():

@@ -1,11 +1,12 @@
 """What the official wheel is asked. Each function follows the path of `vllm serve`."""
 
+import sys
 import tempfile
 from types import SimpleNamespace
 
 import vllm.compilation.backends  # Most questions need these two, so they load before the forks.
 import vllm.model_executor.models.transformers
-from mock_gpu import OnCpu
+from mock_gpu import OnCpu, WithoutImages
 from transformers import CONFIG_MAPPING
 from vllm.config import set_current_vllm_config
 from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment
@@ -25,6 +26,7 @@ from vllm.v1.serial_utils import MsgpackEncoder
 from vllm.v1.worker.gpu.sample.logit_bias import MAX_NUM_LOGIT_BIAS_TOKENS
 
 registry._run_in_subprocess = lambda inspect: inspect()  # A new process would have no mocked GPU.
+sys.meta_path.append(WithoutImages())
 _parser = FlexibleArgumentParser()
 ServeSubcommand().subparser_init(_parser.add_subparsers(dest="subparser"))
 
@@ -57,13 +59,17 @@ def settings(flags):
 
 
 def registered(architectures):
-    """By model type: "listed" in the registry, left to the Transformers "fallback", or None."""
+    """By model type: "listed" in the registry, left to the Transformers "fallback", or None.
+
+    A listed wrapper that this backend runs counts as a fallback, since it may need a processor.
+    """
 
     def resolve(model_type, architecture):
         if model_type not in CONFIG_MAPPING and model_type not in _CONFIG_REGISTRY:
             return None
         if architecture in registry.ModelRegistry.get_supported_archs():
-            return "listed"
+            _, backend = registry._VLLM_MODELS[architecture]
+            return "fallback" if backend.startswith("TransformersMultiModal") else "listed"
         config = SimpleNamespace(
             hf_config=SimpleNamespace(model_type=model_type),
             model_impl="auto",
@@ -75,6 +81,19 @@ def registered(architectures):
     return {kind: resolve(kind, architecture) for kind, architecture in architectures.items()}
 
 
+def _track_weights(loader):
+    """Fail on a weight that stays unloaded, as vLLM itself does only in full precision."""
+    track = loader.track_weights_loading
+
+    def with_aliases(model, names, quantized):
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        loaded = {id(parameters[name]) for name in names if name in parameters}
+        track(model, names | {n for n, each in parameters.items() if id(each) in loaded}, quantized)
+
+    loader.enable_weights_track = True
+    loader.track_weights_loading = with_aliases
+
+
 def load(flags):
     """Build the model and load its weights, up to where kernels would run. Return the kernels."""
     _, config = _configure(flags)
@@ -84,7 +103,8 @@ def load(flags):
         ensure_model_parallel_initialized(1, 1)
         with set_default_torch_dtype(config.model_config.dtype), OnCpu():
             model = loader.create_model(vllm_config=config, model_config=config.model_config)
-            loader.enable_weights_track = True  # By default, only for models in full precision.
+            if config.quant_config:
+                _track_weights(loader)
             loader.load_weights(model, config.model_config)
     return [
         {"kind": each.kind, "kernel": each.backend, "layers": each.modules}
