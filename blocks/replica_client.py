@@ -15,6 +15,7 @@ from domain.errors import Interrupted, ReplicaError, Restarting, Unresponsive, f
 
 PROBE_INTERVAL = 5  # seconds between health checks while a request is in flight
 PROBE_TIMEOUT = 15  # Even a busy replica answers a health check immediately.
+SLEEP_TIMEOUT = 120  # to copy the weights between the GPU and host memory
 _CLOSED = "The replica closed the connection without an answer."
 
 
@@ -58,6 +59,17 @@ class ReplicaClient:
         """
         return await first(self._stream(request, on_text), self._watch())
 
+    def sleep(self) -> None:
+        """Return once its GPU is free. Only for a replica whose health has `sleep_bytes`."""
+        asyncio.run(self._change_state("sleep"))
+
+    def wake(self) -> None:
+        asyncio.run(self._change_state("wake"))
+
+    async def _change_state(self, verb: str) -> None:
+        async with self._post(verb, None, SLEEP_TIMEOUT) as response:
+            await _raise_for_status(response)
+
     async def _watch(self) -> NoReturn:
         while True:
             await asyncio.sleep(PROBE_INTERVAL)
@@ -79,11 +91,14 @@ class ReplicaClient:
         return await self._predict(request)
 
     @asynccontextmanager
-    async def _post(self, verb: str, body: object) -> AsyncIterator[httpx.Response]:
+    async def _post(
+        self, verb: str, body: object, timeout: float | None = None
+    ) -> AsyncIterator[httpx.Response]:
         url = f"{self.url}:{verb}"
+        timeout = timeout or self._timeout
         try:
             async with (
-                _client(httpx.Timeout(self._timeout, connect=PROBE_TIMEOUT)) as http,
+                _client(httpx.Timeout(timeout, connect=PROBE_TIMEOUT)) as http,
                 http.stream("POST", url, json=body, headers=self._headers) as response,
             ):
                 yield response
@@ -91,7 +106,7 @@ class ReplicaClient:
             raise Restarting("The replica is restarting.", "Try again in a moment.") from None
         except httpx.TimeoutException:
             raise ReplicaError(
-                f"The replica did not answer within {self._timeout:g} s.",
+                f"The replica did not answer within {timeout:g} s.",
                 "Lower best_of or the token limits, or raise the setting request_timeout.",
             ) from None
         except httpx.TransportError:

@@ -1,5 +1,6 @@
 """The settings and the blocks. The API and the flows both build theirs here."""
 
+import math
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -102,6 +103,19 @@ class Context:
         return {LOCAL_GPU_CLASS: machine.capacity(settings.slots, settings.memory_gb)}
 
     @property
+    def uses_sleep_mode(self) -> bool:
+        """Not on a cluster, where a pod keeps its GPU for as long as it runs."""
+        if self.on_cluster or self.settings.sleep_memory_gb == 0:
+            return False
+        return self.settings.engine == "vllm" and bool(machine.gpus())
+
+    @property
+    def _slots_per_gpu(self) -> int:
+        if self.on_cluster or not machine.gpus():
+            return 1
+        return math.ceil(self.slots[LOCAL_GPU_CLASS] / len(machine.gpus()))
+
+    @property
     def child_runtime(self) -> ProcessRuntime:
         """Runs a profile's private replica. On a cluster too, so that it ends with its pod."""
         return _processes(self.settings)
@@ -118,7 +132,10 @@ class Context:
             engine=self.settings.engine,
             memory=plan.memory,
             weight_bytes=plan.weight_bytes,
+            cache_bytes=plan.cache_bytes,
             cache_tokens=plan.cache_tokens,
+            gpu_share=1 / self._slots_per_gpu,
+            sleep_mode=self.uses_sleep_mode,
             key_digest=digest(self._replica_key),
         )
 

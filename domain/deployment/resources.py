@@ -59,6 +59,7 @@ class ReplicaPlan(Value):
     ranker: str | None
     memory: float = 0  # bytes, on a CPU
     weight_bytes: float = 0  # of the artifacts' weights, on disk or on a GPU
+    cache_bytes: float = 0  # of the planned KV cache, on a GPU
     cache_tokens: int = CACHE_TOKENS
 
     @property
@@ -77,7 +78,10 @@ class ReplicaSpec(Value):
     engine: EngineName = "builtin"
     memory: float = 0
     weight_bytes: float = 0
+    cache_bytes: float = 0
     cache_tokens: int = CACHE_TOKENS
+    gpu_share: float = 1  # less if several slots share a GPU
+    sleep_mode: bool = False
     key_digest: str | None = None  # The key itself must stay out of pod specs and command lines.
     private: bool = False  # runs as a child process and exits with its parent
 
@@ -89,8 +93,16 @@ class ReplicaSpec(Value):
     @property
     def arguments(self) -> list[str]:
         """The replica server's arguments that are the same in every runtime."""
-        auth = ["--key-digest", self.key_digest] if self.key_digest else []
-        return ["--name", self.name, "--engine", self.engine, *auth]
+        arguments = ["--name", self.name, "--engine", self.engine]
+        if self.cache_tokens != CACHE_TOKENS:
+            arguments += ["--cache-tokens", str(self.cache_tokens)]
+        if self.gpu_share < 1:
+            arguments += ["--gpu-share", f"{self.gpu_share:g}"]
+        if self.sleep_mode and not self.private:
+            arguments.append("--sleep-mode")
+        if self.key_digest:
+            arguments += ["--key-digest", self.key_digest]
+        return arguments
 
 
 class Problem(Value):

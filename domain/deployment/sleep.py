@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from domain.deployment.vllm_sizing import CONTEXT_BYTES, WORKING_BYTES
 from domain.values import Value
 
 SLEEPERS_SHARE = 0.1  # of a GPU's memory, for what its sleeping replicas keep there
@@ -13,6 +14,11 @@ class Sleeper(Value):
     name: str
     gpu: str
     host_bytes: float
+
+
+def leaves_room_for_sleepers(model_bytes: float, gpu_bytes: float) -> bool:
+    """`model_bytes` are a replica's weights and its planned KV cache."""
+    return model_bytes + CONTEXT_BYTES + WORKING_BYTES <= (1 - SLEEPERS_SHARE) * gpu_bytes
 
 
 def sleepers_to_stop(

@@ -18,7 +18,6 @@ from domain.deployment.kv_cache import (
     planned_cache,
 )
 from domain.deployment.resources import (
-    LOCAL_GPU_CLASS,
     Quantization,
     ReplicaPlan,
     artifact_key,
@@ -69,16 +68,14 @@ class Plan(Value):
     @property
     def replica(self) -> ReplicaPlan:
         ranker = self.ranker.artifact if self.ranker else None
-        # On one machine a replica reserves its memory, so one with a larger cache is not shared
-        # with the others. On a cluster it has a whole GPU, whose class was chosen for the cache.
-        cache_tokens = self.cache_tokens if self.gpu_class == LOCAL_GPU_CLASS else CACHE_TOKENS
         return ReplicaPlan(
             model=self.model.artifact,
             gpu_class=self.gpu_class,
             ranker=ranker,
-            memory=_memory(self.model, self.ranker, cache_tokens=cache_tokens),
+            memory=_memory(self.model, self.ranker, cache_tokens=self.cache_tokens),
             weight_bytes=sum(part.weight_bytes for part in (self.model, self.ranker) if part),
-            cache_tokens=cache_tokens,
+            cache_bytes=self.cache_tokens * self.model.facts.cache_bytes_per_token,
+            cache_tokens=self.cache_tokens,
         )
 
     @property

@@ -83,7 +83,7 @@ def _load(args: argparse.Namespace) -> Served:
             raise InvalidInput("Pass --model, --ranker, or both.")
         return Ranker(reward)
     if args.engine == "builtin":
-        builtin = Engine(args.model)
+        builtin = Engine(args.model, cache_tokens=args.cache_tokens)
         builtin.warm_up()
         return Replica(builtin, reward)
     needs = model_needs(args.model, args.cache_tokens)

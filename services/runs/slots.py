@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from blocks.downloads import Report
 from domain.deployment.gpu_slots import SlotRequest
 from services.context import Context
+from services.runs import sleep
 
 MACHINE_LOCK = "machine"
 _PRIORITIES = {"quantize": 2, "judge": 1}
@@ -25,7 +26,8 @@ def hold_slot(
     """Wait for a slot and yield its number. Any replica not in `keep_awake` may be evicted."""
 
     def put_to_sleep(name: str) -> None:
-        context.runtime.stop(name)
+        if failure := sleep.put_to_sleep(context, name, waking=request.name):
+            log_to_claimants(context, name, f"vLLM's sleep mode failed: {failure}", "WARNING")
         log_to_claimants(context, name, f"The replica sleeps: {request.purpose} needed its slot.")
 
     capacity = context.capacities[request.gpu_class]

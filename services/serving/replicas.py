@@ -14,6 +14,7 @@ from domain.deployment.gpu_slots import Occupant, SlotRequest
 from domain.deployment.resources import Problem, ReplicaPlan, ReplicaSpec
 from domain.errors import Conflict, ReplicaError
 from services.context import Context
+from services.runs import sleep
 from services.runs.run import ActiveRun
 from services.serving.crashes import seconds_until_restart
 from services.serving.endpoints import FlowEndpoint
@@ -74,7 +75,7 @@ def start(context: Context, spec: ReplicaSpec, slot: int, report: Report) -> boo
             report("the restart delay after a crash")
             time.sleep(1)
         report("starting the replica")
-        started = context.start_replica(spec, slot, report)
+        started = sleep.resume(context, spec, slot) or context.start_replica(spec, slot, report)
         if started:
             context.ledger.slots.mark(spec.name, Occupant.LOADING)
     return started

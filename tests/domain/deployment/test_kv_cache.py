@@ -68,8 +68,10 @@ def test_on_one_machine_a_long_spec_has_its_own_replica_with_more_memory():
     assert long.memory - short.memory == 32_768 * 160_000
 
 
-def test_on_a_cluster_a_long_spec_shares_the_replica_of_its_class():
-    assert member(gpu_class="big", **LONG).plan.replica == member(gpu_class="big").plan.replica
+def test_on_a_cluster_a_long_spec_also_gets_a_replica_of_its_size():
+    long = member(gpu_class="big", **LONG).plan.replica
+    assert long.key != member(gpu_class="big").plan.replica.key
+    assert (long.cache_tokens, long.cache_bytes) == (65_536, 65_536 * 160_000)
 
 
 def test_a_long_spec_needs_a_larger_gpu():
