@@ -60,7 +60,7 @@ class ReplicaClient:
         return await first(self._stream(request, on_text), self._watch())
 
     def sleep(self) -> None:
-        """Return once its GPU is free. Only for a replica whose health has `sleep_bytes`."""
+        """Return once its GPU is free. Only for a replica whose health has `sleep_memory`."""
         asyncio.run(self._change_state("sleep"))
 
     def wake(self) -> None:

@@ -95,12 +95,13 @@ class ProcessRuntime(Block):
                 found[Sleeper.model_validate_json(file.read())] = os.fstat(file.fileno()).st_mtime
         return sorted(found, key=found.__getitem__)
 
-    def reactivate(self, name: str, slot: int) -> bool:
+    def reactivate(self, spec: ReplicaSpec, slot: int) -> bool:
         """Return False unless the replica was set aside on this slot's GPU."""
         with self._sleepers_lock:
-            if name not in self._sleepers_on(slot):
+            if spec.name not in self._sleepers_on(slot):
                 return False
-            self._sleep_file(name).unlink(missing_ok=True)
+            self._sleep_file(spec.name).unlink(missing_ok=True)
+        self._make_room(spec, slot)
         return True
 
     def stop_if_asleep(self, name: str) -> None:

@@ -71,7 +71,7 @@ def inspect_source(submission: Submission) -> Submission:
     if submission.plan:
         plan = submission.plan
     elif isinstance(spec, Spec):
-        plan = planning.plan_model(run, spec).sized_for(spec.generation_params)
+        plan = planning.plan_model(run, spec)
         placement.check_cache_fits(run.context, plan)
     else:
         assert isinstance(spec, BlendSpec)

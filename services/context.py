@@ -134,6 +134,7 @@ class Context:
             weight_bytes=plan.weight_bytes,
             cache_bytes=plan.cache_bytes,
             cache_tokens=plan.cache_tokens,
+            context_limit=plan.context_limit,
             gpu_share=1 / self._slots_per_gpu,
             sleep_mode=self.uses_sleep_mode,
             key_digest=digest(self._replica_key),

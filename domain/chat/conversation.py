@@ -136,6 +136,13 @@ class ChatReply(Reply):
     model_name: str
 
 
+class SleepMemory(Value):
+    """Bytes of host memory."""
+
+    needed: float
+    held: float  # the part that it has already
+
+
 class ReplicaHealth(Value):
     name: str
     ready: bool
@@ -143,4 +150,4 @@ class ReplicaHealth(Value):
     requests: int  # since it started
     in_flight: int
     step_seconds: float = 0  # how long the engine's current step has been running
-    sleep_bytes: float | None = None  # the host memory that it holds asleep, if it can sleep
+    sleep_memory: SleepMemory | None = None  # None unless it can sleep without exiting

@@ -9,7 +9,7 @@ from domain.chat.params import GenerationParams
 from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.deployment.resources import Quantization, describe_quantization
 from domain.errors import InvalidInput, LowFidelity, StorageError, UnusableModel
-from domain.values import Value
+from domain.values import Value, omitted
 
 MANIFEST = "paddock-manifest.json"
 MANIFEST_VERSION = 1
@@ -22,6 +22,7 @@ class ModelFacts(Value):
     architecture: str
     num_parameters: int
     context_length: int | None
+    short_context: int | None = omitted(None)  # LongRoPE uses other factors beyond it.
     s0_bytes: int = 0
     cache_bytes_per_token: int = 0
     chat_formatter: Formatter | None = None

@@ -61,11 +61,13 @@ class ReplicaPlan(Value):
     weight_bytes: float = 0  # of the artifacts' weights, on disk or on a GPU
     cache_bytes: float = 0  # of the planned KV cache, on a GPU
     cache_tokens: int = CACHE_TOKENS
+    context_limit: int | None = None
 
     @property
     def key(self) -> str:
         size = [] if self.cache_tokens == CACHE_TOKENS else [self.cache_tokens]
-        return content_key(Kind.REPLICA, self.model, self.gpu_class, self.ranker, *size)
+        limit = [["context", self.context_limit]] if self.context_limit else []
+        return content_key(Kind.REPLICA, self.model, self.gpu_class, self.ranker, *size, *limit)
 
 
 class ReplicaSpec(Value):
@@ -80,6 +82,7 @@ class ReplicaSpec(Value):
     weight_bytes: float = 0
     cache_bytes: float = 0
     cache_tokens: int = CACHE_TOKENS
+    context_limit: int | None = None
     gpu_share: float = 1  # less if several slots share a GPU
     sleep_mode: bool = False
     key_digest: str | None = None  # The key itself must stay out of pod specs and command lines.
@@ -96,6 +99,8 @@ class ReplicaSpec(Value):
         arguments = ["--name", self.name, "--engine", self.engine]
         if self.cache_tokens != CACHE_TOKENS:
             arguments += ["--cache-tokens", str(self.cache_tokens)]
+        if self.context_limit:
+            arguments += ["--context-limit", str(self.context_limit)]
         if self.gpu_share < 1:
             arguments += ["--gpu-share", f"{self.gpu_share:g}"]
         if self.sleep_mode and not self.private:
@@ -120,11 +125,13 @@ class Problem(Value):
     @classmethod
     def ended(cls, output: str, what: str = "The replica") -> "Problem":
         last_line = output.strip().rpartition("\n")[2]
+        if last_line.startswith(CANNOT_LOAD):
+            return cls(cause=f"{what} exited: {last_line}", remedy="")
         detail = f"Last log line: {last_line}" if last_line else "It logged nothing."
         return cls(
             cause=f"{what} exited. {detail}",
             remedy="If the log shows no cause, it probably ran out of memory: try a smaller model.",
-            killed=not last_line.startswith(CANNOT_LOAD),
+            killed=True,
         )
 
 

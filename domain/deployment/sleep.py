@@ -31,9 +31,10 @@ def sleepers_to_stop(
 ) -> list[Sleeper]:
     """Make room for `new` by stopping the oldest `sleepers`, or else stop only `new`.
 
-    The replica named `waking` is about to take the slot, so it keeps its place and is not counted
-    against the budget.
+    The replica named `waking` is about to take the slot, so it is never stopped. It keeps its host
+    memory. `host_available` includes what `new` already holds.
     """
+    host_budget -= _host_bytes([each for each in sleepers if each.name == waking])
     kept = [each for each in sleepers if each.name != waking]
     neighbours = [each for each in kept if each.gpu == new.gpu]
     places = int(SLEEPERS_SHARE * gpu_bytes // SLEEPER_GPU_BYTES)

@@ -11,6 +11,9 @@ MAX_SEQUENCE_TOKENS = MAX_INPUT_TOKENS + 2 * MAX_OUTPUT_TOKENS  # a prompt, thou
 BUSY_CACHE_TOKENS = 8 * CACHE_TOKENS  # 128 requests of 2,048 tokens: a full queue
 WORKING_BYTES = 4e9  # vLLM's activations, CUDA graphs and logits
 CONTEXT_BYTES = 1e9  # vLLM creates its CUDA context before it checks what is free
+STATE_BYTES = 100e6  # A generous guess at one sequence's block of recurrent state.
+MIN_SEQUENCES = 8
+MAX_SEQUENCES = 256
 
 
 class ModelNeeds(NamedTuple):
@@ -30,6 +33,7 @@ class GpuMemory(NamedTuple):
 class Sizing(NamedTuple):
     max_length: int | None  # None lets vLLM choose the longest that fits
     memory_share: float | None = None  # None without a GPU
+    max_sequences: int | None = None  # None leaves it to vLLM
 
 
 def size(model: ModelNeeds, gpu: GpuMemory | None) -> Sizing:
@@ -53,4 +57,8 @@ def size(model: ModelNeeds, gpu: GpuMemory | None) -> Sizing:
     wanted = math.inf if model.has_state else with_cache(BUSY_CACHE_TOKENS)
     budget = min(max(planned, min(wanted, available - gpu.spare)), available)
     share = math.floor(1000 * budget / gpu.total) / 1000
-    return Sizing(length if with_cache(length) <= budget else None, share)
+    sequences = None
+    if model.has_state:  # vLLM does not start without a block for each sequence that may run.
+        blocks = int((budget - with_cache(0)) // STATE_BYTES)
+        sequences = min(max(blocks, MIN_SEQUENCES), MAX_SEQUENCES)
+    return Sizing(length if with_cache(length) <= budget else None, share, sequences)

@@ -18,6 +18,7 @@ from domain.deployment.kv_cache import (
     planned_cache,
 )
 from domain.deployment.resources import (
+    EngineName,
     Quantization,
     ReplicaPlan,
     artifact_key,
@@ -64,6 +65,11 @@ class Plan(Value):
     formatter: Formatter
     reward_formatter: Formatter
     cache_tokens: int = omitted(CACHE_TOKENS)
+    context_limit: int | None = omitted(None)  # if the replica takes less than the model could
+
+    @property
+    def context_length(self) -> int | None:
+        return self.context_limit or self.model.facts.context_length
 
     @property
     def replica(self) -> ReplicaPlan:
@@ -76,15 +82,21 @@ class Plan(Value):
             weight_bytes=sum(part.weight_bytes for part in (self.model, self.ranker) if part),
             cache_bytes=self.cache_tokens * self.model.facts.cache_bytes_per_token,
             cache_tokens=self.cache_tokens,
+            context_limit=self.context_limit,
         )
 
     @property
     def replicas(self) -> list[ReplicaPlan]:
         return [self.replica]
 
-    def sized_for(self, params: GenerationParams) -> "Plan":
+    def sized_for(self, params: GenerationParams, engine: EngineName = "builtin") -> "Plan":
         """This plan with a KV cache that holds the longest request with these parameters."""
-        return self.model_copy(update={"cache_tokens": planned_cache(params)})
+        # If vLLM takes long sequences, it gives LongRoPE's long factors to short ones too.
+        short = self.model.facts.short_context if engine == "vllm" else None
+        sequence = params.max_input_tokens + params.thinking_tokens + params.max_output_tokens
+        limit = short if short and sequence <= short else None
+        sizes = {"cache_tokens": planned_cache(params), "context_limit": limit}
+        return self.model_copy(update=sizes)
 
     def fit_among(self, classes: Mapping[str, GpuClass]) -> str:
         """Return the smallest of these GPU classes that fits. Raises if none does."""
@@ -129,7 +141,7 @@ class Member(Value):
 
     def _output_limit(self, params: GenerationParams) -> int:
         """The longest reply that fits the planned cache, and leaves the prompt half the context."""
-        context = self.plan.model.facts.context_length
+        context = self.plan.context_length
         own = self.params.max_output_tokens
         planned = self.plan.cache_tokens - HEADROOM
         spare = planned - longest_request(params)

@@ -65,6 +65,7 @@ def inspect_model(repo: str, folder: Path, shapes: Shapes) -> ModelFacts:
         architecture=type(model).__name__,
         num_parameters=parameters,
         context_length=context_length(model.config),
+        short_context=short_context(model.config),
         s0_bytes=2 * parameters - int8_parameters,
         cache_bytes_per_token=cache_bytes_per_token(model.config),
         chat_formatter=_chat_formatter(repo, tokenizer),
@@ -110,6 +111,13 @@ def kernel_shapes(folder: Path, shapes: Shapes) -> KernelShapes:
         head_sizes=frozenset(filter(None, sizes)),
         expert_inputs=model.get_parameter(experts[0]).shape[1] if experts else None,
     )
+
+
+def short_context(config: PreTrainedConfig) -> int | None:
+    """The length up to which a LongRoPE model uses the position encoding of its first training."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    is_long_rope = rope.get("rope_type") == "longrope"
+    return rope.get("original_max_position_embeddings") if is_long_rope else None
 
 
 def _locate(repo: str, folder: Path, model: PreTrainedModel, shapes: Shapes) -> dict[str, Location]:

@@ -63,7 +63,7 @@ def create_app(name: str, replica: Served, key_digest: str | None = None) -> Fas
             requests=started,
             in_flight=started - finished,
             step_seconds=await replica.step_seconds(),
-            sleep_bytes=replica.sleep_bytes if isinstance(replica, SleepableReplica) else None,
+            sleep_memory=replica.memory if isinstance(replica, SleepableReplica) else None,
         )
 
     @app.post("/v1/models/{model}:predict", dependencies=[Depends(authenticate)])

@@ -7,12 +7,13 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import get_args
 
 import psutil
 import uvicorn
+from filelock import FileLock
 
 from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.deployment.resources import CANNOT_LOAD, EngineName
@@ -42,7 +43,9 @@ def main() -> None:
         for folder in (args.model, args.ranker):
             if folder and args.verify:
                 verify_checksums(folder)
-        replica = _load(args)
+        gpu_lock = _gpu_lock(args.gpu_share)
+        with gpu_lock:
+            replica = _load(args, gpu_lock)
     except Exception as error:
         sys.exit(f"{CANNOT_LOAD}{explain(error)}")
     log.info("Loaded in %.1f s", time.monotonic() - started)
@@ -65,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--ranker", type=Path)
     parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
     parser.add_argument("--cache-tokens", type=int, default=CACHE_TOKENS, help="planned KV cache")
+    parser.add_argument("--context-limit", type=int, help="the longest sequence, for vLLM")
     parser.add_argument("--gpu-share", type=float, default=1, help="of the memory, for vLLM")
     parser.add_argument("--sleep-mode", action="store_true", help="let vLLM sleep in host memory")
     parser.add_argument("--key-digest", help="SHA-256 of the key that requests must send")
@@ -76,7 +80,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _load(args: argparse.Namespace) -> Served:
+def _gpu_lock(gpu_share: float) -> AbstractContextManager[object]:
+    """Replicas on one GPU load in turn: vLLM counts any drop in free memory as its own use."""
+    if gpu_share == 1:
+        return nullcontext()
+    return FileLock(f"gpu-{os.getenv('CUDA_VISIBLE_DEVICES')}.lock")  # in the runtime's folder
+
+
+def _load(args: argparse.Namespace, gpu_lock: AbstractContextManager[object]) -> Served:
     reward = load_ranker(args.ranker) if args.ranker else None
     if args.model is None:
         if reward is None:
@@ -86,12 +97,12 @@ def _load(args: argparse.Namespace) -> Served:
         builtin = Engine(args.model, cache_tokens=args.cache_tokens)
         builtin.warm_up()
         return Replica(builtin, reward)
-    needs = model_needs(args.model, args.cache_tokens)
+    needs = model_needs(args.model, args.cache_tokens, args.context_limit)
     memory = gpu_memory(args.gpu_share, SLEEPERS_SHARE if args.sleep_mode else 0)
     vllm = VllmEngine(args.model, needs, memory, args.sleep_mode)
     vllm.warm_up()
     if args.sleep_mode:
-        return SleepableReplica(vllm, needs.weight_bytes, reward, args.ranker)
+        return SleepableReplica(vllm, needs.weight_bytes, reward, args.ranker, gpu_lock)
     return Replica(vllm, reward)
 
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import psutil
 
-from domain.chat.conversation import ReplicaRequest, Reply
+from domain.chat.conversation import ReplicaRequest, Reply, SleepMemory
 from domain.chat.streaming import OnText
 from domain.errors import Restarting
 from gpu.device import release_freed_memory
@@ -18,14 +19,21 @@ class SleepableReplica:
     """The ranker is unloaded for the sleep, and loaded from its folder afterwards."""
 
     def __init__(
-        self, engine: VllmEngine, weight_bytes: float, reward: Scorer | None, ranker: Path | None
+        self,
+        engine: VllmEngine,
+        weight_bytes: float,
+        reward: Scorer | None,
+        ranker: Path | None,
+        gpu_lock: AbstractContextManager[object],
     ) -> None:
         self._engine = engine
         self._ranker = ranker
+        self._gpu_lock = gpu_lock
         self._awake: Replica | None = Replica(engine, reward)
         self._changing = asyncio.Lock()
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        self.sleep_bytes = weight_bytes + sum(each.memory_info().rss for each in processes)
+        resident = sum(each.memory_info().rss for each in processes)
+        self.memory = SleepMemory(needed=resident + weight_bytes, held=resident)
 
     async def step_seconds(self) -> float:
         return await self._replica.step_seconds()
@@ -36,19 +44,26 @@ class SleepableReplica:
     async def sleep(self) -> None:
         async with self._changing:
             self._awake = None
-            gc.collect()
-            release_freed_memory()
-            await asyncio.to_thread(self._engine.sleep)
+            await asyncio.to_thread(self._unload)
 
     async def wake(self) -> None:
         async with self._changing:
             if self._awake is None:
                 self._awake = await asyncio.to_thread(self._load)
 
+    def _unload(self) -> None:
+        with self._gpu_lock:
+            gc.collect()
+            release_freed_memory()
+            self._engine.sleep()
+        # vLLM keeps its copy of the weights after it wakes.
+        self.memory = SleepMemory(needed=self.memory.needed, held=self.memory.needed)
+
     def _load(self) -> Replica:
-        self._engine.wake()
-        self._engine.warm_up()
-        return Replica(self._engine, load_ranker(self._ranker) if self._ranker else None)
+        with self._gpu_lock:
+            self._engine.wake()
+            self._engine.warm_up()
+            return Replica(self._engine, load_ranker(self._ranker) if self._ranker else None)
 
     @property
     def _replica(self) -> Replica:

@@ -23,7 +23,7 @@ def put_to_sleep(context: Context, name: str, waking: str) -> str:
 
 def resume(context: Context, spec: ReplicaSpec, slot: int) -> bool:
     """Wake the replica if it is in host memory, and was on this slot's GPU. Hold its lock."""
-    if not (spec.sleep_mode and context.child_runtime.reactivate(spec.name, slot)):
+    if not (spec.sleep_mode and context.child_runtime.reactivate(spec, slot)):
         return False
     try:
         if replica := context.replica(spec.name):
@@ -43,17 +43,17 @@ def _suspend(context: Context, name: str, waking: str) -> bool:
     slot = next((holder.number for holder in holders if holder.name == name), None)
     replica = context.replica(name)
     health = replica.health() if replica else None
-    if slot is None or replica is None or health is None or health.sleep_bytes is None:
+    if slot is None or replica is None or health is None or health.sleep_memory is None:
         return False
     gpu = machine.visible_gpus()[machine.gpu_index(slot)]
-    sleeper = Sleeper(name=name, gpu=gpu.id, host_bytes=health.sleep_bytes)
+    sleeper = Sleeper(name=name, gpu=gpu.id, host_bytes=health.sleep_memory.needed)
     budget_gb = context.settings.sleep_memory_gb
     stopped = sleepers_to_stop(
         sleeper,
         runtime.sleepers(),
         waking,
         host_budget=budget_gb * 1e9 if budget_gb else machine.memory() / 2,
-        host_available=psutil.virtual_memory().available,
+        host_available=psutil.virtual_memory().available + health.sleep_memory.held,
         gpu_bytes=gpu.memory or 0,
     )
     if sleeper in stopped:

@@ -60,8 +60,7 @@ class Query:
 
 def _max_input(member: Member) -> int:
     """The longest prompt that fits the model's context, and the planned cache beside the reply."""
-    facts = member.plan.model.facts
     params = member.params
     spare = member.plan.cache_tokens - HEADROOM - longest_request(params)
     by_memory = params.max_input_tokens + spare
-    return max(params.max_input_tokens, min(by_memory, facts.context_length or by_memory))
+    return max(params.max_input_tokens, min(by_memory, member.plan.context_length or by_memory))

@@ -55,7 +55,7 @@ def plan_model(run: ActiveRun, spec: Spec) -> Plan:
             gpu_class=place.gpu_class,
             formatter=model.formatter(spec.formatter),
             reward_formatter=(ranker or model).formatter(spec.reward_formatter),
-        )
+        ).sized_for(spec.generation_params, run.settings.engine)
 
     if run.context.on_cluster:
         plan = plan_for(placement.on_cluster(run, spec, facts, ranker, plan_for))

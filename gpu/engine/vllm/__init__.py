@@ -15,7 +15,7 @@ from gpu.engine.vllm.flags import ENVIRONMENT, SLEEP_ENVIRONMENT, serve_flags
 from gpu.engine.vllm.process import VllmProcess
 from gpu.model.architecture import load_config
 from gpu.model.cache_size import cache_bytes_per_token
-from gpu.model.inspection import context_length
+from gpu.model.inspection import context_length, short_context
 
 RANKER_BYTES = 2e9  # for the activations of a ranker's largest batch
 EXIT_SECONDS = 15  # vLLM's API server notices within five seconds that its engine has died
@@ -58,7 +58,9 @@ class VllmEngine(RemoteEngine):
     def _change_state(self, path: str) -> None:
         try:
             self._process.call("POST", path)
-        except httpx.HTTPError as error:
+        except httpx.HTTPStatusError as error:
+            raise ReplicaError(f"vLLM failed at {path}: {error.response.text[:500]}") from None
+        except httpx.TransportError as error:
             raise ReplicaError(f"vLLM failed at {path}: {first_line(error)}") from None
 
     def _fitted_length(self) -> int:
@@ -68,14 +70,16 @@ class VllmEngine(RemoteEngine):
         return length
 
 
-def model_needs(folder: Path, cache_tokens: int) -> ModelNeeds:
+def model_needs(folder: Path, cache_tokens: int, context_limit: int | None = None) -> ModelNeeds:
     config = load_config(folder)
+    if short_context(config) and not context_limit:
+        log.warning("vLLM applies LongRoPE's long factors to every request, also to short ones.")
     bytes_per_token = cache_bytes_per_token(config)
     layer_types = set(getattr(config.get_text_config(), "layer_types", None) or ())
     return ModelNeeds(
         weight_bytes=sum(file.stat().st_size for file in folder.glob("*.safetensors")),
         bytes_per_token=bytes_per_token,
-        context_length=context_length(config),
+        context_length=context_limit or context_length(config),
         cache_tokens=cache_tokens,
         has_state=not bytes_per_token or not layer_types <= _ATTENTION,
     )

@@ -13,6 +13,7 @@ ENVIRONMENT = {
     "VLLM_MAX_STOP_STRINGS": "1024",
     "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",  # Specs were checked against transformers' limit.
     "VLLM_LOGGING_COLOR": "0",
+    "SPT_NOENV": "1",  # Or its process titles erase the variable by which `stop` finds them.
 }
 SLEEP_ENVIRONMENT = {"VLLM_SERVER_DEV_MODE": "1"}  # adds the routes /sleep and /wake_up
 
@@ -31,6 +32,8 @@ def serve_flags(folder: Path, socket: Path, sizing: Sizing, sleep_mode: bool = F
         "--disable-log-stats",
         "--disable-uvicorn-access-log",
     ]
+    if sizing.max_sequences:
+        flags += ["--max-num-seqs", str(sizing.max_sequences)]
     if sizing.memory_share:
         flags += ["--gpu-memory-utilization", f"{sizing.memory_share:g}"]
         if sleep_mode:  # vLLM refuses it without a GPU.

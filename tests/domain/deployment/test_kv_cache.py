@@ -103,3 +103,14 @@ def test_a_request_may_lengthen_its_reply_as_far_as_memory_and_context_allow(
 def test_a_request_for_more_candidates_than_were_planned_is_refused():
     with pytest.raises(InvalidInput, match="36,864 tokens of KV cache"):
         member(**LONG | {"best_of": 1}).with_params({"best_of": 8})
+
+
+@pytest.mark.parametrize(
+    ("engine", "input_tokens", "limit"),
+    [("vllm", 4032, 4096), ("vllm", 4033, None), ("builtin", 1024, None)],
+)
+def test_on_vllm_a_short_spec_of_a_longrope_model_gets_a_short_replica(engine, input_tokens, limit):
+    phi = member(facts().model_copy(update={"short_context": 4096}), max_input_tokens=input_tokens)
+    plan = phi.plan.sized_for(phi.params, engine)
+    assert (plan.replica.context_limit, plan.context_length) == (limit, limit or 131_072)
+    assert (plan.replica.key == phi.plan.replica.key) == (limit is None)

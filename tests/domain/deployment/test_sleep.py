@@ -12,8 +12,8 @@ def sleeper(name, gpu="0"):
     [
         ({}, []),
         ({"host_budget": 20e9}, ["old"]),
-        ({"host_budget": 20e9, "waking": "old"}, []),
-        ({"host_budget": 10e9, "waking": "old"}, ["recent"]),
+        ({"host_budget": 20e9, "waking": "old"}, ["recent"]),
+        ({"host_budget": 10e9, "waking": "old"}, ["new"]),
         ({"host_budget": 9e9}, ["new"]),
         ({"host_available": 13e9}, ["old"]),
         ({"host_available": 3e9}, ["old", "recent"]),

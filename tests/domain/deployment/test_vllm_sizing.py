@@ -25,7 +25,8 @@ def test_the_longest_sequence_is_bounded_by_the_context_the_plan_and_the_specs(m
     ("model", "gpu", "expected"),
     [
         (SMALL, CARD, (8192, 0.204)),  # 1 + 4 + 5.2 GB, for a full queue
-        (SMALL._replace(has_state=True), CARD, (8192, 0.94)),
+        (SMALL._replace(has_state=True), CARD, (8192, 0.94, 256)),
+        (LARGE._replace(has_state=True), CARD, (32_768, 0.94, 180)),
         (LARGE, CARD, (32_768, 0.94)),
         (LARGE, CARD._replace(spare=5e9), (32_768, 0.84)),
         (LARGE, GpuMemory(50e9, 37e9, spare=5e9), (32_768, 0.684)),  # The plan needs 34.2 GB.
@@ -33,7 +34,7 @@ def test_the_longest_sequence_is_bounded_by_the_context_the_plan_and_the_specs(m
     ],
 )
 def test_vllm_gets_the_memory_that_it_can_use(model, gpu, expected):
-    assert size(model, gpu) == expected
+    assert size(model, gpu) == Sizing(*expected)
 
 
 def test_weights_that_do_not_fit_what_is_free_are_refused():
