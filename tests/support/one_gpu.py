@@ -53,6 +53,7 @@ class OneGpu:
 
 @contextmanager
 def one_gpu(home, patch, vllm_folder, gpus=1, **settings):
+    home.mkdir(exist_ok=True)
     cards = [Gpu(f"GPU-{n}", "NVIDIA L40S", "580.1", 8.9, 48 * 10**9) for n in range(gpus)]
     patch.setattr("blocks.host.machine.visible_gpus", lambda: cards)
     patch.setattr("domain.deployment.sleep.MIN_FREE_HOST_BYTES", 0)

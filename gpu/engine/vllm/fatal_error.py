@@ -18,7 +18,10 @@ _IGNORED = "Exception ignored"
 _DETAILS = re.compile(
     r"(\[type=\w+, input_value=|For further information|Supported architectures).*"
 )
-_KILLED = re.compile(r"Failed core proc\(s\): \{[^}]*: -(9|15)\b")
+_ENGINE_DIED = "Engine core initialization failed"
+_NOT_INSPECTED = "failed to be inspected"
+# vLLM may not know the exit code yet. An engine that died without a word was probably killed.
+_KILLED = re.compile(r"Failed core proc\(s\): \{(\}|[^}]*: -(9|15)\b)")
 
 
 class _Line(NamedTuple):
@@ -33,11 +36,13 @@ def fatal_error(output: Iterable[str]) -> str:
     for index, line in enumerate(lines):
         if line.level == "ERROR" and _FATAL.match(line.text):
             return _exception(_same_record(lines[index:])) or line.text
-    if error := _last_exception(lines, level=None):
-        # The registry imports a model in a subprocess, and only logs why that failed.
-        if "failed to be inspected" in error:
-            return _last_exception(lines, level="ERROR") or error
-        return error
+    uncaught = _exceptions(lines, level=None)
+    if uncaught and _ENGINE_DIED in uncaught[-1]:  # It may have printed why, without logging it.
+        return uncaught[-2:][0]
+    if uncaught and _NOT_INSPECTED in uncaught[-1]:  # The cause is only logged.
+        return (_exceptions(lines, level="ERROR") or uncaught)[-1]
+    if uncaught:
+        return uncaught[-1]
     # Without a traceback, only the last line can be the cause, as after a wrong flag.
     last = next((line for line in reversed(lines) if line.text), None)
     return _shorten(last.text) if last and last.level in (None, "ERROR", "CRITICAL") else ""
@@ -53,13 +58,14 @@ def _parse(line: str) -> _Line:
     return _Line(prefix["process"], prefix["level"], line[prefix.end() :].rstrip())
 
 
-def _last_exception(lines: list[_Line], level: str | None) -> str:
+def _exceptions(lines: list[_Line], level: str | None) -> list[str]:
     """Except those that Python ignored, as in a destructor while it exits."""
-    for index in reversed(range(len(lines))):
-        starts = lines[index].text == _TRACEBACK and lines[index].level == level
-        if starts and not (index and lines[index - 1].text.startswith(_IGNORED)):
-            return _exception(_same_record(lines[index:]))
-    return ""
+    return [
+        _exception(_same_record(lines[index:]))
+        for index, line in enumerate(lines)
+        if (line.text, line.level) == (_TRACEBACK, level)
+        and not lines[index - 1].text.startswith(_IGNORED)
+    ]
 
 
 def _same_record(lines: list[_Line]) -> Iterator[str]:

@@ -59,6 +59,8 @@ CHAIN = ["", "The above exception was the direct cause of the following exceptio
             ],
             "ModuleNotFoundError: No module named 'timm'",
         ),
+        ([*traceback("OSError: no libcuda"), *traceback(VAGUE)], "OSError: no libcuda"),
+        (traceback(VAGUE), VAGUE),
         (["usage: vllm", "vllm: error: unrecognized --x"], "vllm: error: unrecognized --x"),
         (logged("INFO", "Loading weights"), ""),
     ],
@@ -73,4 +75,5 @@ def test_a_long_error_is_cut():
 
 def test_an_engine_that_the_kernel_killed_is_told_from_one_that_failed():
     assert engine_was_killed(VAGUE.replace("{}", "{'EngineCore': -9}"))
+    assert engine_was_killed(VAGUE)
     assert not engine_was_killed(VAGUE.replace("{}", "{'EngineCore': 1}"))
