@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from blocks.host.processes import ProcessTable
 from domain.errors import ReplicaError
 from services.runs import sleep
 from tests.gpu.families.tiny import save_family
@@ -31,6 +32,11 @@ def test_a_multimodal_model_is_served_as_text_and_answers_the_same_after_a_sleep
     output = "\n".join(machine.runtime.output(spec.name))
     assert "seconds to fall asleep" in output
     assert "seconds to wake up" in output
+
+    processes = before[1].children(recursive=True)
+    assert any(each.name().startswith("VLLM::") for each in processes)
+    ProcessTable(machine.runtime.folder).stop(spec.name, grace=0)  # as a platform's stop does
+    assert not [each for each in processes if each.is_running() and each.status() != "zombie"]
 
 
 def test_a_model_that_cannot_load_fails_for_good_with_the_engines_own_error(machine, tmp_path):
