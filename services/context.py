@@ -110,7 +110,7 @@ class Context:
         return self.settings.engine == "vllm" and bool(machine.gpus())
 
     @property
-    def _slots_per_gpu(self) -> int:
+    def slots_per_gpu(self) -> int:
         if self.on_cluster or not machine.gpus():
             return 1
         return math.ceil(self.slots[LOCAL_GPU_CLASS] / len(machine.gpus()))
@@ -135,7 +135,7 @@ class Context:
             cache_bytes=plan.cache_bytes,
             cache_tokens=plan.cache_tokens,
             context_limit=plan.context_limit,
-            gpu_share=1 / self._slots_per_gpu,
+            gpu_share=1 / self.slots_per_gpu,
             sleep_mode=self.uses_sleep_mode,
             key_digest=digest(self._replica_key),
         )

@@ -36,6 +36,16 @@ class Sizing(NamedTuple):
     max_sequences: int | None = None  # None leaves it to vLLM
 
 
+def ranker_activation_bytes(ranker_bytes: float) -> float:
+    """For a ranker's largest batch. Measured: 0.34 GB for the default, 1.1 GB at an 8B's width."""
+    return min(max(2 * ranker_bytes, 0.5e9), 2e9) if ranker_bytes else 0
+
+
+def min_overhead(ranker_bytes: float) -> float:
+    """GPU memory besides the weights without which a replica cannot start."""
+    return 2 * CONTEXT_BYTES + ranker_activation_bytes(ranker_bytes)
+
+
 def size(model: ModelNeeds, gpu: GpuMemory | None) -> Sizing:
     """Give vLLM the cache for a full queue if there is room, and otherwise what there is."""
     length = min(model.context_length or MAX_SEQUENCE_TOKENS, MAX_SEQUENCE_TOKENS)

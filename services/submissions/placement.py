@@ -9,6 +9,7 @@ from domain.deployment.artifact import USABLE_SHARE, ModelFacts
 from domain.deployment.gpus import Placement, place
 from domain.deployment.kv_cache import CACHE_TOKENS, SHORTEN, planned_cache
 from domain.deployment.resources import LOCAL_GPU_CLASS
+from domain.deployment.vllm_sizing import min_overhead
 from domain.errors import Conflict, StorageError, UnusableModel
 from domain.submission.lifecycle import Status
 from domain.submission.plan import Part, Plan
@@ -58,22 +59,27 @@ def on_one_machine(run: ActiveRun, spec: Spec, facts: ModelFacts) -> Placement:
         )
     asked = spec.quantization
     named = run.settings.gpu_classes.get(spec.gpu_class or "")
-    gpu_bytes = named.memory_gb * 1e9 if named else _gpu_bytes()
+    gpu_bytes = named.memory_gb * 1e9 if named else _slot_bytes(run.context)
     cache_tokens = planned_cache(spec.generation_params)
     quantization = facts.quantization_for(gpu_bytes, cache_tokens) if asked == "auto" else asked
     return Placement(LOCAL_GPU_CLASS, quantization)
 
 
 def check_machine_holds(context: Context, plan: Plan) -> None:
-    """Check memory and disk. Only the weights count, so nothing that could work is refused."""
+    """Check memory and disk. No KV cache counts, so nothing that could work is refused."""
     model = plan.model
-    gpu = _gpu_bytes()
+    gpu = _slot_bytes(context)
     assert model.quantization != "ranker"
     needed = _weight_bytes(plan, on_gpu=gpu is not None)
+    if gpu and context.settings.engine == "vllm":
+        needed += min_overhead(plan.ranker.weight_bytes if plan.ranker else 0)
     if needed > (total := gpu or machine.memory()):
+        holder = "this machine"
+        if gpu:
+            holder = "the GPU" if context.slots_per_gpu == 1 else "each slot of the GPU"
         raise UnusableModel(
             f"As {model.quantization}, the model needs over {needed / 1e9:.3g} GB of memory, "
-            f"and {'the GPU' if gpu else 'this machine'} has {total / 1e9:.3g} GB.",
+            f"and {holder} has {total / 1e9:.3g} GB.",
             "Submit a smaller model.",
         )
     if context.ledger.claims.resource(model.artifact):  # It is built, or is being built.
@@ -94,7 +100,7 @@ def check_cache_fits(context: Context, plan: Plan) -> None:
     if context.on_cluster or plan.cache_tokens == CACHE_TOKENS:
         return
     model = plan.model
-    gpu = _gpu_bytes()
+    gpu = _slot_bytes(context)
     assert model.quantization != "ranker"
     needed = _weight_bytes(plan, on_gpu=gpu is not None)
     needed += model.facts.cache_bytes(model.quantization, plan.cache_tokens, on_gpu=gpu is not None)
@@ -110,6 +116,11 @@ def _weight_bytes(plan: Plan, on_gpu: bool) -> float:
     assert plan.model.quantization != "ranker"
     ranker = plan.ranker.facts.weight_bytes("none") if plan.ranker else 0
     return plan.model.facts.min_memory(plan.model.quantization, on_gpu) + ranker
+
+
+def _slot_bytes(context: Context) -> float | None:
+    gpu = _gpu_bytes()
+    return gpu and gpu / context.slots_per_gpu
 
 
 def _gpu_bytes() -> float | None:

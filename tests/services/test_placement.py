@@ -1,9 +1,11 @@
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from domain.chat.params import GenerationParams
+from domain.deployment.nvidia import Gpu
 from domain.errors import StorageError, UnusableModel
 from services.submissions import placement
 from tests.support.homes import home_with_a_submission
@@ -65,3 +67,23 @@ def test_a_long_spec_is_refused_by_a_machine_that_cannot_hold_its_cache(
     monkeypatch.setattr(placement.machine, "memory", lambda: 16e9)
     with pytest.raises(UnusableModel, match=said) if said else nullcontext():
         placement.check_cache_fits(context, plan)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"engine": "builtin"}, None),
+        ({"engine": "vllm"}, "over 26.9 GB of memory, and the GPU has 25.7 GB"),
+        ({"slots": 2}, "over 24.9 GB of memory, and each slot of the GPU has 12.8 GB"),
+    ],
+)
+def test_vllms_own_memory_and_other_slots_count_against_a_gpu(home, monkeypatch, settings, said):
+    context, submission = home
+    context = replace(context, settings=context.settings.model_copy(update=settings))
+    small = submission.plan.model
+    model = small.model_copy(update={"facts": small.facts.model_copy(update={"s0_bytes": 24.9e9})})
+    card = Gpu("GPU-0", "NVIDIA GeForce RTX 4090", "580.1", 8.9, 25_690_000_000)
+    monkeypatch.setattr(placement.machine, "visible_gpus", lambda: [card])
+    plan = submission.plan.model_copy(update={"model": model})
+    with pytest.raises(UnusableModel, match=said) if said else nullcontext():
+        placement.check_machine_holds(context, plan)

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import torch
 
-from domain.deployment.vllm_sizing import GpuMemory, ModelNeeds, size
+from domain.deployment.vllm_sizing import GpuMemory, ModelNeeds, ranker_activation_bytes, size
 from domain.errors import ReplicaError, first_line
 from gpu.device import device
 from gpu.engine.remote import RemoteEngine
@@ -17,7 +17,6 @@ from gpu.model.architecture import load_config
 from gpu.model.cache_size import cache_bytes_per_token
 from gpu.model.inspection import context_length, short_context
 
-RANKER_BYTES = 2e9  # for the activations of a ranker's largest batch
 EXIT_SECONDS = 15  # vLLM's API server notices within five seconds that its engine has died
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -91,7 +90,5 @@ def gpu_memory(share: float, spare_share: float) -> GpuMemory | None:
         return None
     free, total = torch.cuda.mem_get_info()
     ranker = torch.cuda.memory_reserved()
-    available = min(free, share * total - ranker)
-    if ranker:
-        available -= RANKER_BYTES
+    available = min(free, share * total - ranker) - ranker_activation_bytes(ranker)
     return GpuMemory(total, available, spare_share * total)
