@@ -21,7 +21,6 @@ import torch
 from transformers import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES
 
-import gpu.preload  # noqa: F401  (once, before the forks)
 from domain.deployment.engines import VLLM_ARCHITECTURES, VLLM_VERSION
 from gpu.model.wrappers import CAUSAL_LMS, text_model_type
 from tests.gpu.families.adjustments import ADJUSTMENTS
@@ -76,6 +75,8 @@ def has_text_model(model_type: str) -> bool:
 
 
 def main() -> None:
+    import gpu.preload  # noqa: F401  (once, before the forks)
+
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     tokenizer()
