@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from domain.errors import InvalidInput
+from domain.formats.json_depth import BoundedDecoder
 from domain.formats.text import decode, explain_json, without_code_fence
 from domain.values import invisible_character
 
@@ -42,7 +43,7 @@ def read_document(content: bytes, name: str) -> Any:
 def read_literal(text: str) -> Any:
     """Parse JSON or a Python literal, without evaluating anything."""
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return json.loads(text, cls=BoundedDecoder, object_pairs_hook=_unique_keys)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:

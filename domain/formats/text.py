@@ -9,6 +9,7 @@ from charset_normalizer import from_bytes
 
 from domain.errors import InvalidInput
 from domain.formats.file_warnings import FileWarnings, refuse
+from domain.formats.json_depth import BoundedDecoder
 from domain.values import invisible_character
 
 MAX_BROKEN_LINES = 100  # A file with more is not JSON lines.
@@ -22,7 +23,7 @@ _RECORD_START = re.compile(r"[^\s\ufeff,\[\]]")
 _COMMENT = re.compile(r"(#|//).*|/\*(?s:.*?)(\*/|\Z)")
 _UNINDENTED_LINE = re.compile(r"\n(?=[^\s}\]])")
 _CODE_FENCE = re.compile(r"\s*```\w*\n")
-_DECODER = json.JSONDecoder()
+_DECODER = BoundedDecoder()
 _JSON_REMEDY = "Write one JSON object per line, or one array of objects."
 
 

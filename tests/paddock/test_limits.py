@@ -116,7 +116,7 @@ def test_json_too_deep_for_the_parser_is_rejected(site, encoding):
 def test_json_just_within_the_parsers_limit_is_not_a_server_error(site, path, body):
     ada = site.client(ADA)
     limit = sys.getrecursionlimit()
-    for depth in (100, 300, 600, *range(limit - 100, limit, 5)):
+    for depth in (100, 300, 600, *range(limit - 100, limit, 5), 5000, 20_000):
         text = json.dumps(body).replace('"DEEP"', '{"a":' * depth + "1" + "}" * depth)
         assert ada.post(path, content=text, headers=JSON).status_code == 422, depth
 
