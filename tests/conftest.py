@@ -17,6 +17,7 @@ _prefect_home = tempfile.TemporaryDirectory(prefix="paddock-tests-")
 os.environ.update(
     telemetry.OFF,
     PADDOCK_DEFAULT_REWARD_REPO="built-in",  # The default ranker's encoder would need the Hub.
+    PADDOCK_ENGINE="builtin",  # On a machine with a GPU, a platform would install vLLM.
     PREFECT_HOME=_prefect_home.name,
     KUBECONFIG=f"{_prefect_home.name}/kubeconfig",
     AWS_CONFIG_FILE=os.devnull,

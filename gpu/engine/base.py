@@ -7,6 +7,7 @@ from pathlib import Path
 
 from domain.chat.conversation import Candidate
 from domain.chat.params import GenerationParams
+from domain.deployment.engines import check_biased_tokens
 from domain.errors import InvalidInput, Overloaded, UnusableModel
 from gpu.engine.generation import GenerationRequest
 from gpu.model.architecture import load_config
@@ -37,12 +38,7 @@ class BaseEngine(ABC):
                 f"The model has no embedding for the token {self.tokenizer.decode([token])!r}.",
                 "Remove it from the templates.",
             )
-        size = min(self._vocab_size, self.tokenizer.size)
-        if (token := max(request.params.logit_bias, default=0)) >= size:
-            raise InvalidInput(
-                f"logit_bias names the token {token}, but this model's ids end at {size - 1}.",
-                "Use token ids from this model's tokenizer.",
-            )
+        check_biased_tokens(request.params, min(self._vocab_size, self.tokenizer.size))
         result = self._enqueue(request)
         if result is None:
             raise Overloaded("The replica's queue is full.", "Try again in a moment.")

@@ -148,4 +148,5 @@ def _check_vllm_serves(submission: Submission) -> None:
         members = (submission.single,)
     for member in members:
         check_engine_supports("vllm", member.params)
-        check_vllm_architecture(member.plan.model.source.repo, member.plan.model.facts.architecture)
+        model = member.plan.model
+        check_vllm_architecture(model.source.repo, model.facts.architecture, model.quantization)

@@ -53,6 +53,30 @@ def test_vllm_loads_the_artifact_of_a_common_family_or_wrapper(official, tmp_pat
     assert "MarlinLinearKernel" in {each["kernel"] for each in layers}
 
 
+LATENT = {"qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128, "kv_lora_rank": 512}
+WIDE = {"hidden_size": 256, "moe_intermediate_size": 128}
+# Sizes that vLLM has kernels for, and keys that it reads and that the published configs have.
+REALISTIC = {
+    "gemma4": {"head_dim": 64, "global_head_dim": 128},
+    "gpt_oss": {"hidden_size": 256, "head_dim": 64},
+    "deepseek_v3": WIDE | LATENT | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
+    "lfm2": {"block_dim": 64, "block_ff_dim": 128, "conv_dim": 64},
+    "falcon": {"ffn_hidden_size": 256},
+}
+
+
+@pytest.mark.parametrize("model_type", REALISTIC)
+def test_vllm_loads_a_family_that_needs_realistic_sizes(
+    official, tmp_path, monkeypatch, model_type
+):
+    monkeypatch.setattr("tests.gpu.families.tiny.MAX_PARAMETERS", 10**8)
+    adjustments = dict(ADJUSTMENTS.get(model_type, {}))
+    text = dict(adjustments.pop("text", {})) | REALISTIC[model_type]
+    quantize(save_family(tmp_path / "source", model_type, text, **adjustments), tmp_path / "s0")
+    layers = official("load", flags=flags_for(tmp_path / "s0"))
+    assert "MarlinLinearKernel" in {each["kernel"] for each in layers}
+
+
 @pytest.mark.parametrize("quantization", ["none", "s0", "fp8"])
 @pytest.mark.parametrize("model_type", ["bloom", "gemma3n_text", "hrm_text"])
 def test_the_quantizations_that_we_refuse_do_not_load(official, tmp_path, model_type, quantization):
