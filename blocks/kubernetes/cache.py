@@ -11,9 +11,8 @@ from kubernetes import client
 from blocks.kubernetes import api
 from blocks.kubernetes.api import Object
 from blocks.kubernetes.pods import USER, set_variables
+from domain.deployment.shared_cache import FOLDER
 from domain.errors import NotFound
-
-FOLDER = "/var/cache/paddock"
 
 _MODEL_VARIABLES = {"HF_HUB_CACHE": FOLDER}  # Tokens stay in HF_HOME, in the pod.
 _KERNEL_VARIABLES = {

@@ -108,6 +108,11 @@ def _diagnose_container(container: Object) -> Problem | None:
             cause = f"The image {container['image']} cannot be pulled ({detail})."
             permanent = why in ("InvalidImageName", "ErrImageNeverPull")
             return Problem(cause=cause, remedy=_CHECK_IMAGE, permanent=permanent)
+        case "CreateContainerConfigError" if "subPath" in detail:
+            return Problem(
+                cause=f"The cache cannot be mounted ({detail}).",
+                remedy="Let root and user 10001 write to its volume, or unset cache_claim.",
+            )
         case "CreateContainerConfigError":
             remedy = "Create the Secrets listed in the operator's guide."
             return Problem(

@@ -144,7 +144,7 @@ def _find(name: str, found: Mapping[str, Gpu]) -> Gpu:
         return next(iter(found.values()))._replace(id=name, memory=None)
     for index, gpu in found.items():
         if name == index or (name.startswith("GPU-") and gpu.id.startswith(name)):
-            return gpu._replace(id=name)
+            return gpu  # with its UUID, since CUDA may number the GPUs in another order
     raise PaddockError(
         f"CUDA_VISIBLE_DEVICES names {name!r}, and this machine's GPUs are {', '.join(found)}.",
         f"Name one of those. {USE_CPU}",

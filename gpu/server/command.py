@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from domain.deployment.kv_cache import CACHE_TOKENS
 from domain.deployment.resources import CANNOT_LOAD, EngineName
+from domain.deployment.shared_cache import skip_cache_if_read_only
 from domain.deployment.sleep import SLEEPERS_SHARE
 from domain.errors import InvalidInput, explain
 from gpu.device import device
@@ -36,6 +37,7 @@ def main() -> None:
         threading.Thread(target=_exit_with_parent, args=(args.parent,), daemon=True).start()
     logging.basicConfig(format="%(message)s", force=True)
     log.setLevel(logging.INFO)
+    skip_cache_if_read_only()
 
     started = time.monotonic()
     try:

@@ -113,10 +113,9 @@ def _cache(context: Context) -> str:
         return "None, so each pod downloads Paddock's own models and compiles its kernels."
     if usable_claim(str(context.settings.namespace), name):
         return f"Pods share the claim {name}."
-    raise PaddockError(
-        f"The claim {name} is not bound to a ReadWriteMany volume, so pods run without a cache.",
-        "Delete the claim, name a storage class that nodes can share in deploy/cache.yaml, and "
-        "apply the manifests. Or remove the setting cache_claim.",
+    return (
+        f"None, because the claim {name} is not bound to a ReadWriteMany volume. For a cache, "
+        "delete it, name a storage class that nodes can share in deploy/cache.yaml, and apply that."
     )
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from blocks.kubernetes.pods import diagnose
 from blocks.kubernetes.refusals import refusal
 
 QUOTA = 'pods "a-1" is forbidden: exceeded quota: q, requested: {}, used: {}, limited: {}'
@@ -30,3 +31,11 @@ def test_each_attempt_at_a_pod_gives_the_same_problem():
     first = refusal("Refused", message.format("abcde"))
     assert first == refusal("Refused", "(combined from similar events): " + message.format("fghij"))
     assert first.cause == 'Refused: pod rejected: RuntimeClass "x" not found.'
+
+
+def test_a_cache_that_the_kubelet_cannot_prepare_fails_at_once():
+    message = 'failed to create subPath directory for volumeMount "cache" of container "job"'
+    waiting = {"reason": "CreateContainerConfigError", "message": message}
+    problem = diagnose({"status": {"containerStatuses": [{"state": {"waiting": waiting}}]}})
+    assert problem.permanent
+    assert "cache_claim" in problem.remedy

@@ -71,7 +71,8 @@ def test_installing_again_changes_nothing_and_doctor_passes(cluster):
     )
     sick = cluster.in_pod("doctor", "--json")
     failed = {each["check"]: each for each in json.loads(sick.stdout) if not each["ok"]}
-    assert (sick.returncode, set(failed)) == (1, {"prefect", "kserve s3", "cache"})
+    assert (sick.returncode, set(failed)) == (1, {"prefect", "kserve s3"})
+    assert "paddock-cache is not bound" in sick.stdout
     assert "Run `paddock cluster install`" in failed["prefect"]["remedy"]
     assert "KServe downloads from https://127.0.0.1:" in failed["kserve s3"]["detail"]
 

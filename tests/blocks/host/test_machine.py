@@ -44,6 +44,7 @@ def test_cuda_visible_devices_chooses_gpus(plug_in, monkeypatch, chosen, names):
     plug_in(L40S, RTX_3090)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
     assert [gpu.name for gpu in machine.visible_gpus()] == names
+    assert set(machine.gpus()) <= {uuid(0), uuid(1)}
 
 
 def test_choosing_a_gpu_that_does_not_exist_is_an_error(plug_in, monkeypatch):
