@@ -29,7 +29,7 @@ SHARED_MEMORY = Path("/dev/shm")
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     size = parser.add_mutually_exclusive_group()
-    size.add_argument("--shapes", nargs="+", choices=["8B", "24B"], default=["8B", "24B"])
+    size.add_argument("--shapes", nargs="+", choices=["8B", "24B"], default=["24B", "8B"])
     size.add_argument("--tiny", action="store_true", help="a tiny shape, which needs no GPU")
     parser.add_argument(
         "--quantizations", nargs="+", choices=get_args(Quantization), default=["s0"]
@@ -145,14 +145,17 @@ def check(args: argparse.Namespace, deadline: Deadline) -> Results:
 def main() -> None:
     args = arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # The scratch files are large.
+    deadline = Deadline(args.seconds)
     try:
-        results = check(args, Deadline(args.seconds))
+        results = check(args, deadline)
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error}. Install Paddock with its dev extra: pip install '.[dev]'")
     except (PaddockError, OSError) as error:
         sys.exit(str(explain(error)))
     except KeyboardInterrupt:
         sys.exit("Stopped.")
     print(json.dumps(results.as_json(), indent=2) if args.json else results)
-    sys.exit(0 if results.succeeded else 1)
+    sys.exit(0 if results.succeeded and deadline.left else 1)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from blocks.host import machine
 from domain.deployment.artifact import ModelFacts
 from domain.deployment.resources import Quantization
 
@@ -50,25 +51,33 @@ def check_card_holds(facts: ModelFacts, quantization: Quantization, card_bytes: 
 
 def place(sizes: Sequence[float], folders: Sequence[Path]) -> list[Path]:
     """For each size in turn, the first folder that still has room for it."""
-    free = {folder.stat().st_dev: room(folder) for folder in folders}
+    free = {folder: room(folder) for folder in folders}
     listed = ", ".join(f"{max(0, room(each)) / 1e9:.3g} GB in {each.parent}" for each in folders)
     chosen = []
     for size in sizes:
-        folder = next((each for each in folders if free[each.stat().st_dev] >= size), None)
+        folder = next((each for each in folders if free[each] >= size), None)
         if folder is None:
             needed = " and ".join(f"{each / 1e9:.3g} GB" for each in sizes)
             raise Skipped(
                 f"It needs {needed} of space, and there is room for {listed}. "
                 "Name a larger folder with --scratch."
             )
-        free[folder.stat().st_dev] -= size
+        for other in folders:
+            if _medium(other) == _medium(folder):
+                free[other] -= size
         chosen.append(folder)
     return chosen
 
 
 def room(folder: Path) -> float:
     free = shutil.disk_usage(folder).free
-    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
-    if max(mounts, key=lambda mount: len(mount.mountpoint)).fstype == "tmpfs":
-        return min(free, psutil.virtual_memory().available - SPARE_MEMORY)
+    if _medium(folder) == "memory":  # Its files count against a container's limit too.
+        return min(free, min(psutil.virtual_memory().available, machine.memory()) - SPARE_MEMORY)
     return free - SPARE_DISK
+
+
+def _medium(folder: Path) -> int | str:
+    """Folders on the same medium take each other's room."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    is_tmpfs = max(mounts, key=lambda mount: len(mount.mountpoint)).fstype == "tmpfs"
+    return "memory" if is_tmpfs else folder.stat().st_dev

@@ -18,7 +18,14 @@ def measure_gpu(device: torch.device) -> Gpu | None:
         return None
     release_freed_memory()
     free, total = torch.cuda.mem_get_info(device)
-    return Gpu(free, total, torch.cuda.get_device_capability(device))
+    own = int(total * torch.cuda.get_per_process_memory_fraction())  # less if slots share the GPU
+    free = min(free, own - torch.cuda.memory_reserved(device))
+    return Gpu(free, own, torch.cuda.get_device_capability(device))
+
+
+def limit_gpu_memory(share: float) -> None:
+    if share < 1 and torch.cuda.is_available():
+        torch.cuda.set_per_process_memory_fraction(share)
 
 
 def token_bytes(config: PreTrainedConfig) -> int:

@@ -22,6 +22,7 @@ from domain.deployment.sleep import SLEEPERS_SHARE
 from domain.errors import InvalidInput, explain
 from gpu.device import device
 from gpu.engine.builtin import Engine
+from gpu.engine.memory import limit_gpu_memory
 from gpu.engine.vllm import VllmEngine, gpu_memory, model_needs
 from gpu.replica import Ranker, Replica, load_ranker
 from gpu.server.app import Served, create_app
@@ -71,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--engine", choices=get_args(EngineName), default="builtin")
     parser.add_argument("--cache-tokens", type=int, default=CACHE_TOKENS, help="planned KV cache")
     parser.add_argument("--context-limit", type=int, help="the longest sequence, for vLLM")
-    parser.add_argument("--gpu-share", type=float, default=1, help="of the memory, for vLLM")
+    parser.add_argument("--gpu-share", type=float, default=1, help="of the GPU's memory")
     parser.add_argument("--sleep-mode", action="store_true", help="let vLLM sleep in host memory")
     parser.add_argument("--key-digest", help="SHA-256 of the key that requests must send")
     parser.add_argument("--verify", action="store_true", help="check the files' checksums first")
@@ -96,6 +97,7 @@ def _load(args: argparse.Namespace, gpu_lock: AbstractContextManager[object]) ->
             raise InvalidInput("Pass --model, --ranker, or both.")
         return Ranker(reward)
     if args.engine == "builtin":
+        limit_gpu_memory(args.gpu_share)
         builtin = Engine(args.model, cache_tokens=args.cache_tokens)
         builtin.warm_up()
         return Replica(builtin, reward)

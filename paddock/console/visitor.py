@@ -28,7 +28,7 @@ class Visitor:
 
     @classmethod
     def of(cls, request: Request, context: Context) -> "Visitor":
-        cookie = request.cookies.get(_cookie_name(context))
+        cookie = _cookie(request, context)
         developer = context.ledger.sessions.developer(cookie) if cookie else None
         return cls(request, context, cookie or secrets.token_urlsafe(32), developer)
 
@@ -37,7 +37,7 @@ class Visitor:
         """Like `of`, but falls back to an anonymous visitor if the ledger is down."""
         with suppress(PaddockError):
             return getattr(request.state, "visitor", None) or cls.of(request, context)
-        cookie = request.cookies.get(_cookie_name(context))
+        cookie = _cookie(request, context)
         return cls(request, context, cookie or secrets.token_urlsafe(32), None)
 
     @property
@@ -96,6 +96,12 @@ class Visitor:
     @property
     def _scheme(self) -> str:
         return self.request.headers.get("X-Forwarded-Proto", self.request.url.scheme)
+
+
+def _cookie(request: Request, context: Context) -> str | None:
+    """Python 3.14 refuses to send back a cookie that has control characters."""
+    cookie = request.cookies.get(_cookie_name(context), "")
+    return cookie if cookie.isprintable() else None
 
 
 def _cookie_name(context: Context) -> str:
