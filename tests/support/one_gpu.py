@@ -22,7 +22,7 @@ from tests.support.platform import HELLO, SMALL
 
 class OneGpu:
     def __init__(self, home, **settings):
-        self.context = Context.configured(Settings(home=home, engine="vllm", **settings))
+        self.context = Context.configured(Settings(home=home, **settings))
         self.context.ledger.migrate()
         self.runtime = self.context.child_runtime
 
@@ -58,6 +58,7 @@ def one_gpu(home, patch, vllm_folder, gpus=1, **settings):
     patch.setattr("blocks.host.machine.visible_gpus", lambda: cards)
     patch.setattr("domain.deployment.sleep.MIN_FREE_HOST_BYTES", 0)
     patch.setattr("services.serving.replicas.POLL_SECONDS", 0.1)
+    patch.setenv("PADDOCK_ENGINE", "vllm")
     patch.setenv("PATH", f"{vllm_folder}:{os.environ['PATH']}")
     try:
         yield OneGpu(home, **settings)
