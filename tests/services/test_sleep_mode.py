@@ -58,6 +58,14 @@ def test_two_replicas_take_turns_without_a_restart_and_teardown_ends_a_sleeper(m
     assert machine.sleepers() == []
 
 
+def test_a_home_may_have_a_longer_path_than_a_socket(machine_with, tmp_path, monkeypatch):
+    machine, a, _ = machine_with()
+    (deep := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(deep))
+    monkeypatch.delenv(forkserver.FOLDER)  # A fork would keep its parent's temporary folder.
+    assert machine.chat(a)[0].model_output == "Hi."
+
+
 def test_the_ranker_is_back_after_a_sleep(machine_with, tiny_classifier):
     machine, _, b = machine_with()
     ranked = machine.spec("artifact-a", "artifact-ranker")

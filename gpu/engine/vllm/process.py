@@ -35,12 +35,13 @@ class VllmProcess:
                 "There is no `vllm` on the PATH.", "Install it, or set engine to builtin."
             )
         self.has_generated = False
-        self.socket = Path(tempfile.mkdtemp(prefix="vllm-"), "engine.sock")
+        # Not in TMPDIR, which is inside the home: a socket's path may have only 107 bytes.
+        self.socket = Path(tempfile.mkdtemp(prefix="vllm-", dir="/tmp"), "engine.sock")
         atexit.register(shutil.rmtree, self.socket.parent, ignore_errors=True)
         prctl = ctypes.CDLL(None).prctl
         self._child = subprocess.Popen(
             [program, "serve", *flags(self.socket)],
-            env=os.environ | dict(environment),
+            env={**os.environ, **environment, "VLLM_RPC_BASE_PATH": str(self.socket.parent)},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
