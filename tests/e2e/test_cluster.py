@@ -36,6 +36,7 @@ def cluster(tmp_path_factory, kubelet, minio, postgres, old, hub_server, tiny_cl
     running.secrets["PADDOCK_ENCRYPTION_KEY"] = old.context.ledger.encryption_key.get_secret_value()
     running.settings |= {"PADDOCK_HUB_ENDPOINT": hub_server.url, **classified_by(tiny_classifier)}
     hub_server.publish(CLASSIFIER, tiny_classifier)
+    hub_server.publish("cluster/model", save_model(tmp_path_factory.mktemp("model"), seed=20))
     running.settings["PADDOCK_CLASSIFIER_REPO"] = CLASSIFIER
     running.settings["PADDOCK_DEFAULT_REWARD_REPO"] = "built-in"
     yield running.start()
@@ -102,10 +103,7 @@ def test_a_one_machine_home_is_imported_and_its_submission_wakes(cluster, old):
     assert cluster.info(old.id)["gpu_class"] == "l40s"
 
 
-def test_a_model_is_deployed_profiled_and_scored_on_the_emptier_class(
-    cluster, old, hub_server, tmp_path
-):
-    hub_server.publish("cluster/model", save_model(tmp_path, seed=20))
+def test_a_model_is_deployed_profiled_and_scored_on_the_emptier_class(cluster, old, hub_server):
     info = cluster.settled(name := cluster.submit("cluster/model", params={"temperature": 0}))
     assert {run["outcome"] for run in info["runs"]} == {"completed"}, cluster.log(name)
     assert (info["status"], info["gpu_class"], info["quantization"]) == ("deployed", "a6000", "s0")
