@@ -19,6 +19,7 @@ _DETAILS = re.compile(
     r"(\[type=\w+, input_value=|For further information|Supported architectures).*"
 )
 _ENGINE_DIED = "Engine core initialization failed"
+_ENGINE_VANISHED = "engine core exited unexpectedly"  # after its start, as by a signal
 _NOT_INSPECTED = "failed to be inspected"
 # vLLM may not know the exit code yet. An engine that died without a word was probably killed.
 _KILLED = re.compile(r"Failed core proc\(s\): \{(\}|[^}]*: -(9|15)\b)")
@@ -36,6 +37,8 @@ def fatal_error(output: Iterable[str]) -> str:
     for index, line in enumerate(lines):
         if line.level == "ERROR" and _FATAL.match(line.text):
             return _exception(_same_record(lines[index:])) or line.text
+    if any(_ENGINE_VANISHED in line.text for line in lines):
+        return "Its engine process was killed or crashed, and logged no error."
     uncaught = _exceptions(lines, level=None)
     if uncaught and _ENGINE_DIED in uncaught[-1]:  # It may have printed why, without logging it.
         return uncaught[-2:][0]

@@ -61,6 +61,14 @@ CHAIN = ["", "The above exception was the direct cause of the following exceptio
         ),
         ([*traceback("OSError: no libcuda"), *traceback(VAGUE)], "OSError: no libcuda"),
         (traceback(VAGUE), VAGUE),
+        (
+            [
+                *logged("WARNING", "[shutdown] MPClient: engine core exited unexpectedly"),
+                *logged("ERROR", *traceback("EngineDeadError: See above"), process="APIServer"),
+                "  warnings.warn('resource_tracker: There appear to be %d '",
+            ],
+            "Its engine process was killed or crashed, and logged no error.",
+        ),
         (["usage: vllm", "vllm: error: unrecognized --x"], "vllm: error: unrecognized --x"),
         (logged("INFO", "Loading weights"), ""),
     ],
