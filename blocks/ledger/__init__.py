@@ -8,18 +8,21 @@ from pydantic import Field, SecretStr
 
 from blocks.ledger import copying
 from blocks.ledger.aliases import Aliases
-from blocks.ledger.arena import Arena
+from blocks.ledger.arena.battles import Arena
+from blocks.ledger.arena.feedback import Feedbacks
+from blocks.ledger.arena.imports import Imports
+from blocks.ledger.arena.keeps import Keeps
+from blocks.ledger.arena.leaderboards import Leaderboards
+from blocks.ledger.arena.voters import Voters
 from blocks.ledger.auth import Keys, Sessions
+from blocks.ledger.chats import Chats
 from blocks.ledger.claims import Claims
 from blocks.ledger.counts import Counts
 from blocks.ledger.evaluation.judge_runs import JudgeRuns
 from blocks.ledger.evaluation.rankers import Rankers
 from blocks.ledger.evaluation.reviews import Reviews
 from blocks.ledger.evaluation.safety_scores import Samples, Scoring
-from blocks.ledger.feedback import Feedbacks
 from blocks.ledger.gpu_slots import Crashes, Slots
-from blocks.ledger.imports import Imports
-from blocks.ledger.leaderboards import Leaderboards
 from blocks.ledger.locks import Locks
 from blocks.ledger.logs import Logs
 from blocks.ledger.records import Records
@@ -106,6 +109,18 @@ class Ledger(Block):
     @property
     def imports(self) -> Imports:
         return Imports(self._database, self.arena.pseudonym)
+
+    @property
+    def voters(self) -> Voters:
+        return Voters(self._database)
+
+    @property
+    def keeps(self) -> Keeps:
+        return Keeps(self._database)
+
+    @property
+    def chats(self) -> Chats:
+        return Chats(self._database)
 
     @property
     def leaderboards(self) -> Leaderboards:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from blocks.ledger import logs
 from blocks.ledger.sql.database import SUBMISSIONS, Database, now
-from blocks.ledger.sql.schema import aliases, submissions
+from blocks.ledger.sql.schema.submissions import aliases, submissions
 from domain.errors import Conflict, NotFound
 from domain.submission.alias import MAX_ALIASES, Alias, check_name
 from domain.submission.lifecycle import Status

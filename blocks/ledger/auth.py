@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlalchemy import Connection, select
 
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import keys, sessions
+from blocks.ledger.sql.schema.auth import keys, sessions
 from domain.errors import Conflict, NotFound, Unauthenticated
 from domain.keys import KeyInfo, NewKey, digest
 from domain.submission.submission import Developer

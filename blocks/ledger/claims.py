@@ -16,7 +16,8 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, exists, select
 
 from blocks.ledger.sql.database import SUBMISSIONS, Database
-from blocks.ledger.sql.schema import claims, resources, submissions
+from blocks.ledger.sql.schema.resources import claims, resources
+from blocks.ledger.sql.schema.submissions import submissions
 from domain.deployment.resources import Kind, State
 from domain.errors import Cancelled
 from domain.submission.lifecycle import Failure, Status

@@ -8,21 +8,26 @@ from pathlib import Path
 from sqlalchemy import Connection, Table, func, inspect, literal, select
 
 from blocks.ledger import claims
-from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import SUBMISSIONS, Database
+from blocks.ledger.sql.schema import metadata
+from blocks.ledger.sql.schema.arena import votes
+from blocks.ledger.sql.schema.auth import keys, sessions
+from blocks.ledger.sql.schema.evaluation import trainings
+from blocks.ledger.sql.schema.resources import resources, slot_uses, slots, tickets
+from blocks.ledger.sql.schema.submissions import submissions
 from domain.deployment.resources import Kind, State
 from domain.errors import Conflict, StorageError
 from domain.submission.lifecycle import Status
 from domain.submission.plan import BlendPlan, Plan
 
 _PAGE = 5000
-_EPHEMERAL = (schema.slots, schema.slot_uses, schema.tickets, schema.sessions)
-_COPIED = [table for table in schema.metadata.sorted_tables if table not in _EPHEMERAL]
+_EPHEMERAL = (slots, slot_uses, tickets, sessions)
+_COPIED = [table for table in metadata.sorted_tables if table not in _EPHEMERAL]
 
 
 def require_empty(db: Connection) -> None:
     """Works on any schema version, so that a ledger can be rejected before it is migrated."""
-    tables = (schema.submissions, schema.votes, schema.trainings)
+    tables = (submissions, votes, trainings)
     if any(_has_rows(db, table) for table in tables):
         raise Conflict(
             "The ledger holds submissions or votes already.", "Use a new home or an empty database."
@@ -34,9 +39,9 @@ def copy(source: Database, target: Database, plans: Mapping[str, Plan | BlendPla
     with source.read() as old, target.write(SUBMISSIONS) as new:
         require_empty(new)
         for table in reversed(_COPIED):  # Even an empty ledger has some rows, such as boards.
-            if table is not schema.keys:
+            if table is not keys:
                 new.execute(table.delete())
-        new.execute(schema.keys.delete().where(schema.keys.c.digest.in_(_digests(old))))
+        new.execute(keys.delete().where(keys.c.digest.in_(_digests(old))))
         for table in _COPIED:
             rows = old.execute(select(table).execution_options(yield_per=_PAGE))
             for page in rows.mappings().partitions():
@@ -62,7 +67,7 @@ def _has_rows(db: Connection, table: Table) -> bool:
 
 
 def _digests(db: Connection) -> list[str]:
-    return list(db.scalars(select(schema.keys.c.digest)))
+    return list(db.scalars(select(keys.c.digest)))
 
 
 def _sync_id_sequence(db: Connection, table: Table) -> None:
@@ -72,14 +77,14 @@ def _sync_id_sequence(db: Connection, table: Table) -> None:
 
 
 def _replan(db: Connection, submission_id: str, plan: Plan | BlendPlan) -> None:
-    update = schema.submissions.update().filter_by(id=submission_id)
+    update = submissions.update().filter_by(id=submission_id)
     update = update.values(plan=plan.model_dump(mode="json"))
-    status = db.scalar(update.returning(schema.submissions.c.status))
+    status = db.scalar(update.returning(submissions.c.status))
     claims.release(db, submission_id, [Kind.REPLICA])
-    released = schema.resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
-    db.execute(released.where(schema.resources.c.key.startswith(Kind.REPLICA)))
+    released = resources.delete().filter_by(state=State.DELETING, released_by=submission_id)
+    db.execute(released.where(resources.c.key.startswith(Kind.REPLICA)))
     if status != Status.DEPLOYED:
         return
     for serving in plan.replicas:
         claims.claim(db, submission_id, serving.key)
-        db.execute(schema.resources.update().filter_by(key=serving.key).values(state=State.READY))
+        db.execute(resources.update().filter_by(key=serving.key).values(state=State.READY))

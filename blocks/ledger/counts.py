@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, exists, func, select
 
-from blocks.ledger.arena import vote_count
+from blocks.ledger.arena.battles import vote_count
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import boards, listings, runs, slot_uses, slots, stages
+from blocks.ledger.sql.schema.arena import boards
+from blocks.ledger.sql.schema.resources import slot_uses, slots
+from blocks.ledger.sql.schema.submissions import listings, runs, stages
 from domain.deployment.gpu_slots import Occupant
 from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.submission import Outcome

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 from blocks import progress
 from blocks.ledger import leases
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import deaths, slot_uses, slots
+from blocks.ledger.sql.schema.resources import deaths, slot_uses, slots
 from domain.deployment.gpu_slots import (
     Capacity,
     Drain,

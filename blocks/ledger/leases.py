@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Table, select
 from tenacity import RetryError, Retrying, stop_after_delay, wait_fixed
 
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import slot_uses, tickets
+from blocks.ledger.sql.schema.resources import slot_uses, tickets
 from domain.errors import PaddockError
 
 POLL_SECONDS = 0.25

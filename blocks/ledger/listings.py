@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from blocks.ledger.sql.schema import listings
+from blocks.ledger.sql.schema.submissions import listings
 from domain.submission.plan import Plan
 from domain.submission.submission import Submission
 

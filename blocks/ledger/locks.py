@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select
 from blocks import progress
 from blocks.ledger import leases
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import tickets
+from blocks.ledger.sql.schema.resources import tickets
 from domain.errors import Cancelled, PaddockError
 
 REPORTING_GRACE = timedelta(minutes=10)  # for an ended run to report its state to Prefect

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, func, select
 
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import log_lines
+from blocks.ledger.sql.schema.submissions import log_lines
 from domain.submission.submission import LogLine
 
 

@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Table, select
 
-from blocks.ledger import aliases, feedback
+from blocks.ledger import aliases
+from blocks.ledger.arena import feedback
 from blocks.ledger.evaluation.safety_scores import current_method
-from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import Database
+from blocks.ledger.sql.schema import arena
+from blocks.ledger.sql.schema import submissions as tables
 from blocks.ledger.submissions import parse, unknown
 from domain.arena.feedback import Thumbs
 from domain.arena.standing import Standing
@@ -44,23 +46,23 @@ class Records:
     def _page(
         self, db: Connection, ids: Sequence[str], public: bool, reader: Developer | None
     ) -> list[Record]:
-        rows = db.execute(select(schema.submissions).where(schema.submissions.c.id.in_(ids)))
+        rows = db.execute(select(tables.submissions).where(tables.submissions.c.id.in_(ids)))
         submissions = {row["id"]: parse(row) for row in rows.mappings()}
         if missing := [name for name in ids if name not in submissions]:
             raise unknown(missing[0])
         rated = (
-            select(schema.standings)
+            select(arena.standings)
             .filter_by(board=HUMAN_BOARD)
-            .where(schema.standings.c.name.in_(ids))
+            .where(arena.standings.c.name.in_(ids))
         )
         standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
         thumbs = feedback.totals(db, ids)
-        runs = _grouped(db, schema.runs, Run, ids)
+        runs = _grouped(db, tables.runs, Run, ids)
         detailed = set(ids)
         if public:
             detailed = {name for name in ids if reader and reader.can_access(submissions[name])}
-        history = _grouped(db, schema.transitions, Transition, list(detailed))
-        stages = _grouped(db, schema.stages, Stage, list(detailed))
+        history = _grouped(db, tables.transitions, Transition, list(detailed))
+        stages = _grouped(db, tables.stages, Stage, list(detailed))
         for name in submissions.keys() - detailed:  # Failures may reveal paths and hosts.
             defects = submissions[name].defects
             hidden = {"failure": None, "defects": defects and defects.without_examples()}

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, Update, case, select, true
 
 from blocks.ledger.sql.database import SUBMISSIONS, Database, now
-from blocks.ledger.sql.schema import judgings, runs, stages, trainings
+from blocks.ledger.sql.schema.evaluation import judgings, trainings
+from blocks.ledger.sql.schema.submissions import runs, stages
 from domain.submission.lifecycle import Failure
 from domain.submission.submission import Outcome, Run, Stage
 

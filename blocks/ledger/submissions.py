@@ -11,7 +11,7 @@ from sqlalchemy import Connection, RowMapping, func, select
 from blocks.ledger import aliases, claims, logs, runs
 from blocks.ledger.listings import update_listing
 from blocks.ledger.sql.database import SUBMISSIONS, Database, now
-from blocks.ledger.sql.schema import listings, receipts, submissions, transitions
+from blocks.ledger.sql.schema.submissions import listings, receipts, submissions, transitions
 from domain import ids
 from domain.arena.standing import Retirement
 from domain.deployment.endpoint_address import Address

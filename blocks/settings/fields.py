@@ -127,6 +127,7 @@ class SettingsFields(BaseSettings):
     leaderboard_interval: float = Field(default=60, ge=1)
     unvoted_battle_ttl: float = Field(default=86_400, ge=1, le=1e9)
     arena_rotation: float = Field(default=300, ge=0)
+    arena_model: bool = False
     anchor: str | None = None
     voter_cap: PositiveFloat | None = None
     ignore_own_votes: bool = False

@@ -21,6 +21,7 @@ from paddock.api.routes import (
     feedback,
     health,
     judgings,
+    keep_rates,
     keys,
     leaderboard,
     metrics,
@@ -30,6 +31,7 @@ from paddock.api.routes import (
     reviews,
     slots,
     submissions,
+    voters,
 )
 from paddock.console.error_pages import error_page, wants_error_page
 from paddock.console.routes import CONSOLE_ROUTES, add_console
@@ -46,6 +48,8 @@ ROUTERS = (
     feedback.router,
     battles.router,
     leaderboard.router,
+    keep_rates.router,
+    voters.router,
     metrics.router,
     preferences.router,
     judgings.router,

@@ -7,18 +7,22 @@ from paddock.console import (
     arena,
     boards,
     comparisons,
+    kept,
     playground,
     reference,
     reviews,
     sign_in,
     submission,
     submit,
+    voters,
     voting,
 )
 
 # To add a page, put it in one of these modules, or list a new module's router here.
 ROUTERS = (
     boards.router,
+    kept.router,
+    voters.router,
     submission.router,
     playground.router,
     submit.router,

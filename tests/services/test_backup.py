@@ -366,7 +366,7 @@ def test_an_older_backup_is_migrated_in_a_copy(old, fresh, folder):
     with (engine := create_engine(f"sqlite:///{file}")).begin() as db:
         settings.attributes["connection"] = db
         command.upgrade(settings, "0005")
-        db.execute(schema.imports.insert().values(fingerprint="mark", timestamp=now()))
+        db.execute(schema.arena.imports.insert().values(fingerprint="mark", timestamp=now()))
     engine.dispose()
     file.replace(folder / "ledger.db")
     marker = json.loads((folder / MARKER).read_text())

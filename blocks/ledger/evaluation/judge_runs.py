@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from blocks.ledger.runs import is_open
 from blocks.ledger.sql.database import Database
-from blocks.ledger.sql.schema import conversations, judgings, replies, rulings
+from blocks.ledger.sql.schema.evaluation import conversations, judgings, replies, rulings
 from domain.chat.conversation import Conversation
 from domain.errors import NotFound
 from domain.evaluation.exchange import StoredReply

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from blocks.ledger.runs import is_open
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import training_pairs, trainings
+from blocks.ledger.sql.schema.evaluation import training_pairs, trainings
 from domain.errors import Conflict, NotFound
 from domain.evaluation.preferences import Pair
 from domain.evaluation.reward_training import Training

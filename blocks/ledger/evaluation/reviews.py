@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from blocks.ledger.sql.database import Database
-from blocks.ledger.sql.schema import review_pairs, review_votes, reviews
+from blocks.ledger.sql.schema.evaluation import review_pairs, review_votes, reviews
 from domain.errors import NotFound
 from domain.review.review import Pair, PairScore, Review, Vote
 from domain.submission.submission import Developer

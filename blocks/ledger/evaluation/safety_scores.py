@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from blocks.ledger.sql.database import Database
-from blocks.ledger.sql.schema import samples, scoring
+from blocks.ledger.sql.schema.evaluation import samples, scoring
 from domain.evaluation.probes import ProbeSet
 from domain.submission.friendliness import Sample, Score
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import func, select
 
-from blocks.ledger import imports
+from blocks.ledger.arena import imports
 from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import SUBMISSIONS, Database
 from domain.errors import Conflict, Interrupted, Outage
@@ -38,7 +38,7 @@ def after_first_page(monkeypatch):
 
 def rows(ledger):
     with ledger._database.read() as db:
-        return db.scalar(select(func.count()).select_from(schema.votes))
+        return db.scalar(select(func.count()).select_from(schema.arena.votes))
 
 
 def test_voting_works_during_an_import_whose_votes_count_only_at_the_end(ledger, after_first_page):
@@ -75,7 +75,7 @@ def test_an_interrupted_import_adds_nothing(ledger, after_first_page, monkeypatc
 def test_an_import_that_lost_its_lease_and_was_discarded_cannot_finish(ledger, after_first_page):
     def lose_the_lease():
         with ledger._database.write() as db:
-            db.execute(schema.tickets.delete())
+            db.execute(schema.resources.tickets.delete())
         ledger.imports.discard_abandoned()
 
     after_first_page(lose_the_lease)

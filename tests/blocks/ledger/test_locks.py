@@ -7,7 +7,7 @@ import pytest
 from blocks.ledger import leases as module
 from blocks.ledger.locks import give_up
 from blocks.ledger.sql.database import connect, now
-from blocks.ledger.sql.schema import tickets
+from blocks.ledger.sql.schema.resources import tickets
 from domain.errors import Cancelled
 
 LEASE = timedelta(seconds=30)

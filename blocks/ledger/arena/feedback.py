@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, func, select
 
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import feedback
+from blocks.ledger.sql.schema.arena import feedback
 from domain.arena.feedback import Feedback, FeedbackRequest, Thumbs
 from domain.evaluation.judging import conversation_key
 

@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, case, exists, func, select
 
 from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import aliases, boards, listings, past_standings, standings
+from blocks.ledger.sql.schema.arena import boards, past_standings, standings
+from blocks.ledger.sql.schema.submissions import aliases, listings
 from domain.arena.standing import PastStanding, Standing
 from domain.submission.leaderboard import HUMAN_BOARD, Filters, Sort
 from domain.values import Value

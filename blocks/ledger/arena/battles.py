@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import SecretStr
 from sqlalchemy import Connection, Select, case, exists, func, select, union_all
 
-from blocks.ledger.imports import counted
+from blocks.ledger.arena.imports import counted
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import battles, votes
+from blocks.ledger.sql.schema.arena import battles, votes
 from domain.arena.battle import Battle
 from domain.arena.votes import Label, Matchup, Vote
 from domain.errors import Conflict, NotFound

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 
 from blocks.ledger.locks import Locks
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema import imports, unfinished_imports, votes
+from blocks.ledger.sql.schema.arena import imports, unfinished_imports, votes
 from domain.arena.votes import Vote, already_imported, fingerprints
 from domain.errors import Interrupted, PaddockError
 from domain.formats.vote_file import VoteFile

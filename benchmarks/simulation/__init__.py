@@ -1,0 +1,1 @@
+"""Simulated voters and chatters for benchmarks/arena.py."""

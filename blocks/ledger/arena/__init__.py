@@ -1,0 +1,1 @@
+"""What people think of the submissions: votes, kept replies and the boards made of them."""

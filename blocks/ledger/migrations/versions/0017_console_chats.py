@@ -1,0 +1,8 @@
+"""Ledger format 17: the console's conversations."""
+
+revision = "0017"
+down_revision = "0016"
+
+
+def upgrade() -> None:
+    pass

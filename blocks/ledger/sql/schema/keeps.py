@@ -1,0 +1,1 @@
+"""The replies of the model `arena`, and which of them were kept."""

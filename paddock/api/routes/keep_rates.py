@@ -1,0 +1,5 @@
+"""The board of kept replies."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Voter screening, voiding a voter and undoing an import."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
