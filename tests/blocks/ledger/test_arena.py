@@ -31,7 +31,7 @@ def test_a_conversation_continues_from_the_chosen_reply_after_the_vote(ledger):
 
 
 def test_only_a_choice_between_different_replies_is_a_preference(ledger, monkeypatch):
-    monkeypatch.setattr("blocks.ledger.arena._PAGE", 1)
+    monkeypatch.setattr("blocks.ledger.arena.battles._PAGE", 1)
     for name, label in enumerate(["b", "tie", "both_bad", None]):
         fight(ledger, str(name), label)
     fight(ledger, "same", "a", reply_b="Aye.")
