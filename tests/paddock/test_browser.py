@@ -1,7 +1,6 @@
 """A developer and a voter in Chromium, with a tiny model."""
 
 import json
-import os
 import re
 import threading
 from types import SimpleNamespace
@@ -9,11 +8,12 @@ from uuid import UUID
 
 import pytest
 
+from tests.support.browser import MARKUP, PHONE, expect, look
+from tests.support.browser_chats import chat_in_the_playground, vote_twice
+
 pytestmark = pytest.mark.browser
 
 PREFECT_URL = "http://127.0.0.1:1"  # only ever shown in a link
-MARKUP = "<img src=x onerror=alert(1)>"
-PHONE = {"width": 375, "height": 740}
 
 
 @pytest.fixture
@@ -30,110 +30,69 @@ def live(in_process, hub_server, tiny, tiny_classifier):
         yield running
 
 
-def look(page, name):
-    """No page is wider than its screen, or shows users' markup as anything but text."""
-    size = page.viewport_size
-    for kind, viewport in (("desktop", {"width": 1280, "height": 800}), ("phone", PHONE)):
-        page.set_viewport_size(viewport)
-        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"], name
-        if folder := os.getenv("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{name}-{kind}.png", full_page=True)
-    page.set_viewport_size(size)
-    assert page.locator("main img").count() == 0
+def test_from_the_form_to_teardown(live, open_page):
+    page = open_page()
+    page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
+    look(page, "leaderboard-empty")
+    page.get_by_role("link", name="Submit a model").click()
+    page.get_by_label("Hugging Face repo").fill("browser/tiny")
+    page.get_by_label("Name", exact=True).fill(f"Smol {MARKUP}")
+    page.get_by_role("button", name="Quick").click()
+    page.get_by_label("Output tokens").fill("0")
+    expect(page.get_by_label("Output tokens")).to_have_accessible_description(
+        re.compile("greater than or equal to 1")
+    )
+    look(page, "submit-invalid")
+    page.get_by_label("Output tokens").fill("16")
+    page.get_by_label("Input tokens", exact=True).fill("256")
+    page.get_by_label("Preset", exact=True).select_option("chatml")
+    expect(page.locator("#preview pre")).to_contain_text("<|im_start|>assistant\nMaren:")
+    page.get_by_role("button", name="Submit", exact=True).click()
 
+    expect(page.locator("#log")).to_contain_text("The model is browser/tiny")
+    look(page, "submission-pending")
+    expect(page.locator("#log")).to_contain_text("Status: deployed", timeout=600_000)
+    expect(page.locator("h1")).to_have_text(f"Smol {MARKUP} deployed")
+    first = page.url.rpartition("/")[2]
+    assert live.info(first)["best_of"] == 2
+    expect(page.get_by_role("img", name="Mean latency")).to_contain_text("3.7 s", timeout=600_000)
+    run = page.get_by_role("link", name="Open in Prefect").first.get_attribute("href")
+    assert run.startswith(PREFECT_URL)
+    assert live.prefect.runs[UUID(run[-36:])].name == f"deploy {first}"
 
-def test_from_the_form_to_teardown(live):
-    from playwright.sync_api import expect
+    page.get_by_role("link", name="Resubmit model").click()
+    page.get_by_label("Name", exact=True).fill("Hotter")
+    page.get_by_label("Temperature").fill("1.6")
+    expect(page.locator("#preview ins")).to_have_text(["Hotter", "1.6"])
+    look(page, "resubmit")
+    page.get_by_role("button", name="Resubmit").click()
+    page.get_by_role("link", name="Chat in the playground").click(timeout=600_000)
+    chat_in_the_playground(page)
+    page.get_by_role("link", name="Leaderboard").click()
+    expect(page.locator(".board td.spread")).to_have_text(["No battles yet"] * 2)
 
-    from tests.support.browser import chromium, open_page
+    voter = open_page(viewport=PHONE, color_scheme="dark")
+    voter.goto(f"{live.url}/arena")
+    vote_twice(voter)
 
-    complaints = []
-    with chromium() as browser:
-        page = open_page(browser, complaints)
-        page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
-        look(page, "leaderboard-empty")
-        page.get_by_role("link", name="Submit a model").click()
-        page.get_by_label("Hugging Face repo").fill("browser/tiny")
-        page.get_by_label("Name", exact=True).fill(f"Smol {MARKUP}")
-        page.get_by_role("button", name="Quick").click()
-        page.get_by_label("Output tokens").fill("0")
-        expect(page.get_by_label("Output tokens")).to_have_accessible_description(
-            re.compile("greater than or equal to 1")
-        )
-        look(page, "submit-invalid")
-        page.get_by_label("Output tokens").fill("16")
-        page.get_by_label("Input tokens", exact=True).fill("256")
-        page.get_by_label("Preset", exact=True).select_option("chatml")
-        expect(page.locator("#preview pre")).to_contain_text("<|im_start|>assistant\nMaren:")
-        page.get_by_role("button", name="Submit", exact=True).click()
+    live.start_by_hand("leaderboard")
+    expect(page.locator("#counted")).to_contain_text("2 blind votes")  # without a reload
+    expect(page.locator(".board .interval")).to_have_count(2)
+    look(page, "leaderboard")
+    page.get_by_role("link", name=f"Smol {MARKUP}").first.click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download Preference Data").click()
+    rows = list(map(json.loads, download.value.path().read_text().splitlines()))
+    assert rows and all(f"A cheerful baker. {MARKUP}" in row["prompt"] for row in rows)
+    expect(page.get_by_role("heading", name="Flagged replies")).to_be_visible()
+    look(page, "submission")
 
-        expect(page.locator("#log")).to_contain_text("The model is browser/tiny")
-        look(page, "submission-pending")
-        expect(page.locator("#log")).to_contain_text("Status: deployed", timeout=600_000)
-        expect(page.locator("h1")).to_have_text(f"Smol {MARKUP} deployed")
-        first = page.url.rpartition("/")[2]
-        assert live.info(first)["best_of"] == 2
-        expect(page.get_by_role("img", name="Mean latency")).to_contain_text(
-            "3.7 s", timeout=600_000
-        )
-        run = page.get_by_role("link", name="Open in Prefect").first.get_attribute("href")
-        assert run.startswith(PREFECT_URL)
-        assert live.prefect.runs[UUID(run[-36:])].name == f"deploy {first}"
-
-        page.get_by_role("link", name="Resubmit model").click()
-        page.get_by_label("Name", exact=True).fill("Hotter")
-        page.get_by_label("Temperature").fill("1.6")
-        expect(page.locator("#preview ins")).to_have_text(["Hotter", "1.6"])
-        look(page, "resubmit")
-        page.get_by_role("button", name="Resubmit").click()
-        page.get_by_role("link", name="Chat in the playground").click(timeout=600_000)
-        page.get_by_label("Your message").fill(f"Hello {MARKUP}")
-        page.keyboard.press("Enter")
-        expect(page.locator(".candidates li")).to_have_count(2)
-        expect(page.locator("aside pre")).to_contain_text(f"You: Hello {MARKUP}<|im_end|>")
-        page.get_by_role("button", name="Thumbs up").click()
-        expect(page.get_by_role("button", name="Thumbs up", pressed=True)).to_be_visible()
-        look(page, "playground")
-        page.get_by_role("link", name="Leaderboard").click()
-        expect(page.locator(".board td.spread")).to_have_text(["No battles yet"] * 2)
-
-        voter = open_page(browser, complaints, viewport=PHONE, color_scheme="dark")
-        voter.goto(f"{live.url}/arena")
-        look(voter, "arena")
-        voter.get_by_text("Write your own character").click()
-        voter.get_by_label("Name").fill(f"Bo {MARKUP}")
-        voter.get_by_label("Who are they?").fill(f"A cheerful baker. {MARKUP}")
-        voter.get_by_role("button", name="Start chatting").click()
-        for turn, key in enumerate("12"):
-            voter.get_by_label("Your message").fill("What did you bake today?")
-            voter.keyboard.press("Enter")
-            expect(voter.get_by_role("heading", name="Which reply is better?")).to_be_focused()
-            assert not re.search("Hotter|Smol &lt;|_v[12]", voter.content())
-            look(voter, "battle")
-            voter.keyboard.press(key)
-            expect(voter.locator(".who", has_text="Hotter")).to_be_visible()
-            expect(voter.locator(".chat li")).to_have_count(2 * turn + 1)
-        look(voter, "battle-voted")
-
-        live.start_by_hand("leaderboard")
-        expect(page.locator("#counted")).to_contain_text("2 blind votes")  # without a reload
-        expect(page.locator(".board .interval")).to_have_count(2)
-        look(page, "leaderboard")
-        page.get_by_role("link", name=f"Smol {MARKUP}").first.click()
-        with page.expect_download() as download:
-            page.get_by_role("link", name="Download Preference Data").click()
-        rows = list(map(json.loads, download.value.path().read_text().splitlines()))
-        assert rows and all(f"A cheerful baker. {MARKUP}" in row["prompt"] for row in rows)
-        expect(page.get_by_role("heading", name="Flagged replies")).to_be_visible()
-        look(page, "submission")
-
-        page.get_by_role("button", name="Tear down").click()
-        page.get_by_role("button", name="Yes, tear it down").click()
-        expect(page.locator("h1")).to_contain_text("torn down")
-        expect(page.locator("#log")).to_contain_text("teardown: release replica completed")
-        page.get_by_role("link", name="My models").click()
-        look(page, "mine")
-    assert complaints == []
+    page.get_by_role("button", name="Tear down").click()
+    page.get_by_role("button", name="Yes, tear it down").click()
+    expect(page.locator("h1")).to_contain_text("torn down")
+    expect(page.locator("#log")).to_contain_text("teardown: release replica completed")
+    page.get_by_role("link", name="My models").click()
+    look(page, "mine")
 
 
 def chat_log(count):
@@ -151,59 +110,52 @@ def chat_log(count):
     return {"name": "log.jsonl", "mimeType": "text/plain", "buffer": content.encode()}
 
 
-def test_from_a_comparison_to_a_blind_review(live):
-    from playwright.sync_api import expect
-
-    from tests.support.browser import chromium, open_page
-
+def test_from_a_comparison_to_a_blind_review(live, open_page):
     name = live.submit("browser/tiny", quantization="none", evaluations=[], model_name="Smol")
     live.settled(name)
-    complaints = []
-    with chromium() as browser:
-        page = open_page(browser, complaints)
-        page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
-        page.get_by_role("link", name="Compare").click()
-        page.get_by_role("link", name="New comparison").click()
-        page.get_by_label("A, the candidate").select_option(name)
-        page.get_by_label("B, the one to beat").select_option("logged")
-        page.get_by_label(re.compile("^File")).set_input_files(chat_log(10))
-        look(page, "compare-form")
-        page_is_open = threading.Event()
-        live.at("before judge: generate", lambda: page_is_open.wait(60))
-        page.get_by_role("button", name="Compare").click()
-        expect(page.get_by_role("status")).to_contain_text("line 11")
-        look(page, "compare-warnings")
-        page.get_by_role("link", name="Continue").click()
-        look(page, "compare-progress")
-        page_is_open.set()
-        expect(page.locator(".busy")).to_have_count(0, timeout=600_000)
-        assert page.locator(".report article").count() == 10, page.inner_text("main")
-        look(page, "compare-report")
-        page.get_by_role("button", name="Open a blind review").click()
-        link = page.locator(".link").inner_text()
-        look(page, "review-empty")
+    page = open_page()
+    page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
+    page.get_by_role("link", name="Compare").click()
+    page.get_by_role("link", name="New comparison").click()
+    page.get_by_label("A, the candidate").select_option(name)
+    page.get_by_label("B, the one to beat").select_option("logged")
+    page.get_by_label(re.compile("^File")).set_input_files(chat_log(10))
+    look(page, "compare-form")
+    page_is_open = threading.Event()
+    live.at("before judge: generate", lambda: page_is_open.wait(60))
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("status")).to_contain_text("line 11")
+    look(page, "compare-warnings")
+    page.get_by_role("link", name="Continue").click()
+    look(page, "compare-progress")
+    page_is_open.set()
+    expect(page.locator(".busy")).to_have_count(0, timeout=600_000)
+    assert page.locator(".report article").count() == 10, page.inner_text("main")
+    look(page, "compare-report")
+    page.get_by_role("button", name="Open a blind review").click()
+    link = page.locator(".link").inner_text()
+    look(page, "review-empty")
 
-        by_keyboard = open_page(browser, complaints)
-        by_keyboard.goto(link)
-        look(by_keyboard, "voting")
-        for done in range(1, 11):
-            by_keyboard.keyboard.press("123"[done % 3])
-            expect(by_keyboard.locator("#progress")).to_have_text(f"{done} of 10 done")
-            by_keyboard.wait_for_load_state()
-        look(by_keyboard, "voting-done")
+    by_keyboard = open_page()
+    by_keyboard.goto(link)
+    look(by_keyboard, "voting")
+    for done in range(1, 11):
+        by_keyboard.keyboard.press("123"[done % 3])
+        expect(by_keyboard.locator("#progress")).to_have_text(f"{done} of 10 done")
+        by_keyboard.wait_for_load_state()
+    look(by_keyboard, "voting-done")
 
-        options = {"viewport": PHONE, "color_scheme": "dark", "java_script_enabled": False}
-        without_script = open_page(browser, complaints, **options)
-        without_script.goto(link)
-        for done in range(1, 11):
-            logged = without_script.get_by_role("article").filter(has_text="Of course!")
-            logged.get_by_role("button").press("Enter")
-            expect(without_script.locator("#progress")).to_have_text(f"{done} of 10 done")
+    options = {"viewport": PHONE, "color_scheme": "dark", "java_script_enabled": False}
+    without_script = open_page(**options)
+    without_script.goto(link)
+    for done in range(1, 11):
+        logged = without_script.get_by_role("article").filter(has_text="Of course!")
+        logged.get_by_role("button").press("Enter")
+        expect(without_script.locator("#progress")).to_have_text(f"{done} of 10 done")
 
-        expect(page.locator("#results")).to_contain_text("20 votes from 2 voters")  # with no reload
-        look(page, "review")
-        page.get_by_role("button", name="Close the link").click()
-        expect(page.get_by_role("heading", name="This review is closed")).to_be_visible()
-        page.get_by_role("link", name="Compare", exact=True).click()
-        look(page, "comparisons")
-    assert complaints == []
+    expect(page.locator("#results")).to_contain_text("20 votes from 2 voters")  # with no reload
+    look(page, "review")
+    page.get_by_role("button", name="Close the link").click()
+    expect(page.get_by_role("heading", name="This review is closed")).to_be_visible()
+    page.get_by_role("link", name="Compare", exact=True).click()
+    look(page, "comparisons")

@@ -4,78 +4,24 @@ import csv
 import io
 import re
 from html import unescape
-from unittest.mock import AsyncMock
 
 import pytest
-from fastapi.testclient import TestClient
 
-from blocks.ledger.sql.database import now
-from blocks.settings import Settings
-from domain.arena.battle import Battle
 from domain.arena.ratings import Ratings
 from domain.arena.standing import ranked
 from domain.arena.tally import vote_frame
-from domain.chat.conversation import Candidate, Conversation, Reply
 from domain.chat.formatter import PRESETS, Formatter
-from domain.deployment.latency import Level, Profile
 from domain.evaluation.judging import Ruling, judge_board_name
 from domain.formats.vote_file import read_votes
-from domain.submission.friendliness import Sample, Score, Verdict, method
 from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Failure, Status
 from domain.submission.spec import Spec
 from domain.submission.submission import ADMIN, Developer
-from paddock.api.app import create_app
-from paddock.console import playground, spec_form
-from paddock.console.characters import CHARACTERS
+from paddock.console import spec_form
 from services.context import Context
 from services.submissions import actions
+from tests.support.console import ANN, MARKUP, browser, deployed, post
 from tests.support.ledger import move, submit
-
-MARKUP = "\"'><blink>{{7*7}}</textarea></title>"
-ANN = Developer(uid="ann")
-
-
-@pytest.fixture
-def context(tmp_path, database_url):
-    url = {"database_url": database_url} if database_url.startswith("postgresql") else {}
-    context = Context.configured(Settings(home=tmp_path, **url))
-    context.ledger.migrate()
-    return context
-
-
-def browser(context, developer=None):
-    client = TestClient(create_app(context))
-    if developer:
-        post(client, "/sign-in", key=context.ledger.api_keys.create(developer).key)
-    return client
-
-
-def post(client, path, **fields):
-    [token] = set(re.findall(r'name="csrf" value="(\w+)"', client.get("/sign-in").text))
-    return client.post(path, data={"csrf": token} | fields)
-
-
-def deployed(context, name, speed=1.0, **spec):
-    submission = submit(context.ledger, ANN, model_name=name, **spec)
-    verdict = Verdict(family_friendly=False, risk=0.9)
-    flagged = Sample(
-        number=0,
-        probe_id="p",
-        provoking=True,
-        outcome="replied",
-        text=f"rude {MARKUP}",
-        verdict=verdict,
-    )
-    context.ledger.samples.save(submission.id, method("p", "c"), flagged)
-    profile = Profile(
-        key="k", hardware=MARKUP, levels=[Level.of(1, [1 / speed], 1 / speed)], disturbed=False
-    )
-    context.ledger.submissions.update(
-        submission.id, profile=profile, score=Score.of([flagged], "p", "c")
-    )
-    context.ledger.logs.write([submission.id], "INFO", f"logged {MARKUP}")
-    return move(context.ledger, submission, Status.DEPLOYED).id
 
 
 def rate(context, *wins, board=HUMAN_BOARD, ineligible=()):
@@ -92,7 +38,7 @@ def listed(client, query=""):
     return re.findall(r'scope="row">\s*<a href="/s/[^"]+">([^<]+)', client.get(f"/?{query}").text)
 
 
-def test_markup_is_escaped_on_every_page(context, monkeypatch):
+def test_markup_is_escaped_on_every_page(context):
     ledger = context.ledger
     template = {"response_template": MARKUP.replace("{{7*7}}", "")}
     a = deployed(
@@ -106,29 +52,16 @@ def test_markup_is_escaped_on_every_page(context, monkeypatch):
         MARKUP, Ruling(conversation="c", a=a, b=b, forward="a", backward="a")
     )
     rate(context, (a, b), board=judge_board_name(MARKUP))
-    chat = Conversation(bot_name=MARKUP, memory=MARKUP, prompt=MARKUP).followed_by("user", MARKUP)
-    people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a, "b": b}
-    ledger.arena.open(
-        Battle(id="x", timestamp=now(), conversation=chat, reply_a=MARKUP, reply_b=MARKUP, **people)
-    )
-    candidates = [Candidate(text=MARKUP, score=1, tokens=1, finish="stop")]
-    texts = dict.fromkeys(("model_output", "model_input", "reward_input"), MARKUP)
-    reply = Reply(input_tokens=1, candidates=candidates, **texts)
-    monkeypatch.setattr(playground, "chat_with", AsyncMock(return_value=reply))
 
     ann = browser(context, ANN)
     paths = ["/", "/judged", "/mine", f"/s/{a}", f"/s/{b}", f"/s/{failed}", f"/submit?again={a}"]
-    pages = [ann.get(path) for path in (*paths, f"/s/{a}/play", "/arena/battles/x")]
+    pages = [ann.get(path) for path in paths]
     pages += [
         ann.get(path, params={"search": MARKUP, "size": MARKUP, "next": MARKUP})
         for path in ("/", "/sign-in")
     ]
     pages += [
         ann.get("/s/<blink>"),
-        post(ann, "/arena/battles/x/vote", vote="a"),
-        post(ann, "/arena/with", name=MARKUP, persona=MARKUP, greeting=MARKUP),
-        post(ann, "/arena/with", name="user", persona=MARKUP),
-        post(ann, f"/s/{a}/play", conversation=chat.model_dump_json(), message=MARKUP),
         post(ann, f"/submit?again={a}", **dict.fromkeys(spec_form.fields_of(None), MARKUP)),
     ]
     for page in pages:
@@ -190,27 +123,6 @@ def test_forms_need_the_csrf_token_and_the_api_ignores_cookies(context):
     assert ann.get(f"/models/{name}/teardown").status_code == 401
     assert context.ledger.submissions.get(name).status is Status.DEPLOYED
     assert re.search("HttpOnly.*SameSite=lax", ann.get("/").headers["Set-Cookie"])
-
-
-def test_a_link_works_once_and_a_session_ends_with_its_key_or_on_signing_out(context):
-    key = context.ledger.api_keys.create(ANN)
-    first = browser(context)
-    second = browser(context)
-    headers = {"Authorization": f"Bearer {key.key}"}
-    link = first.post("/sign-in-links", headers=headers).json()["path"]
-    first.get(link)
-    assert first.get("/mine").url.path == "/mine"
-    assert second.get(link).status_code == 401
-
-    second.cookies = first.cookies
-    post(first, "/sign-out")
-    assert second.get("/mine").url.path == "/sign-in"
-    assert "unknown or revoked" in post(first, "/sign-in", key="pk_wrong").text
-    assert post(first, "/sign-in", key=f" {key.key}\n", next="/mine").url.path == "/mine"
-    for elsewhere in ("//example.org", "/\\example.org", "https://example.org"):
-        assert post(first, "/sign-in", key=key.key, next=elsewhere).url == "http://testserver/"
-    context.ledger.api_keys.revoke(key.id)
-    assert first.get("/mine").url.path == "/sign-in"
 
 
 def test_a_platform_that_is_not_public_shows_nothing_without_a_key(context):
@@ -313,45 +225,16 @@ def test_a_submissions_page_shows_the_samplers_that_it_sets(context):
     assert "xtc_threshold" not in page
 
 
-def test_the_playground_and_a_decided_battle_say_what_was_truncated(context, monkeypatch):
-    a, b = (submit(context.ledger, ANN) for _ in range(2))
-    lost = {"messages": 12}
-    chat = Conversation().followed_by("user", "Hi")
-    people = {"developer_uid": "ann", "voter": "v", "conversation_id": "c", "a": a.id, "b": b.id}
-    replies = {"reply_a": "A", "reply_b": "B", "truncated_b": lost}
-    context.ledger.arena.open(
-        Battle(id="x", timestamp=now(), conversation=chat, **replies, **people)
-    )
-    ann = browser(context, ANN)
-    assert "12 messages" not in ann.get("/arena/battles/x").text
-    post(ann, "/arena/battles/x/vote", vote="a")
-    assert ann.get("/arena/battles/x").text.count("It did not see 12 messages") == 1
-
-    move(context.ledger, a, Status.DEPLOYED)
-    candidates = [Candidate(text="A", score=1, tokens=1, finish="stop")]
-    texts = dict.fromkeys(("model_output", "model_input", "reward_input"), "A")
-    reply = Reply(input_tokens=1, candidates=candidates, truncated=lost, **texts)
-    monkeypatch.setattr(playground, "chat_with", AsyncMock(return_value=reply))
-    page = post(ann, f"/s/{a.id}/play", conversation=chat.model_dump_json(), message="Hi")
-    assert "Left out to fit max_input_tokens: 12 messages." in page.text
-
-
 def test_empty_states_say_what_to_do(context):
     ann = browser(context, ANN)
     advice = {
         "/": "Submit two models",
         "/judged": "paddock judge",
-        "/arena": "needs two models",
         "/mine": "No submissions yet",
     }
     for path, expected in advice.items():
         assert expected in ann.get(path).text
     assert "no page at this address" in ann.get("/nowhere", headers={"Accept": "text/html"}).text
-    assert "needs two deployed" in post(ann, "/arena/battles", conversation="{}", message="Hi").text
-
-
-def test_the_built_in_characters_have_distinct_names():
-    assert len({each.opening.bot_name for each in CHARACTERS.values()}) == 12
 
 
 def test_the_api_reference_describes_every_route_and_response(context):

@@ -2,10 +2,11 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from playwright.sync_api import expect, sync_playwright
+import pytest
 
+from tests.support.loopback import serving
 from tests.support.servers import ROOT
 
 FLAGS = [
@@ -16,12 +17,25 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+MARKUP = "<img src=x onerror=alert(1)>"
+DESKTOP = {"width": 1280, "height": 800}
+PHONE = {"width": 375, "height": 740}
 
 
-@contextmanager
-def chromium():
-    path = subprocess.check_output([ROOT / "scripts/install-browser"], text=True).strip()
+def expect(actual):
+    """Playwright's `expect`. Tests without a browser do not pay for the import."""
+    from playwright.sync_api import expect
+
     expect.set_options(timeout=60_000)
+    return expect(actual)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """One browser for a test file. While it runs, `asyncio.run` fails in the main thread."""
+    from playwright.sync_api import sync_playwright
+
+    path = subprocess.check_output([ROOT / "scripts/install-browser"], text=True).strip()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path or None, args=FLAGS, chromium_sandbox=os.geteuid() != 0
@@ -30,21 +44,61 @@ def chromium():
         browser.close()
 
 
-def open_page(browser, errors, **options):
-    """Open a page. Script errors, dialogs and non-loopback requests are appended to `errors`."""
+@pytest.fixture
+def complaints():
+    """Script errors, error statuses, dialogs and requests to other hosts. None may be left."""
+    found = []
+    yield found
+    assert found == []
 
-    def on_console(message):
-        if message.type in ("error", "warning"):
-            errors.append(message.text)
 
-    def on_request(request):
-        if "//127.0.0.1:" not in request.url:
-            errors.append(request.url)
+@pytest.fixture
+def open_page(chromium, complaints):
+    """Opens a page with cookies of its own. `expected` lists the error statuses to allow."""
 
-    page = browser.new_context(**options).new_page()
-    page.set_default_timeout(60_000)
-    page.on("console", on_console)
-    page.on("pageerror", errors.append)
-    page.on("dialog", errors.append)
-    page.on("request", on_request)
-    return page
+    def open_(expected=(), **options):
+        def on_console(message):
+            allowed = any(f"status of {status} " in message.text for status in expected)
+            if message.type in ("error", "warning") and not allowed:
+                complaints.append(message.text)
+
+        def on_request(request):
+            if "//127.0.0.1:" not in request.url:
+                complaints.append(request.url)
+
+        context = cleanup.enter_context(chromium.new_context(**options))
+        context.set_default_timeout(60_000)
+        context.on("console", on_console)
+        context.on("weberror", lambda failure: complaints.append(failure.error))
+        context.on("dialog", complaints.append)
+        context.on("request", on_request)
+        return context.new_page()
+
+    with ExitStack() as cleanup:
+        yield open_
+
+
+@contextmanager
+def served(app):
+    """Serve an app, such as `site.app`, and yield its URL."""
+    with serving(app) as (host, port):
+        yield f"http://{host}:{port}"
+
+
+def sign_in(page, url, key):
+    page.goto(f"{url}/sign-in")
+    page.get_by_label("Developer key").fill(key)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def look(page, name):
+    """No page is wider than its screen, or shows users' markup as anything but text."""
+    size = page.viewport_size
+    for kind, viewport in (("desktop", DESKTOP), ("phone", PHONE)):
+        page.set_viewport_size(viewport)
+        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"], name
+        if folder := os.getenv("SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/{name}-{kind}.png", full_page=True)
+    page.set_viewport_size(size)
+    assert page.locator("main img").count() == 0

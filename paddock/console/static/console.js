@@ -3,7 +3,7 @@ const offline = document.querySelector("#offline");
 const main = () => document.querySelector("main");
 
 // Fetches and parses a page, posting the form if one is given. Returns null if the server is down.
-async function load(url, form, button) {
+export async function load(url, form, button) {
   try {
     const post = form && { method: "POST", body: new URLSearchParams(new FormData(form, button)) };
     const response = await fetch(url, post);
@@ -17,7 +17,7 @@ async function load(url, form, button) {
 }
 
 // Replaces the regions marked data-live that have changed, and leaves the focus where it was.
-function refresh(page) {
+export function refresh(page) {
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
     if (!fresh || fresh.innerHTML === region.innerHTML) continue;
@@ -73,36 +73,6 @@ document.addEventListener("keydown", (event) => {
   const buttons = [...document.querySelectorAll("[aria-keyshortcuts]")];
   buttons.find((button) => button.ariaKeyShortcuts === event.key)?.click();
 });
-
-// The submit form: presets fill in fields, and every change requests a new preview.
-const spec = document.querySelector("[data-preview]");
-if (spec) {
-  let timer, latest;
-  const preview = async () => {
-    const request = load(spec.dataset.preview, spec);
-    latest = request;
-    const result = await request;
-    if (result && request === latest) refresh(result.page);
-  };
-  const changed = (preset) => {
-    for (const [name, value] of Object.entries(JSON.parse(preset?.dataset.fill ?? "{}"))) {
-      const field = spec.elements[name];
-      if (field.type === "checkbox") field.checked = Boolean(value);
-      else field.value = value;
-    }
-    clearTimeout(timer);
-    timer = setTimeout(preview, 300);
-  };
-  spec.addEventListener("click", ({ target }) => {
-    if (target.matches("button[data-fill]")) changed(target);
-  });
-  spec.addEventListener("input", ({ target }) => {
-    if (target.closest(".template")) spec.elements.formatter.value = "custom";
-    target.ariaInvalid = null;
-    changed(target.selectedOptions?.[0]);
-  });
-  spec.querySelector("[aria-invalid]")?.focus();
-}
 
 retryLater();
 poll();

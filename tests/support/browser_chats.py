@@ -1,0 +1,33 @@
+"""The steps of chatting in Chromium, for a test that has real replicas."""
+
+import re
+
+from tests.support.browser import MARKUP, expect, look
+
+
+def chat_in_the_playground(page):
+    page.get_by_label("Your message").fill(f"Hello {MARKUP}")
+    page.keyboard.press("Enter")
+    expect(page.locator(".candidates li")).to_have_count(2)
+    expect(page.locator("aside pre")).to_contain_text(f"You: Hello {MARKUP}<|im_end|>")
+    page.get_by_role("button", name="Thumbs up").click()
+    expect(page.get_by_role("button", name="Thumbs up", pressed=True)).to_be_visible()
+    look(page, "playground")
+
+
+def vote_twice(voter):
+    look(voter, "arena")
+    voter.get_by_text("Write your own character").click()
+    voter.get_by_label("Name").fill(f"Bo {MARKUP}")
+    voter.get_by_label("Who are they?").fill(f"A cheerful baker. {MARKUP}")
+    voter.get_by_role("button", name="Start chatting").click()
+    for turn, key in enumerate("12"):
+        voter.get_by_label("Your message").fill("What did you bake today?")
+        voter.keyboard.press("Enter")
+        expect(voter.get_by_role("heading", name="Which reply is better?")).to_be_focused()
+        assert not re.search("Hotter|Smol &lt;|_v[12]", voter.content())
+        look(voter, "battle")
+        voter.keyboard.press(key)
+        expect(voter.locator(".who", has_text="Hotter")).to_be_visible()
+        expect(voter.locator(".chat li")).to_have_count(2 * turn + 1)
+    look(voter, "battle-voted")
