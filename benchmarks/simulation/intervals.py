@@ -4,7 +4,8 @@ import numpy as np
 from harness import Samples, note
 from numpy.random import Generator, default_rng
 
-from domain.arena.ratings import Floats, Ratings
+from domain.arena.bradley_terry import Floats
+from domain.arena.ratings import Ratings
 from domain.arena.standing import CENTRE, Standing
 from simulation.seasons import CROWDS, MODELS, RULES, SPREAD, Voters, simulate
 

@@ -8,8 +8,9 @@ from numpy.random import Generator
 from scipy.special import expit, ndtr
 
 from blocks.settings import Settings
+from domain.arena.bradley_terry import Floats, Indices
 from domain.arena.pairing import Pairing
-from domain.arena.ratings import Floats, Indices, Ratings
+from domain.arena.ratings import Ratings
 from domain.arena.retirement import Contestant, retirements
 from domain.arena.standing import ELO, Standing
 

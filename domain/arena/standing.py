@@ -32,6 +32,23 @@ class PastStanding(Standing):
     timestamp: datetime
 
 
+class LengthEffect(Value):
+    """The voters' taste for length: a reply gains `coefficient` · (a - b) / (a + b) points."""
+
+    coefficient: float
+    low: float
+    high: float
+    votes: int  # in the fit
+    votes_without_lengths: int  # left out of it
+
+    def __str__(self) -> str:
+        points, low, high = (round(each / 3) for each in (self.coefficient, self.low, self.high))
+        return (
+            f"A reply twice as long as the other is worth {points:+} rating points "
+            f"(95% interval {low:+} to {high:+})."
+        )
+
+
 class RetirementRules(Value):
     quota: int  # battles after which a submission retires, unless it is a leader
     keep: int  # the number of leaders, which are never retired
