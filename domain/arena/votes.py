@@ -16,6 +16,8 @@ class Vote(NamedTuple):
     label: Label
     conversation: str | None = None
     voter: str = ""
+    length_a: int | None = None  # of the reply, in characters
+    length_b: int | None = None
 
 
 class Matchup(NamedTuple):

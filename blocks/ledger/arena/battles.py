@@ -44,9 +44,16 @@ class Arena:
         with self._database.write(_battle_lock(battle_id)) as db:
             battle = _battle(db, battle_id, developer_uid)
             if battle.label is None:
-                fields = battle.model_dump(include={"a", "b", "voter", "developer_uid"})
-                vote = {"label": label, "timestamp": now(), "conversation": battle.conversation_id}
-                db.execute(votes.insert().values(battle_id=battle.id, **fields, **vote))
+                vote = votes.insert().values(
+                    **battle.model_dump(include={"a", "b", "voter", "developer_uid"}),
+                    battle_id=battle.id,
+                    label=label,
+                    timestamp=now(),
+                    conversation=battle.conversation_id,
+                    length_a=len(battle.reply_a),
+                    length_b=len(battle.reply_b),
+                )
+                db.execute(vote)
             elif battle.label != label:
                 raise Conflict(f"This battle already has the vote {battle.label!r}.")
         return battle.model_copy(update={"label": label})

@@ -20,7 +20,7 @@ def test_a_battle_takes_one_vote_from_whoever_opened_it(ledger):
     assert ledger.arena.vote("1", "ann", "b") == ledger.arena.vote("1", "ann", "b")
     with pytest.raises(Conflict, match="already has the vote 'b'"):
         ledger.arena.vote("1", "ann", "a")
-    assert ledger.arena.votes() == [("x", "y", "b", "c", "v", "ann")]
+    assert ledger.arena.votes() == [("x", "y", "b", "c", "v", 4, 4, "ann")]
 
 
 def test_a_conversation_continues_from_the_chosen_reply_after_the_vote(ledger):

@@ -38,6 +38,9 @@ votes = Table(
     Column("conversation", Text),
     Column("developer_uid", Text),
     Column("import_id", Text),
+    Column("length_a", Integer),
+    Column("length_b", Integer),
+    Column("address", Text),  # a keyed hash; only for anonymous voters
     Index("ix_votes_a", "a", "b", "label"),
     Index("ix_votes_b", "b", "a", "label"),
 )
@@ -61,6 +64,19 @@ imports = Table(
     Column("fingerprint", Text, primary_key=True),
     required("timestamp", Utc),
     Column("cluster_prefix", Text, nullable=False, server_default=""),  # kept as the file grows
+    Column("import_id", Text),
+)
+
+finished_imports = Table(
+    "finished_imports",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("timestamp", Utc),
+    Column("file_name", Text),
+    required("votes", Integer),
+    Column("extends", Text),  # the import that holds the file's earlier rows
+    Column("undone", Utc),
+    Column("replaced_by", Text),
 )
 
 # The votes of an import do not count while it has a row here.
@@ -71,6 +87,26 @@ unfinished_imports = Table(
     Column("discarded", Boolean, nullable=False, server_default=false()),
 )
 
+# What the latest screening found. Each run of `leaderboard` replaces these rows.
+flags = Table(
+    "flags",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("finding", Document),
+    required("left_out", Boolean),
+)
+
+source_decisions = Table(
+    "source_decisions",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("decision"),
+    required("admin"),
+    required("timestamp", Utc),
+)
+
 boards = Table(
     "boards",
     metadata,
@@ -78,6 +114,8 @@ boards = Table(
     required("timestamp", Utc),
     required("votes", Integer),
     required("groups", Integer),
+    Column("left_out", Integer, nullable=False, server_default="0"),
+    Column("length_effect", Document),
 )
 
 
