@@ -23,22 +23,25 @@ PUBLIC = {
     "/latest_leaderboard",
     "/",
     "/judged",
+    "/kept",
+    "/keep_rates",
     "/s/{submission_id}",
 }
 ADMIN_ONLY = (
     "/keys",
     "/votes",
+    "/voters",
     "/preferences",
     "/rankers/",
     "/probes",
     "/rescore",
     "/models/submit_endpoint",
 )
-PAGES = ("/s/", "/arena", "/submit", "/mine", "/compare")
+PAGES = ("/s/", "/arena", "/chats/", "/submit", "/mine", "/compare", "/voters")
 
 
 def is_page(template):
-    return template in ("/", "/judged") or template.startswith(PAGES)
+    return template in ("/", "/judged", "/kept") or template.startswith(PAGES)
 
 
 def visit(browser, method, path):
@@ -53,7 +56,7 @@ def test_every_route_but_the_open_ones_needs_a_valid_key(site, public):
     wrong = {"Authorization": "Bearer pk_wrong"}
     checked = set()
     for method, template, path in site.routes():
-        is_public = public and (template in PUBLIC or template.startswith("/arena"))
+        is_public = public and (template in PUBLIC or template.startswith(("/arena", "/chats/")))
         is_redirect = (method, template) == ("GET", "/arena/with")
         if is_public or is_redirect or template in OPEN:
             continue
@@ -79,7 +82,10 @@ def test_a_developer_cannot_use_admin_routes_or_another_developers_resources(sit
                 response = browser.form(path, vote="a") if method == "POST" else browser.get(path)
             else:
                 response = eve.request(method, path, json={"vote": "a"})
-            assert response.status_code == (404 if "battle_id" in template else 403), path
+            is_secret = "submission_id" not in template and (
+                "battle_id" in template or "chat_id" in template
+            )
+            assert response.status_code == (404 if is_secret else 403), path
     assert {
         ("GET", "/models/{submission_id}/teardown"),
         ("GET", "/s/{submission_id}/play"),

@@ -107,6 +107,7 @@ def seeded_home(tmp_path_factory, tiny):
     return context.settings.home, {
         "submission_id": [first.id, second.id, failed.id],
         "battle_id": battles,
+        "chat_id": ["0" * 32],
         "judging_id": [judged.id],
         "review_id": [review.id],
         "token": [review.link.rpartition("/")[2]],
