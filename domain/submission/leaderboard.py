@@ -12,8 +12,12 @@ from domain.submission.record import ClientRecord
 from domain.values import Input, Text, Timestamp, Value
 
 HUMAN_BOARD = "human"  # the board for human votes; each model judge has its own board
+LENGTH_BOARD = "length"  # the human votes, with the taste for length controlled for
+MAX_SEARCH_CHARACTERS = 500
 
-Sort = Literal["rating", "battles", "won", "throughput", "friendly", "size", "date"]
+Sort = Literal[
+    "rating", "length_controlled", "battles", "won", "throughput", "friendly", "size", "date"
+]
 
 _SIZE = r"(\d{1,4}(?:\.\d+)?)([MB])"
 _UNITS = {"M": 1e6, "B": 1e9}
@@ -40,7 +44,10 @@ class Filters(Input):
     size: str | None = Field(default=None, description="Such as 135M, 7B-13B, or -1B.")
     status: Status | None = None
     search: Text | None = Field(
-        default=None, description="An alias, or part of an id, a name or a repo."
+        default=None,
+        max_length=MAX_SEARCH_CHARACTERS,
+        description="Words in any order, each part of an id, a name, a repo, an alias or a "
+        "developer's name. Case and accents are ignored.",
     )
     sort: Sort = "rating"
     reverse: bool = Field(default=False, description="Lowest first.")
@@ -89,8 +96,12 @@ def _size_bound(size: str, side: float) -> float | None:
 class Leaderboard(Value):
     timestamp: Timestamp | None = Field(description="When the ratings were last computed.")
     votes: int
+    left_out: int = Field(default=0, description="Votes that screening or an admin has left out.")
     groups: int = Field(
         description="Ratings are comparable only within one group of linked models."
     )
     leaderboard_rows: tuple[ClientRecord, ...]
     outside: tuple[Standing, ...] = Field(description="Models known only from imported votes.")
+    outside_length_controlled: tuple[Standing, ...] = Field(
+        default=(), description="The length-controlled standings of `outside`."
+    )

@@ -1,119 +1,145 @@
 """The leaderboard pages, and the list of the visitor's own submissions."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated
+from typing import NamedTuple
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
-from domain.errors import InvalidInput
+from domain.arena.standing import Standing
 from domain.evaluation.judging import judge_board_name
-from domain.submission.leaderboard import Filters
+from domain.submission.leaderboard import LENGTH_BOARD, Filters
 from domain.submission.record import Record
-from domain.submission.variants import differences
+from domain.submission.variants import differences, versioned
 from paddock.console import charts
+from paddock.console.forms.queries import ChosenFilters, PageNumber, notices, quoted
 from paddock.console.pages import page
-from paddock.console.visitor import AllowedVisitor
+from paddock.console.visitor import AllowedVisitor, Visitor
 from services.evaluation.judged_boards import judged_board
 
 router = APIRouter()
 
 ROWS = 50
-MAX_IMPORTED_ROWS = 200  # models that appear only in imported votes
-PageNumber = Annotated[int, Query(alias="page", ge=1, lt=2**20)]
-_FILTER_NAMES = ("search", "developer_uid", "size", "status", "sort", "reverse")
+
+
+class Paging(NamedTuple):
+    number: int
+    size: int
+    total: int
+
+    @classmethod
+    def of(cls, visitor: Visitor, number: int, total: int) -> "Paging":
+        last = max(1, math.ceil(total / ROWS))
+        if number > last:
+            notices(visitor.request).append(f"There is no page {number:,}. This is the last one.")
+        return cls(min(number, last), ROWS, total)
+
+    @property
+    def offset(self) -> int:
+        return (self.number - 1) * self.size
+
+    def apply(self, filters: Filters) -> Filters:
+        return filters.model_copy(update={"limit": self.size, "offset": self.offset})
 
 
 @router.get("/")
-def human_leaderboard(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
+def human_leaderboard(
+    visitor: AllowedVisitor, filters: ChosenFilters, number: PageNumber
+) -> Response:
     boards = visitor.context.ledger.leaderboards
-    query = visitor.request.query_params
-    chosen = {name: query[name].strip() for name in _FILTER_NAMES if query.get(name)}
-    window = {"limit": ROWS, "offset": (number - 1) * ROWS}
-    error = None
-    try:
-        filters = Filters.parse(chosen | window)
-    except InvalidInput as invalid:
-        filters = Filters.parse(window)
-        error = invalid
-    rows = visitor.context.records.many(boards.ranking(filters), public=True)
-    outside = boards.outside(MAX_IMPORTED_ROWS) if number == 1 and not filters.is_filtered else []
-    ranks = {row.rank for row in rows if row.rank}
-    ranks |= {standing.rank for standing in outside if standing.rank}
-    intervals = [row.celo_interval for row in rows if row.celo_interval]
-    intervals += [(standing.low, standing.high) for standing in outside]
+    if typed := filters.developer_uid:
+        filters = filters.model_copy(update={"developer_uid": boards.developer(typed)})
+    paging = Paging.of(visitor, number, boards.count(filters, with_outside=True))
+    names = boards.ranking(paging.apply(filters), with_outside=True)
+    standings = boards.standings(names)
+    records = _public_records(visitor, names)
     return page(
         visitor,
         "leaderboard",
-        rows=rows,
-        varying=differences(rows),
-        outside=outside,
-        outside_truncated=len(outside) == MAX_IMPORTED_ROWS,
+        names=names,
+        standings=standings,
+        controlled=boards.standings(names, LENGTH_BOARD),
+        length_state=boards.state(LENGTH_BOARD),
+        records=records,
+        varying=differences(records.values()),
         filters=filters,
-        error=error,
         state=boards.state(),
-        tied_ranks=boards.shared_ranks(ranks),
-        scale=_axis_range(intervals),
-        paging=(number, ROWS, boards.count(filters)),
-        speed=_plot(rows, "peak_throughput", "Peak throughput, requests/s"),
-        friendliness=_plot(rows, "comparable_score", "Family-friendly replies, %", 100),
+        tied_ranks=boards.shared_ranks(_ranks(standings.values())),
+        scale=_axis_range(standings.values()),
+        paging=paging,
+        speed=_plot(records, "peak_throughput", "Peak throughput, requests/s"),
+        friendliness=_plot(records, "comparable_score", "Family-friendly replies, %", 100),
     )
 
 
 @router.get("/judged")
-def judged_leaderboard(
-    visitor: AllowedVisitor, judge: str = "", number: PageNumber = 1
-) -> Response:
-    context = visitor.context
-    judges = context.ledger.judge_runs.judges()
+def judged_leaderboard(visitor: AllowedVisitor, number: PageNumber, judge: str = "") -> Response:
+    ledger = visitor.context.ledger
+    judges = ledger.judge_runs.judges()
     if not judges:
         return page(visitor, "judged", judges=[])
-    board = judged_board(context, judge if judge in judges else judges[0])
-    shown = board.standings[(number - 1) * ROWS : number * ROWS]
-    ranks = {each.rank for each in shown if each.rank}
-    submitted = context.ledger.submissions.names([each.name for each in shown])
-    records = context.records.many(list(submitted), public=True)
+    if judge and judge not in judges:
+        asked = quoted(visitor.request, "judge")
+        notices(visitor.request).append(f"The judge {asked} has no board. This is {judges[0]}'s.")
+    board = judged_board(visitor.context, judge if judge in judges else judges[0])
+    paging = Paging.of(visitor, number, len(board.standings))
+    shown = board.standings[paging.offset : paging.offset + ROWS]
+    records = _public_records(visitor, [each.name for each in shown])
     return page(
         visitor,
         "judged",
         judges=judges,
         board=board,
         shown=shown,
-        records={record.submission_id: record for record in records},
-        varying=differences(records),
-        tied_ranks=context.ledger.leaderboards.shared_ranks(ranks, judge_board_name(board.judge)),
-        scale=_axis_range((each.low, each.high) for each in shown),
-        paging=(number, ROWS, len(board.standings)),
+        records=records,
+        varying=differences(records.values()),
+        tied_ranks=ledger.leaderboards.shared_ranks(_ranks(shown), judge_board_name(board.judge)),
+        scale=_axis_range(shown),
+        paging=paging,
     )
 
 
 @router.get("/mine")
-def my_submissions(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
+def my_submissions(visitor: AllowedVisitor, number: PageNumber) -> Response:
     developer = visitor.require_developer()
     boards = visitor.context.ledger.leaderboards
-    owner = None if developer.admin else developer.uid
-    filters = Filters(developer_uid=owner, sort="date", limit=ROWS, offset=(number - 1) * ROWS)
-    rows = visitor.context.records.many(boards.ranking(filters))
-    paging = (number, ROWS, boards.count(filters))
+    filters = Filters(developer_uid=None if developer.admin else developer.uid, sort="date")
+    paging = Paging.of(visitor, number, boards.count(filters))
+    rows = visitor.context.records.many(boards.ranking(paging.apply(filters)))
     return page(visitor, "mine", rows=rows, varying=differences(rows), paging=paging)
 
 
-def _axis_range(intervals: Iterable[tuple[float, float]]) -> tuple[float, float]:
-    ends = [end for interval in intervals for end in interval] or [0]
+def _public_records(visitor: Visitor, names: list[str]) -> dict[str, Record]:
+    """For those of the names that are submissions."""
+    submitted = visitor.context.ledger.submissions.names(names)
+    ids = [name for name in names if name in submitted]
+    return dict(zip(ids, visitor.context.records.many(ids, public=True), strict=True))
+
+
+def _ranks(standings: Iterable[Standing]) -> set[int]:
+    return {each.rank for each in standings if each.rank}
+
+
+def _axis_range(standings: Iterable[Standing]) -> tuple[float, float]:
+    ends = [end for each in standings for end in (each.low, each.high)] or [0]
     return min(ends) - 1, max(ends) + 1
 
 
-def _plot(rows: list[Record], field: str, label: str, factor: int = 1) -> str | None:
+def _plot(records: dict[str, Record], field: str, label: str, factor: int = 1) -> str | None:
     """Plot rating against `field`, for the largest group only: groups are not comparable."""
-    group = min((row.celo_group for row in rows if row.celo_group), default=None)
+    group = min((row.celo_group for row in records.values() if row.celo_group), default=None)
+    uses = Counter(row.model_name for row in records.values())
     points = []
-    for row in rows:
+    for row in records.values():
         x = getattr(row, field)
         if x is None or row.celo_group != group:
             continue
         if row.celo_rating is None or row.celo_interval is None:
             continue
         low, high = row.celo_interval
-        points.append(
-            charts.Point(row.submission_id, row.model_name, factor * x, row.celo_rating, low, high)
-        )
+        name = row.model_name
+        if uses[name] > 1:
+            name = versioned(name, row.submission_id)
+        points.append(charts.Point(row.submission_id, name, factor * x, row.celo_rating, low, high))
     return charts.rating_against(label, points) if points else None

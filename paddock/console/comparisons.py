@@ -5,29 +5,27 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 from fastapi.concurrency import run_in_threadpool
 
-from domain.errors import Conflict, Forbidden, InvalidInput, NotFound, PaddockError
+from domain.errors import Conflict
 from domain.evaluation.judging import (
-    LOGGED,
-    MAX_TURNS,
     Judging,
-    JudgingOptions,
-    JudgingRequest,
     shown_as,
 )
-from domain.formats.conversation_file import ConversationFile, read_conversations
 from domain.review.review import ReviewRequest
-from domain.submission.lifecycle import Status
 from domain.submission.submission import Outcome
+from domain.submission.variants import distinct_names
 from paddock.api.routes import preferences
 from paddock.api.routes.judgings import owned_judging
-from paddock.api.uploads import FORM_WITH_FILE, max_body_bytes, process_upload
-from paddock.console.boards import ROWS, PageNumber
-from paddock.console.pages import page, redirect
+from paddock.api.uploads import FORM_WITH_FILE
+from paddock.console.boards import ROWS
+from paddock.console.forms import comparison
+from paddock.console.forms.queries import PageNumber
+from paddock.console.forms.refusals import kept_by
+from paddock.console.pages import download_or, page
 from paddock.console.reviews import redirect_to
-from paddock.console.visitor import AllowedVisitor, FormFields, Visitor
+from paddock.console.visitor import AllowedVisitor, FormFields
 from paddock.report import report_body
 from services.context import Context
-from services.evaluation import judge_requests, reviews
+from services.evaluation import reviews
 from services.evaluation.comparisons import load_comparison
 
 router = APIRouter(prefix="/compare")
@@ -46,7 +44,7 @@ OwnedComparison = Annotated[Judging, Depends(_owned_comparison)]
 
 
 @router.get("")
-def my_comparisons(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
+def my_comparisons(visitor: AllowedVisitor, number: PageNumber) -> Response:
     developer = visitor.require_developer()
     ledger = visitor.context.ledger
     # One more than a page, to learn whether there is a next one.
@@ -65,18 +63,14 @@ def my_comparisons(visitor: AllowedVisitor, number: PageNumber = 1) -> Response:
 
 @router.get("/new")
 def form_page(visitor: AllowedVisitor, a: str = "", b: str = "") -> Response:
-    return _form_page(visitor, {"a": a, "b": b})
+    visitor.require_developer()
+    return comparison.show(visitor, {"a": a, "b": b})
 
 
-@router.post("/new", openapi_extra=FORM_WITH_FILE)
+@router.post("/new", openapi_extra=FORM_WITH_FILE, dependencies=[kept_by(comparison.show)])
 async def start(visitor: AllowedVisitor, form: FormFields) -> Response:
     visitor.require_developer()
-    try:
-        options = _options(form)
-        file = await _uploaded_conversations(visitor, with_reply=options.has_logged)
-        return await run_in_threadpool(_start, visitor, options, file)
-    except (InvalidInput, Forbidden, NotFound, Conflict) as error:
-        return await run_in_threadpool(_form_page, visitor, form, error)
+    return await comparison.send(visitor, form)
 
 
 @router.get("/{judging_id}")
@@ -93,10 +87,12 @@ def show(judging: OwnedComparison, visitor: AllowedVisitor) -> Response:
 
 
 @router.get("/{judging_id}/preferences")
-def download(
+async def download(
     judging: OwnedComparison, visitor: AllowedVisitor, format: preferences.Format = "jsonl"
 ) -> Response:
-    return preferences.of_judging(judging, visitor.context, format)
+    file = await run_in_threadpool(preferences.of_judging, judging, visitor.context, format)
+    reason = "The judge preferred neither reply in any pair. Ties are not exported."
+    return await download_or(visitor, file, reason, back=f"/compare/{judging.id}")
 
 
 @router.post("/{judging_id}/review")
@@ -104,62 +100,6 @@ def open_review(judging: OwnedComparison, visitor: AllowedVisitor) -> Response:
     return redirect_to(reviews.open_review(visitor.context, judging, ReviewRequest()))
 
 
-def _options(form: dict[str, str]) -> JudgingOptions:
-    contestants = [form.get("a", ""), form.get("b", "")]
-    if not all(contestants) or contestants[0] == contestants[1]:
-        raise InvalidInput("Choose two different contestants.")
-    given = {name: form[name] for name in ("limit", "turns", "user", "rubric") if form.get(name)}
-    return JudgingOptions.parse({"submissions": contestants, **given})
-
-
-async def _uploaded_conversations(visitor: Visitor, with_reply: bool) -> ConversationFile:
-    if visitor.upload is None:
-        if with_reply:
-            raise InvalidInput("Logged replies need a chat log.", "Choose a conversation file.")
-        return ConversationFile([], [])
-    max_bytes = max_body_bytes(visitor.request)
-    return await process_upload(visitor.context, _read, visitor.upload, max_bytes, with_reply)
-
-
-def _read(
-    _: Context, content: bytes, name: str, max_bytes: int, with_reply: bool
-) -> ConversationFile:
-    return read_conversations(content, name, max_bytes, with_reply)
-
-
-def _start(visitor: Visitor, options: JudgingOptions, file: ConversationFile) -> Response:
-    conversations = file.conversations[: options.limit]
-    request = JudgingRequest.parse(dict(options) | {"conversations": conversations})
-    judging = judge_requests.record(visitor.context, request, visitor.require_developer())
-    judge_requests.start(visitor.context, judging)
-    if file.warnings:  # They are not stored, so a redirect would lose them.
-        return page(visitor, "comparison_started", judging=judging, warnings=file.warnings)
-    return redirect(f"/compare/{judging.id}")
-
-
-def _form_page(
-    visitor: Visitor, values: dict[str, str], error: PaddockError | None = None
-) -> Response:
-    developer = visitor.require_developer()
-    submissions = visitor.context.ledger.submissions
-    deployed = submissions.with_status(Status.DEPLOYED)
-    own = [each.id for each in reversed(deployed) if developer.can_access(each)]
-    names = submissions.names(own)
-    settings = visitor.context.settings
-    return page(
-        visitor,
-        "compare",
-        422 if error else 200,
-        values=values,
-        error=error,
-        submissions={each: names[each] for each in own},
-        logged=LOGGED,
-        max_turns=MAX_TURNS,
-        built_in=judge_requests.BUILT_IN_CONVERSATIONS,
-        takes_rubric=bool(settings.judge_url),
-    )
-
-
 def _names(context: Context, judgings: list[Judging]) -> dict[str, str]:
     contestants = {name: shown_as(name) for each in judgings for name in each.submissions}
-    return contestants | context.ledger.submissions.names(list(contestants))
+    return contestants | distinct_names(context.ledger.submissions.names(list(contestants)))

@@ -1,13 +1,17 @@
 """Renders templates, with autoescaping and a strict content security policy."""
 
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from fastapi import Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import Content
 
 from domain.deployment.resources import describe_quantization
+from domain.submission.variants import version_of, versioned
+from paddock.console.forms.queries import notices
 from paddock.console.spec_form import escaped
 from paddock.console.visitor import Visitor
 
@@ -31,13 +35,33 @@ def page(visitor: Visitor, template: str, status: int = 200, **variables: object
         return f"{path}?{query}" if query else path
 
     html = _templates.get_template(f"{template}.html").render(
-        visitor=visitor, url_with=url_with, **variables
+        visitor=visitor, url_with=url_with, notices=notices(visitor.request), **variables
     )
     return visitor.set_cookie(HTMLResponse(html, status, _HEADERS))
 
 
 def redirect(path: str) -> Response:
     return RedirectResponse(path, 303)
+
+
+async def download_or(
+    visitor: Visitor, file: StreamingResponse, reason: str, back: str
+) -> Response:
+    """The file, or if it has no rows, a page that gives the reason."""
+    chunks = aiter(file.body_iterator)
+    start = [await anext(chunks)] if file.media_type == "text/csv" else []  # its header
+    rows = await anext(chunks, None)
+    if rows is None:
+        return page(visitor, "error", title="Nothing to download", error=reason, back=back)
+
+    async def whole_file() -> AsyncIterator[Content]:
+        for chunk in (*start, rows):
+            yield chunk
+        async for chunk in chunks:
+            yield chunk
+
+    file.body_iterator = whole_file()
+    return file
 
 
 def _ago(moment: datetime) -> str:
@@ -69,3 +93,4 @@ _templates = Environment(
 )
 _templates.filters |= {"ago": _ago, "duration": _duration, "escaped": escaped, "number": _number}
 _templates.filters["describe_quantization"] = describe_quantization
+_templates.filters |= {"version_of": version_of, "versioned": versioned}

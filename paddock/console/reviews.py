@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
+from fastapi.concurrency import run_in_threadpool
 
 from domain.review.link import address_warning
 from domain.review.review import MAX_VOTES_PER_PAIR, Review, ReviewRequest
 from paddock.api.routes import preferences
-from paddock.console.pages import page, redirect
+from paddock.console.pages import download_or, page, redirect
 from paddock.console.visitor import AllowedVisitor, FormFields
 from services.evaluation import reviews
 
@@ -33,10 +34,12 @@ def show(review: OwnedReview, visitor: AllowedVisitor) -> Response:
 
 
 @router.get("/preferences")
-def download(
+async def download(
     review: OwnedReview, visitor: AllowedVisitor, format: preferences.Format = "jsonl"
 ) -> Response:
-    return preferences.of_review(review, visitor.context, format)
+    file = await run_in_threadpool(preferences.of_review, review, visitor.context, format)
+    reason = "Nobody has preferred a reply in this review yet. Ties are not exported."
+    return await download_or(visitor, file, reason, back=f"/compare/reviews/{review.id}")
 
 
 @router.post("/close")

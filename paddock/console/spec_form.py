@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,8 +9,7 @@ from pydantic import ValidationError
 from domain.chat.formatter import PRESETS, Formatter, uses_chat_template
 from domain.chat.params import GenerationParams
 from domain.submission.spec import Spec
-
-Fields = Mapping[str, str]
+from paddock.console.forms.refusals import Fields, Problems, validation_problems
 
 TEXT_FIELDS = (
     "model_repo",
@@ -26,6 +24,7 @@ TEXT_FIELDS = (
 SAMPLING_FIELDS = tuple(name for name in GenerationParams.model_fields if name != "stopping_words")
 TEMPLATE_FIELDS = tuple(Formatter().templates)
 CUSTOM = "custom"
+CHAT_TEMPLATE = "chat_template"
 NO_EVALUATIONS = "none"
 SAMPLING_PRESETS = {
     "Balanced": GenerationParams(),
@@ -49,7 +48,7 @@ def unescaped(text: str) -> str:
 def fields_of(spec: Spec | None) -> dict[str, str]:
     spec = spec or Spec.model_construct(model_repo="")
     if uses_chat_template(spec.formatter):
-        preset_name = "chat_template"
+        preset_name = CHAT_TEMPLATE
         formatter = Formatter()
     elif isinstance(spec.formatter, str):
         preset_name = spec.formatter
@@ -101,19 +100,28 @@ def _evaluations_of(choice: str) -> list[str] | None:
     return choice.split(" and ") if choice else None
 
 
+def with_chosen_preset(fields: Fields) -> dict[str, str]:
+    """Fill in the templates of a preset that was just chosen, as the script does."""
+    choice = fields.get("formatter", "")
+    if choice in PRESETS and choice != fields.get("shown_formatter", choice):
+        return {**fields, **template_fields(PRESETS[choice])}
+    return dict(fields)
+
+
 def _formatter_of(fields: Fields) -> str | dict[str, Any] | None:
     """The chosen preset's name, or the templates if they are custom."""
+    choice = fields.get("formatter")
     # Without JavaScript, the preset menu does not switch to "custom" when a template is edited.
     entered = {name: fields[name] for name in TEMPLATE_FIELDS if name in fields}
     unedited = any(entered.items() <= template_fields(each).items() for each in PRESETS.values())
-    if unedited and fields.get("formatter") != CUSTOM:
-        return fields.get("formatter")
+    if choice == CHAT_TEMPLATE or (unedited and choice != CUSTOM):
+        return choice
     custom: dict[str, Any] = {name: unescaped(fields.get(name, "")) for name in TEMPLATE_FIELDS}
     custom["truncate_by_message"] = bool(fields.get("truncate_by_message"))
     return custom
 
 
-def read(fields: Fields) -> tuple[Spec | None, dict[str, str]]:
+def read(fields: Fields) -> tuple[Spec | None, Problems]:
     """Return the spec, or None and an error message per field ("" for the form as a whole)."""
     data = overrides_of(fields)
     params = data["generation_params"]
@@ -121,15 +129,7 @@ def read(fields: Fields) -> tuple[Spec | None, dict[str, str]]:
     try:
         spec = Spec.model_validate(data)
     except ValidationError as error:
-        problems = {}
-        for problem in error.errors():
-            names = [str(part) for part in problem["loc"] if part in (*fields, "model_repo")]
-            field = names[-1] if names else ""
-            message = problem["msg"].removeprefix("Value error, ").replace("Input should", "Should")
-            if problem["type"] == "missing":
-                message = "Enter a model"
-            problems[field] = f"{message[0].upper()}{message[1:]}."
-        return None, problems
+        return None, validation_problems(error.errors(), (*fields, "model_repo"))
     if isinstance(spec.formatter, Formatter) and (broken := spec.formatter.broken_placeholders()):
         return None, broken
     return spec, {}

@@ -3,15 +3,18 @@
 from typing import Literal
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 from prefect.settings import get_current_settings
 
 from domain.submission.lifecycle import Status
 from domain.submission.record import Record
 from domain.submission.submission import Stage
+from domain.submission.variants import differences, distinct_names, versioned
 from paddock.api.routes import preferences
 from paddock.console import charts
-from paddock.console.pages import page, redirect
+from paddock.console.pages import download_or, page, redirect
 from paddock.console.visitor import AllowedVisitor, OwnedSubmission
+from services.runs.dispatch import RUN_PATH
 from services.submissions import actions
 
 router = APIRouter(prefix="/s/{submission_id}")
@@ -36,12 +39,16 @@ def show(submission_id: str, visitor: AllowedVisitor) -> Response:
     record = context.records.get(submission_id, public=not is_owner)
     past = tuple(ledger.leaderboards.history(submission_id, at_most=MAX_HISTORY_POINTS))
     opponents = ledger.arena.head_to_head(submission_id, MAX_LIST_ROWS)
-    opponent_names = ledger.submissions.names([each.rival for each in opponents])
+    opponent_names = distinct_names(ledger.submissions.names([each.rival for each in opponents]))
+    other_version = ledger.leaderboards.nearest_version(submission_id)
+    versions = [record, context.records.get(other_version, not is_owner)] if other_version else []
     return page(
         visitor,
         "submission",
         record=record,
         is_owner=is_owner,
+        other_version=other_version,
+        difference=differences(versions).get(submission_id),
         tied_ranks=ledger.leaderboards.shared_ranks([record.rank] if record.rank else []),
         latency=record.latencies and charts.latency(record.latencies),
         throughput=record.latencies and charts.throughput(record.latencies),
@@ -53,14 +60,20 @@ def show(submission_id: str, visitor: AllowedVisitor) -> Response:
         log=ledger.logs.last_lines(submission_id, MAX_LOG_LINES) if is_owner else [],
         flagged=ledger.samples.flagged(submission_id, submission.score) if is_owner else [],
         prefect_url=get_current_settings().ui_url,
+        run_path=RUN_PATH,
     )
 
 
 @router.get("/preferences")
-def download(
+async def download(
     submission: OwnedSubmission, visitor: AllowedVisitor, format: preferences.Format = "jsonl"
 ) -> Response:
-    return preferences.of_submission(submission, visitor.context, format)
+    file = await run_in_threadpool(preferences.of_submission, submission, visitor.context, format)
+    reason = (
+        f"{versioned(submission.name, submission.id)} has not won or lost a battle here yet. "
+        "Ties and imported votes give no preference pairs."
+    )
+    return await download_or(visitor, file, reason, back=f"/s/{submission.id}")
 
 
 @router.post("/do/{action}")

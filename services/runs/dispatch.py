@@ -23,6 +23,8 @@ from domain.errors import NotFound, Outage, PaddockError, explain, first_line
 from services.runs.deployments import DEFAULT
 
 CREATED = "paddock.submission.created"
+# In Prefect's UI. Without the /v2, a deep link opens the old UI, whichever is the default.
+RUN_PATH = "/v2/runs/flow-run"
 
 _UNFINISHED = [StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 _REINSTALL = "Restart `paddock up`, or on a cluster run `paddock cluster install`."
@@ -96,7 +98,7 @@ def publish_table(key: str, rows: list[dict[str, Any]], description: str) -> Non
 def publish_link(run_id: UUID, text: str) -> None:
     """Link the current run to another in Prefect's UI."""
     with suppress(PaddockError), reaching_prefect():
-        create_link_artifact(f"/runs/flow-run/{run_id}", text, description=text)
+        create_link_artifact(f"{RUN_PATH}/{run_id}", text, description=text)
 
 
 def read(run_id: UUID) -> FlowRun:

@@ -138,7 +138,7 @@ def test_deploy_has_profile_and_score_as_subflows_and_links_to_quantize(platform
     assert {run["id"] for run in subflows} == {runs.ids["profile"], runs.ids["score"]}
     own = {"artifacts": {"flow_run_id": {"any_": [deploy]}}}
     artifacts = platform.prefect.post("/artifacts/filter", json=own).text
-    assert f"(/runs/flow-run/{runs.ids['quantize']})" in artifacts
+    assert f"(/v2/runs/flow-run/{runs.ids['quantize']})" in artifacts
 
 
 @pytest.mark.slow

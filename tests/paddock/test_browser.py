@@ -52,7 +52,7 @@ def test_from_the_form_to_teardown(live, open_page):
     expect(page.locator("#log")).to_contain_text("The model is browser/tiny")
     look(page, "submission-pending")
     expect(page.locator("#log")).to_contain_text("Status: deployed", timeout=600_000)
-    expect(page.locator("h1")).to_have_text(f"Smol {MARKUP} deployed")
+    expect(page.locator("h1")).to_have_text(f"Smol {MARKUP} v1 deployed")
     first = page.url.rpartition("/")[2]
     assert live.info(first)["best_of"] == 2
     expect(page.get_by_role("img", name="Mean latency")).to_contain_text("3.7 s", timeout=600_000)

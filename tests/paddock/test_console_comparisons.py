@@ -78,7 +78,7 @@ def test_a_chat_judge_gets_the_rubric(site):
         (None, {"b": NEW}, "two different contestants"),
         (None, {"b": "logged"}, "need a chat log"),
         (None, {"b": "gone_v1"}, "gone_v1"),
-        (None, {"limit": "0"}, "limit: Input should be greater"),
+        (None, {"limit": "0"}, "Limit: Should be greater"),
         (None, {"b": "old-model_v3"}, "failed"),
         ("", {}, "chats.jsonl"),
         (log("One."), {"b": "logged", "turns": "2"}, "cannot carry a conversation on"),

@@ -19,9 +19,9 @@ ANN = Developer(uid="ann")
 
 
 @pytest.fixture
-def context(tmp_path, database_url):
+def context(tmp_path, database_url, hub_server):
     url = {"database_url": database_url} if database_url.startswith("postgresql") else {}
-    context = Context.configured(Settings(home=tmp_path, **url))
+    context = Context.configured(Settings(home=tmp_path, hub_endpoint=hub_server.url, **url))
     context.ledger.migrate()
     return context
 

@@ -1,0 +1,1 @@
+"""What visitors fill in: forms, which a refusal never empties, and query parameters."""
