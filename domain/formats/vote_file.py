@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from domain.arena.votes import Label, Vote
 from domain.errors import InvalidInput
 from domain.formats.tables import Row, column_name, read_table
+from domain.formats.vote_lengths import read_lengths
 
 MAX_MODELS = 5000  # The rating fit needs memory quadratic in the number of models.
 
@@ -20,6 +21,7 @@ _SIDES = (
     ("a", "b"),
     ("model1", "model2"),
 )
+_WINNER_AND_LOSER = ("winner", "loser")
 _OUTCOMES = ("winner", "vote", "result", "outcome", "label", "choice", "preference")
 _ONE_HOT: dict[str, Label] = {"winnermodela": "a", "winnermodelb": "b", "winnertie": "tie"}
 _YES = ("1", "1.0", "true", "yes")
@@ -37,6 +39,8 @@ class VoteFile(NamedTuple):
     rows: list[str]  # each vote's normalized row, used to recognize a repeated import
     first_places: dict[str, str]  # the line or row on which each model first appears
     against_itself: int  # rows skipped because both sides are the same model
+    # Why a vote's lengths could not be read. It still counts where length is not controlled for.
+    length_errors: Sequence[str] = ()
 
 
 def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFile:
@@ -44,6 +48,7 @@ def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFil
     votes = []
     rows = []
     against_itself = 0
+    length_errors = []
     places: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for place, row in read_table(content, name, lambda columns: bool(_sides(columns))):
@@ -65,16 +70,20 @@ def read_votes(content: bytes, name: str, cluster: str | None = None) -> VoteFil
             raise InvalidInput(f"{name}, {place}: nested too deeply.") from None
         if vote.a == vote.b:
             against_itself += 1
-        else:
-            votes.append(vote)
-            rows.append(canonical)
+            continue
+        try:
+            vote = _with_lengths(vote, row)
+        except ValueError as error:
+            length_errors.append(f"{name}, {place}: {error}.")
+        votes.append(vote)
+        rows.append(canonical)
     if not votes:
         raise InvalidInput(f"{name} contains no votes between two models.")
-    return VoteFile(votes, rows, places, against_itself)
+    return VoteFile(votes, rows, places, against_itself, length_errors)
 
 
 def _sides(columns: Collection[str]) -> tuple[str, str] | None:
-    pairs = (*_SIDES, ("winner", "loser"))
+    pairs = (*_SIDES, _WINNER_AND_LOSER)
     return next((pair for pair in pairs if pair[0] in columns and pair[1] in columns), None)
 
 
@@ -97,10 +106,15 @@ def _vote(row: Row, cluster: str | None) -> Vote:
     return Vote(
         a=a,
         b=b,
-        label=_tie_or_win(row) if sides[0] == "winner" else _label(row, a, b),
+        label=_tie_or_win(row) if sides == _WINNER_AND_LOSER else _label(row, a, b),
         conversation=conversation,
         voter=next((_text(row[key]) for key in _VOTERS if key in row), ""),
     )
+
+
+def _with_lengths(vote: Vote, row: Row) -> Vote:
+    lengths = read_lengths(row, winner_first=_sides(row) == _WINNER_AND_LOSER)
+    return vote._replace(length_a=lengths[0], length_b=lengths[1]) if lengths else vote
 
 
 def _tie_or_win(row: Row) -> Label:

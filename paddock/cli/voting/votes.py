@@ -1,15 +1,16 @@
 """`paddock export`, `import-votes` and `rate`"""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from domain.arena.standing import ranked
+from domain.arena.standing import LengthEffect, Standing, ranked
 from domain.arena.votes import Imported
 from domain.errors import InvalidInput
-from domain.formats.vote_file import read_votes
+from domain.formats.vote_file import VoteFile, read_votes
 from domain.values import suggest
 from paddock.cli import display
 from paddock.cli.arena import GROUPS_WARNING, print_standings
@@ -18,6 +19,7 @@ from paddock.cli.voting.review import review_path
 from paddock.client import submission_path
 
 MAX_NAMES_SHOWN = 5
+LENGTH_COLUMNS = "the columns response_a and response_b, or length_a and length_b"
 
 VotesFileArg = Annotated[
     Path, typer.Argument(metavar="FILE", help="Votes, as CSV, JSON, JSON lines or Parquet.")
@@ -80,9 +82,7 @@ def import_votes(
     print(f"Added {result.added:,} votes. {result.known:,} had been imported before.")
     _warn_of_skipped_rows(result.against_itself)
     if result.outside:
-        names = ", ".join(result.outside[:MAX_NAMES_SHOWN])
-        if len(result.outside) > MAX_NAMES_SHOWN:
-            names += ", …"
+        names = _listed(result.outside)
         display.notice(
             f"{len(result.outside)} models are not submissions and are listed separately: {names}",
             "yellow",
@@ -95,28 +95,71 @@ def rate(
     anchor: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Fix this model's rating at 1000.")
     ] = None,
+    control: Annotated[
+        Literal["length"] | None,
+        typer.Option(help=f"Take out the voters' taste for length. Needs {LENGTH_COLUMNS}."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Rate the models in a file of votes, with 95% confidence intervals."""
-    from domain.arena.ratings import Ratings  # pandas is slow to import.
+    from domain.arena.length_control import LengthControlledRatings  # pandas is slow to import.
+    from domain.arena.ratings import Ratings
     from domain.arena.tally import vote_frame
 
     parsed = read_votes(read_input(file), str(file), cluster)
-    ratings = Ratings(vote_frame(parsed.votes))
+    if control:
+        _check_lengths(parsed, file)
+    votes = vote_frame(parsed.votes)
+    ratings = LengthControlledRatings(votes) if control else Ratings(votes)
     if anchor is not None and anchor not in ratings.names:
-        raise InvalidInput(f"{file} has no votes on {anchor!r} ({suggest(anchor, ratings.names)}).")
+        which = "votes with lengths" if control else "votes"
+        hint = suggest(anchor, ratings.names)
+        raise InvalidInput(f"{file} has no {which} on {anchor!r} ({hint}).")
     standings = ranked(ratings.standings(anchor))
+    effect = ratings.effect if isinstance(ratings, LengthControlledRatings) else None
+    _print_ratings(standings, effect, as_json)
+    _warn_of_skipped_rows(parsed.against_itself)
+    if effect and effect.votes_without_lengths:
+        unrated = sorted({*votes["a"], *votes["b"]} - {*ratings.names})
+        _warn_of_missing_lengths(effect.votes_without_lengths, unrated)
+
+
+def _check_lengths(parsed: VoteFile, file: Path) -> None:
+    if parsed.length_errors:
+        raise InvalidInput(parsed.length_errors[0])
+    if all(vote.length_a is None for vote in parsed.votes):
+        raise InvalidInput(
+            f"{file} gives neither the replies nor their lengths.",
+            f"Add {LENGTH_COLUMNS}. Beside winner and loser, end them in _winner and _loser.",
+        )
+
+
+def _print_ratings(standings: list[Standing], effect: LengthEffect | None, as_json: bool) -> None:
     with_groups = standings[-1].group > 1
     if as_json:
         omitted = {"ci_half_width", "wins", "rank"}
-        display.print_json([standing.model_dump(exclude=omitted) for standing in standings])
+        extra = {"length_effect": effect} if effect else {}
+        display.print_json([each.model_dump(exclude=omitted) | extra for each in standings])
     else:
         print_standings(standings, with_groups)
-    _warn_of_skipped_rows(parsed.against_itself)
+        if effect:
+            display.print_text(f"Controlled for length. {effect}")
     if with_groups:
         display.notice(GROUPS_WARNING, "yellow")
+
+
+def _warn_of_missing_lengths(count: int, unrated: Sequence[str]) -> None:
+    warning = f"Left out {count:,} votes whose replies and lengths are empty."
+    if unrated:
+        warning += f" That leaves no rating for {_listed(unrated)}."
+    display.notice(warning, "yellow")
 
 
 def _warn_of_skipped_rows(count: int) -> None:
     if count:
         display.notice(f"Skipped {count:,} rows that compare a model with itself.", "yellow")
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:MAX_NAMES_SHOWN])
+    return f"{shown}, …" if len(names) > MAX_NAMES_SHOWN else shown
