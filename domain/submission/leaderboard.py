@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from domain.arena.standing import Standing
+from domain.arena.standing import LengthEffect, Standing
 from domain.submission.lifecycle import Status
 from domain.submission.record import ClientRecord
 from domain.values import Input, Text, Timestamp, Value
@@ -99,6 +99,9 @@ class Leaderboard(Value):
     left_out: int = Field(default=0, description="Votes that screening or an admin has left out.")
     groups: int = Field(
         description="Ratings are comparable only within one group of linked models."
+    )
+    length_effect: LengthEffect | None = Field(
+        default=None, description="The voters' taste for length."
     )
     leaderboard_rows: tuple[ClientRecord, ...]
     outside: tuple[Standing, ...] = Field(description="Models known only from imported votes.")
