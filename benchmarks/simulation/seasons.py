@@ -12,7 +12,8 @@ from domain.arena.bradley_terry import Floats, Indices
 from domain.arena.pairing import Pairing
 from domain.arena.ratings import Ratings
 from domain.arena.retirement import Contestant, retirements
-from domain.arena.standing import ELO, Standing
+from domain.arena.selection import adjusted_standings
+from domain.arena.standing import ELO, Retirement, Standing
 
 MODELS = 40
 SPREAD = 40  # standard deviation of the true ratings
@@ -52,26 +53,48 @@ CROWDS = {
 }
 
 
-def simulate(
-    truth: Floats, voters: Voters, random: Generator, battles: int | None = None
-) -> tuple[list[Standing], set[int]]:
-    """Run `battles` battles or, if None, retire models until the rest have reached their quota."""
-    votes: list[pd.DataFrame] = []
-    live = np.arange(len(truth))
+class Season(NamedTuple):
+    """How an arena is run."""
+
+    voters: Voters = Voters()
+    battles: int | None = None  # Without it, models retire until the rest have reached their quota.
+    arrival_gap: int = 0  # battles between one model's arrival and the next, after the first two
+    anchor: str | None = None
+    variants: int = 0  # The first so many models are one grid.
+
+
+class Outcome(NamedTuple):
+    standings: list[Standing]  # as the leaderboard shows them
+    unadjusted: list[Standing]  # with plain confidence intervals
+    deployed: set[int]
+
+
+def simulate(truth: Floats, season: Season, random: Generator) -> Outcome:
+    voters = season.voters
+    votes = pd.DataFrame()
     known: dict[str, Standing] = {}
-    retired_early: set[str] = set()
+    retired: dict[str, Retirement] = {}
     while True:
+        arrived = 2 + len(votes) // season.arrival_gap if season.arrival_gap else len(truth)
+        live = np.array([i for i in range(len(truth))[:arrived] if str(i) not in retired])
         pairs = Pairing([known.get(str(i)) for i in live]).draw(random, REFRESH // voters.turns)
-        votes = [pd.concat([*votes, voters.vote(truth, live[pairs], random)])]
-        ratings = Ratings(votes[0])
-        known = {standing.name: standing for standing in ratings.standings()}
+        votes = pd.concat([votes, voters.vote(truth, live[pairs], random)])
+        ratings = Ratings(votes)
+        known = {standing.name: standing for standing in ratings.standings(season.anchor)}
         rated = [known[str(i)] for i in live if str(i) in known]
-        if battles is None:
-            retired = retirements(ratings, [Contestant(standing) for standing in rated], RULES)
-            retired_early |= {name for name, verdict in retired.items() if verdict.early}
-            live = np.array([i for i in live if str(i) not in retired])
-            done = all(s.battles >= RULES.quota for s in rated if s.name not in retired)
+        if season.battles is None:
+            contestants = [Contestant(each, pinned=each.name == season.anchor) for each in rated]
+            retired |= retirements(ratings, contestants, RULES)
+            at_quota = all(s.battles >= RULES.quota for s in rated if s.name not in retired)
+            done = at_quota and len(known) == len(truth)
         else:
-            done = len(votes[0]) >= battles
+            done = len(votes) >= season.battles
         if done:
-            return ratings.standings(retired_early=retired_early), set(live)
+            break
+    early = {name for name, retirement in retired.items() if retirement.early}
+    grid = {str(i): "grid" for i in range(season.variants)}
+    return Outcome(
+        standings=adjusted_standings(ratings, season.anchor, early, grid),
+        unadjusted=list(known.values()),
+        deployed={i for i in range(len(truth)) if str(i) not in retired},
+    )

@@ -5,13 +5,14 @@ optionally `weight` and `conversation`.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pandas as pd
 
 from domain.arena.bradley_terry import Floats, encode, fit, groups
 from domain.arena.sandwich import Sandwich
+from domain.arena.shrinkage import Estimate
 from domain.arena.standing import CENTRE, ELO, Standing
 
 # How much early retirement underrates a model in simulation, as a fraction of its CI half-width.
@@ -67,6 +68,17 @@ class Ratings:
             )
             for i in np.lexsort((-rating, self._group))
         ]
+
+    def estimate(self, names: Sequence[str]) -> Estimate:
+        """The joint distribution of the ratings of one whole group, in the order of `names`."""
+        models = [self._index[name] for name in names]
+        centre = self._weight[models] / self._weight[models].sum()
+        covariance = self._fit.covariance[np.ix_(models, models)]
+        with_centre = covariance @ centre
+        centred = covariance - with_centre - with_centre[:, None] + centre @ with_centre
+        # The sandwich's own correlations are too noisy to invert, so it only sets the variances.
+        scale = ELO * self._margins.robust[models] / self._margins.naive[models]
+        return Estimate(ELO * self._strength[models], centred * np.outer(scale, scale))
 
     def z_score(self, name: str, other: str) -> float:
         """How many standard errors `name` is above `other`. Both must be in one group."""

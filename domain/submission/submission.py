@@ -1,5 +1,6 @@
 """A submission as stored in the ledger, with its runs, stages and log lines."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 
@@ -141,6 +142,15 @@ class Submission(Value):
             raise Conflict(
                 f"{self.id} is {self.status}.", remedies.get(self.status, "Resubmit it.")
             )
+
+
+def model_families(submissions: Iterable[Submission]) -> dict[str, str]:
+    """By id, the repo or endpoint model that each is a variant of. A blend has none."""
+    return {
+        each.id: each.spec.model if isinstance(each.spec, EndpointSpec) else each.spec.model_repo
+        for each in submissions
+        if not isinstance(each.spec, BlendSpec)
+    }
 
 
 class Outcome(StrEnum):

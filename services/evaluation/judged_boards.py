@@ -7,6 +7,7 @@ from functools import cache
 import pandas as pd
 
 from domain.arena.ratings import Ratings
+from domain.arena.selection import adjusted_standings
 from domain.arena.standing import Standing
 from domain.evaluation.decision import Chat, Decision, ranked_head_to_head
 from domain.evaluation.exchange import Round
@@ -17,6 +18,7 @@ from domain.evaluation.judging import (
     accuracy_of,
     judge_board_name,
 )
+from domain.submission.submission import ADMIN, model_families
 from services.context import Context
 
 
@@ -30,7 +32,9 @@ def publish_board(context: Context, judge: str, rulings: Sequence[Ruling]) -> li
 
     rows = [(each.a, each.b, each.score, each.conversation) for each in rulings]
     votes = pd.DataFrame(rows, columns=["a", "b", "score", "conversation"]).dropna()
-    standings = ranked_head_to_head(Ratings(votes).standings(), winners)
+    families = model_families(context.ledger.submissions.visible_to(ADMIN))
+    unranked = adjusted_standings(Ratings(votes), families=families)
+    standings = ranked_head_to_head(unranked, winners)
     context.ledger.leaderboards.publish(judge_board_name(judge), standings, len(votes))
     return standings
 

@@ -19,6 +19,7 @@ from paddock.cli.voting.review import review_path
 from paddock.client import submission_path
 
 MAX_NAMES_SHOWN = 5
+ONE_AT_A_TIME = "Export them one at a time."
 LENGTH_COLUMNS = "the columns response_a and response_b, or length_a and length_b"
 
 VotesFileArg = Annotated[
@@ -41,6 +42,12 @@ def export(
         bool,
         typer.Option("--judged", help="Export the model-judged pairs of your comparisons instead."),
     ] = False,
+    kept: Annotated[
+        bool,
+        typer.Option(
+            "--kept", help="Export the kept and discarded replies of the model arena instead."
+        ),
+    ] = False,
     review: Annotated[
         str | None, typer.Option(metavar="ID", help="Export people's votes in this review instead.")
     ] = None,
@@ -50,19 +57,20 @@ def export(
     ] = False,
 ) -> None:
     """Print votes as preference data: prompt, chosen, rejected."""
-    path = _export_path(submission_id, judged, review)
+    path = _export_path(submission_id, judged, kept, review)
     for chunk in connect().download(path, format="csv" if csv and not as_json else "jsonl"):
         sys.stdout.buffer.write(chunk)
 
 
-def _export_path(submission_id: str | None, judged: bool, review: str | None) -> str:
+def _export_path(submission_id: str | None, judged: bool, kept: bool, review: str | None) -> str:
+    if kept and (judged or review is not None):
+        raise InvalidInput("--kept cannot be combined with --judged or --review.", ONE_AT_A_TIME)
     if review is None:
-        kind = "judged_preferences" if judged else "preferences"
+        kind = "judged_preferences" if judged else "kept_preferences" if kept else "preferences"
         return f"/{kind}" if submission_id is None else submission_path(submission_id, kind)
     if judged or submission_id is not None:
         raise InvalidInput(
-            "--review cannot be combined with --judged or a submission id.",
-            "Export them one at a time.",
+            "--review cannot be combined with --judged or a submission id.", ONE_AT_A_TIME
         )
     return f"{review_path(review)}/preferences"
 

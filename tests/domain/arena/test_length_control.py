@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.special import expit
 
 from domain.arena.length_control import LengthControlledRatings
@@ -44,6 +45,20 @@ def test_a_planted_taste_for_length_is_measured_and_undone():
     assert list(ratings_of(Ratings(votes))) == ["wordy", "plain", "terse"]
     assert ratings_of(controlled) == pytest.approx(TRUTH, abs=12)
     assert 350 < controlled.effect.low < 400 < controlled.effect.high < 450
+
+
+def test_the_fit_and_its_clustered_intervals_agree_with_statsmodels():
+    votes = votes_with_a_taste(400)
+    features = [1.0 * (votes["a"] == name) - (votes["b"] == name) for name in ("terse", "wordy")]
+    features.append(votes.eval("(length_a - length_b) / (length_a + length_b)"))
+    model = sm.Logit(votes["score"], np.column_stack(features) / ELO)
+    theirs = model.fit(cov_type="cluster", cov_kwds={"groups": votes["conversation"]}, disp=False)
+
+    controlled = LengthControlledRatings(votes)
+    terse, _, wordy = controlled.standings(anchor="plain")
+    ours = np.array([(each.low, each.high) for each in (terse, wordy, controlled.effect)])
+    ours[:2] -= 1000
+    assert ours == pytest.approx(theirs.conf_int().to_numpy(), abs=1.5)
 
 
 def test_without_a_taste_the_ratings_stay_and_the_coefficient_widens_their_intervals():
