@@ -19,7 +19,7 @@ BATTLES = 20_000
 
 
 def planted_taste(runs: int, seed: int) -> Samples:
-    """Simulated voters prefer long replies, and a model's typical length is unrelated to quality."""
+    """Simulated voters prefer long replies. Length is unrelated to a model's quality."""
     random = default_rng(seed)
     rows = []
     for truth in random.normal(0, SPREAD, (runs, MODELS)):
