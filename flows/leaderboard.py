@@ -3,12 +3,14 @@
 from contextlib import suppress
 from datetime import timedelta
 
+import pandas as pd
+
+from domain.arena.length_control import LengthControlledRatings
 from domain.arena.ratings import Ratings
 from domain.arena.retirement import Contestant, retirements
 from domain.arena.standing import Retirement, Standing, ranked
-from domain.arena.tally import capped, vote_frame, without_own_votes
 from domain.errors import Cancelled, Conflict
-from domain.submission.leaderboard import HUMAN_BOARD
+from domain.submission.leaderboard import HUMAN_BOARD, LENGTH_BOARD
 from domain.submission.lifecycle import Status
 from domain.submission.record_rules import ineligible_reason
 from domain.submission.submission import ADMIN, Submission
@@ -16,6 +18,7 @@ from flows.support.decorators import paddock_flow
 from flows.support.stages import stage, wait_for_all
 from flows.support.tables import publish_standings
 from services.arena.retirement import below_floor, past_grace
+from services.arena.screening import counted_votes, update_flags
 from services.runs.run import current
 from services.runs.subjects import start_due_flows
 
@@ -23,26 +26,35 @@ from services.runs.subjects import start_due_flows
 @paddock_flow()
 def leaderboard() -> str:
     """Rate the submissions by people's votes, and retire those that have lost."""
-    fitted = fit.submit()
+    screened = screen_voters.submit()
     unsafe = enforce_floor.submit()
-    wait_for_all([fitted, unsafe])
-    ratings = fitted.result()
-    standings = snapshot(ratings, wait_for=[unsafe])
+    wait_for_all([screened, unsafe])
+    votes = screened.result()
+    ratings = fit(votes)
+    standings = snapshot(ratings, control_for_length(votes), wait_for=[unsafe])
     losers = retire(ratings, standings)
     torn_down = tear_down_retired(wait_for=[losers])
     retired = len(unsafe.result()) + len(losers)
     return f"{len(ratings.names)} rated, {retired} retired, {len(torn_down)} torn down."
 
 
-@stage("fit ratings")
-def fit() -> Ratings:
+@stage("screen voters")
+def screen_voters() -> pd.DataFrame:
+    """Return the votes that count."""
     run = current()
-    votes = vote_frame(run.ledger.arena.votes(), extra=["developer_uid"])
-    if run.settings.ignore_own_votes:
-        votes = without_own_votes(votes, run.ledger.submissions.owners())
-    if run.settings.voter_cap:
-        votes = capped(votes, run.settings.voter_cap)
+    for finding in update_flags(run.context):
+        run.log(f"Flagged {finding.source}, which {finding.reason}.", "WARNING")
+    return counted_votes(run.context)
+
+
+@stage("fit ratings")
+def fit(votes: pd.DataFrame) -> Ratings:
     return Ratings(votes)
+
+
+@stage("control for length")
+def control_for_length(votes: pd.DataFrame) -> LengthControlledRatings:
+    return LengthControlledRatings(votes)
 
 
 @stage("enforce the floor")
@@ -67,11 +79,13 @@ def enforce_floor() -> list[str]:
 
 
 @stage("snapshot")
-def snapshot(ratings: Ratings) -> dict[str, Standing]:
+def snapshot(ratings: Ratings, controlled: LengthControlledRatings) -> dict[str, Standing]:
     run = current()
     anchor = _anchor()
     if anchor and anchor not in ratings.names:
         run.log(f"The anchor {anchor!r} has no battles, so the mean rating is 1000.", "WARNING")
+    elif anchor and controlled.names and anchor not in controlled.names:
+        run.log(f"The anchor {anchor!r} has no length-controlled rating to fix.", "WARNING")
     submissions = run.ledger.submissions.visible_to(ADMIN)
     retired_early = {each.id for each in submissions if each.retired and each.retired.early}
     unranked = ratings.standings(anchor, retired_early)
@@ -82,7 +96,16 @@ def snapshot(ratings: Ratings) -> dict[str, Standing]:
         if ineligible_reason(each, battles.get(each.id, 0), run.settings.thresholds)
     }
     standings = ranked(unranked, ineligible)
-    if run.ledger.leaderboards.publish(HUMAN_BOARD, standings, votes=sum(battles.values()) // 2):
+    boards = run.ledger.leaderboards
+    effect = controlled.effect
+    boards.publish(
+        LENGTH_BOARD,
+        controlled.standings(anchor, retired_early),
+        effect.votes,
+        length_effect=effect if effect.votes else None,
+    )
+    votes = sum(battles.values()) // 2
+    if boards.publish(HUMAN_BOARD, standings, votes, run.ledger.voters.left_out()):
         publish_standings("leaderboard", standings, "Ratings by people's votes")
     return {each.name: each for each in standings}
 

@@ -8,14 +8,13 @@ from sqlalchemy import Connection, Table, select
 
 from blocks.ledger import aliases
 from blocks.ledger.arena import feedback
+from blocks.ledger.arena.leaderboards import read_standings
 from blocks.ledger.evaluation.safety_scores import current_method
 from blocks.ledger.sql.database import Database
-from blocks.ledger.sql.schema import arena
 from blocks.ledger.sql.schema import submissions as tables
 from blocks.ledger.submissions import parse, unknown
 from domain.arena.feedback import Thumbs
-from domain.arena.standing import Standing
-from domain.submission.leaderboard import HUMAN_BOARD
+from domain.submission.leaderboard import HUMAN_BOARD, LENGTH_BOARD
 from domain.submission.lifecycle import Transition
 from domain.submission.record import Record, Thresholds
 from domain.submission.record_rules import make_record
@@ -50,12 +49,8 @@ class Records:
         submissions = {row["id"]: parse(row) for row in rows.mappings()}
         if missing := [name for name in ids if name not in submissions]:
             raise unknown(missing[0])
-        rated = (
-            select(arena.standings)
-            .filter_by(board=HUMAN_BOARD)
-            .where(arena.standings.c.name.in_(ids))
-        )
-        standings = {r["name"]: Standing.model_validate(r) for r in db.execute(rated).mappings()}
+        standings = read_standings(db, HUMAN_BOARD, ids)
+        length_controlled = read_standings(db, LENGTH_BOARD, ids)
         thumbs = feedback.totals(db, ids)
         runs = _grouped(db, tables.runs, Run, ids)
         detailed = set(ids)
@@ -81,6 +76,7 @@ class Records:
                 thumbs.get(name, Thumbs()),
                 method,
                 alias_names[name],
+                length_controlled.get(name),
             )
             for name in ids
         ]

@@ -72,6 +72,10 @@ class Settings(SettingsFields):
             **{name: getattr(self, f"retire_{name}") for name in RetirementRules.model_fields}
         )
 
+    @property
+    def leaves_out_flagged(self) -> bool:
+        return self.namespace is not None if self.screen_voters is None else self.screen_voters
+
     def kl_limit(self, quantization: str) -> float:
         limits = {"q4": self.kl_limit_q4, "fp8": self.kl_limit_fp8}
         return limits.get(quantization, self.kl_limit_s0)

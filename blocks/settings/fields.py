@@ -131,6 +131,7 @@ class SettingsFields(BaseSettings):
     anchor: str | None = None
     voter_cap: PositiveFloat | None = None
     ignore_own_votes: bool = False
+    screen_voters: bool | None = None  # If it is not set, it is on for clusters.
     retire_quota: PositiveInt = 5000
     retire_keep: PositiveInt = 3
     retire_z: PositiveFloat = 2.7
@@ -159,7 +160,7 @@ class SettingsFields(BaseSettings):
     def _not_boolean(cls, value: Any, info: ValidationInfo) -> Any:
         """Pydantic would read `true` as the number 1."""
         field = cls.model_fields[str(info.field_name)]
-        if isinstance(value, bool) and not isinstance(field.default, bool):
+        if isinstance(value, bool) and field.annotation not in (bool, bool | None):
             raise ValueError("should not be true or false")
         return value
 

@@ -2,7 +2,10 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from domain.values import Value
 
@@ -34,6 +37,22 @@ class Imported(Value):
     outside: tuple[str, ...]  # models that are not submissions
 
 
+class VoteImport(Value):
+    id: str
+    timestamp: datetime
+    file_name: str | None = Field(default=None, description="Null if it was not recorded.")
+    votes: int
+    extends: str | None = Field(default=None, description="The import of the file's earlier rows.")
+    undone: datetime | None = None
+    replaced_by: str | None = Field(default=None, description="The import of the file after that.")
+
+    @property
+    def state(self) -> str:
+        if self.replaced_by:
+            return f"replaced by {self.replaced_by}"
+        return "undone" if self.undone else "counts"
+
+
 def fingerprints(rows: Sequence[str]) -> set[str]:
     """Fingerprint the whole file rather than each row, because identical rows are distinct votes.
 
@@ -47,16 +66,14 @@ def fingerprints(rows: Sequence[str]) -> set[str]:
 
 def already_imported(
     rows: Sequence[str], own: Collection[str], known: Collection[str]
-) -> tuple[int, str | None]:
-    """Return how many leading rows were imported before, and that earlier file's fingerprint.
+) -> dict[str, int]:
+    """Map the fingerprint of each earlier file that `rows` starts with to its number of rows.
 
     This covers both the same file and one with rows appended. `own` is `fingerprints(rows)`.
     """
-    for fingerprint in own:
-        if fingerprint in known:
-            return len(rows), fingerprint
+    found = dict.fromkeys(set(own) & set(known), len(rows))
     prefixes = enumerate(_prefix_hashes(rows), start=1)
-    return max(((count, each) for count, each in prefixes if each in known), default=(0, None))
+    return found | {each: count for count, each in prefixes if each in known}
 
 
 def _prefix_hashes(rows: Sequence[str]) -> Iterator[str]:

@@ -123,6 +123,8 @@ class Record(Value):
     celo_interval: tuple[float, float] | None = None
     celo_group: int | None = None
     rank: int | None = None
+    length_controlled_rating: float | None = None
+    length_controlled_interval: tuple[float, float] | None = None
     thumbs_up: int = 0
     thumbs_down: int = 0
     pinned: bool

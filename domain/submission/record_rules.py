@@ -21,6 +21,7 @@ from domain.submission.submission import Run, Stage, Submission
 
 _BASE_FIDELITY = "measured on the base model; the adapter is not quantized"
 _ENDPOINT = "an endpoint: another server runs it"
+_NO_LENGTHS = "none of its votes has the replies' lengths"
 
 
 def make_record(
@@ -33,7 +34,9 @@ def make_record(
     thumbs: Thumbs = Thumbs(),
     score_method: str | None = None,
     aliases: Sequence[str] = (),
+    length_controlled: Standing | None = None,
 ) -> Record:
+    ineligible = ineligible_reason(submission, standing.battles if standing else 0, thresholds)
     fields = {
         "submission_id": submission.id,
         "status": submission.status,
@@ -57,9 +60,7 @@ def make_record(
         "defects": submission.defects,
         "pinned": submission.pinned,
         "retirement": submission.retired and submission.retired.reason,
-        "ineligible_reason": ineligible_reason(
-            submission, standing.battles if standing else 0, thresholds
-        ),
+        "ineligible_reason": ineligible,
         "thumbs_up": thumbs.up,
         "thumbs_down": thumbs.down,
         "history": history,
@@ -74,6 +75,9 @@ def make_record(
         },
         **_score_fields(submission.score),
         **_arena_fields(standing),
+        # The stored rank is stale until the next fit.
+        "rank": standing.rank if standing and not ineligible else None,
+        **_length_fields(length_controlled),
     }
     record = Record.model_validate(fields)
     return record.model_copy(update={"missing": _missing(record, thresholds)})
@@ -202,7 +206,15 @@ def _arena_fields(standing: Standing | None) -> dict[str, Any]:
         "celo_rating": standing.rating,
         "celo_interval": (standing.low, standing.high),
         "celo_group": standing.group,
-        "rank": standing.rank,
+    }
+
+
+def _length_fields(standing: Standing | None) -> dict[str, Any]:
+    if standing is None:
+        return {}
+    return {
+        "length_controlled_rating": standing.rating,
+        "length_controlled_interval": (standing.low, standing.high),
     }
 
 
@@ -267,6 +279,7 @@ def _missing(record: Record, thresholds: Thresholds) -> dict[str, str]:
         "defects": no_defect_rates(),
         "win_ratio": "no battles",
         "celo_rating": "no battles",
+        "length_controlled_rating": _NO_LENGTHS if record.num_battles else "no battles",
     }
     if record.submissions:
         reasons |= dict.fromkeys(("model_num_parameters", "fidelity"), see_members)

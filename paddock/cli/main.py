@@ -25,7 +25,7 @@ from paddock.cli import (
     submit,
 )
 from paddock.cli.standalone import classify, diagnose, own_models, prompt, quantize
-from paddock.cli.voting import review, votes
+from paddock.cli.voting import review, voters, votes
 
 # The sections of `paddock --help`. A command is named after its function.
 COMMANDS = {
@@ -88,6 +88,8 @@ for section, commands in COMMANDS.items():
         app.command(name, rich_help_panel=section)(command)
 app.add_typer(cluster.app, name="cluster", rich_help_panel="Platform")
 app.add_typer(keys.app, name="keys", rich_help_panel="Platform")
+app.add_typer(voters.voters_app, name="voters", rich_help_panel="Arena")
+app.add_typer(voters.imports_app, name="imports", rich_help_panel="Arena")
 
 
 def _print_version(requested: bool) -> None:

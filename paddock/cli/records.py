@@ -151,12 +151,20 @@ def _arena(record: Record) -> Facts:
             f"{record.celo_rating:.0f} (95% interval {low:.0f} to {high:.0f}), "
             f"{record.win_ratio:.0%} of {record.num_battles:,} battles won"
         )
+        facts["  length-controlled"] = _length_controlled(record)
     if record.retirement:
         facts["Arena"] = record.retirement
     elif record.pinned:
         facts["Arena"] = "pinned"
     facts["Ineligible"] = record.ineligible_reason
     return facts
+
+
+def _length_controlled(record: Record) -> str:
+    if record.length_controlled_interval is None:
+        return _missing(record, "length_controlled_rating")
+    low, high = record.length_controlled_interval
+    return f"{record.length_controlled_rating:.0f} (95% interval {low:.0f} to {high:.0f})"
 
 
 def _missing(record: Record, field: str) -> str:

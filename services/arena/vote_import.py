@@ -8,6 +8,8 @@ from domain.formats.vote_file import read_votes
 from domain.values import suggest
 from services.context import Context
 
+MAX_NAME_CHARACTERS = 200
+
 _LIKE_AN_ID = re.compile(r"[a-z0-9_-]+_v\d+", re.IGNORECASE)
 
 
@@ -23,7 +25,7 @@ def import_votes(context: Context, content: bytes, name: str, cluster: str | Non
             + (f" ({hint})." if hint.startswith("did") else "."),
             "Correct it, or give an external model a name that does not end in _vN.",
         )
-    added = context.ledger.imports.add(file)
+    added = context.ledger.imports.add(file, name.replace("\0", "")[-MAX_NAME_CHARACTERS:])
     return Imported(
         added=added,
         known=len(file.votes) - added,

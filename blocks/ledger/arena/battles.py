@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import SecretStr
 from sqlalchemy import Connection, Select, case, exists, func, select, union_all
 
-from blocks.ledger.arena.imports import counted
+from blocks.ledger.arena.counting import count_votes, counted, stored
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema.arena import battles, votes
+from blocks.ledger.sql.schema.arena import battles, finished_imports, flags, source_decisions, votes
 from domain.arena.battle import Battle
 from domain.arena.votes import Label, Matchup, Vote
 from domain.errors import Conflict, NotFound
@@ -39,7 +39,9 @@ class Arena:
         with self._database.read() as db:
             return _battle(db, battle_id, developer_uid)
 
-    def vote(self, battle_id: str, developer_uid: str, label: Label) -> Battle:
+    def vote(
+        self, battle_id: str, developer_uid: str, label: Label, address: str | None = None
+    ) -> Battle:
         """Repeating the same vote changes nothing, so a client may safely retry."""
         with self._database.write(_battle_lock(battle_id)) as db:
             battle = _battle(db, battle_id, developer_uid)
@@ -52,6 +54,7 @@ class Arena:
                     conversation=battle.conversation_id,
                     length_a=len(battle.reply_a),
                     length_b=len(battle.reply_b),
+                    address=self.pseudonym("address", address) if address else None,
                 )
                 db.execute(vote)
             elif battle.label != label:
@@ -72,7 +75,7 @@ class Arena:
         return len(ids)
 
     def votes(self) -> Sequence[Sequence[Any]]:
-        """The fields of each `Vote`, then the developer whose key cast it."""
+        """The fields of each `Vote` that counts, then the developer whose key cast it."""
         query = select(*(votes.c[name] for name in Vote._fields), votes.c.developer_uid)
         with self._database.read() as db:
             return db.execute(query.where(counted(db)).order_by(votes.c.id)).all()
@@ -80,6 +83,20 @@ class Arena:
     def vote_count(self) -> int:
         with self._database.read() as db:
             return vote_count(db)
+
+    def revision(self) -> object:
+        """A value that changes whenever there are new votes, or other votes count."""
+        with self._database.read() as db:
+            return (
+                count_votes(db, stored(db)),
+                db.scalar(select(func.max(source_decisions.c.timestamp))),
+                set(db.execute(select(finished_imports.c.id, finished_imports.c.undone))),
+                set(
+                    db.execute(
+                        select(*flags.c["kind", "name", "contestant"]).filter_by(left_out=True)
+                    )
+                ),
+            )
 
     def head_to_head(self, name: str, limit: int) -> list[Matchup]:
         """Wins, draws and losses against the most frequent opponents."""
@@ -101,7 +118,8 @@ class Arena:
         last = 0
         while True:
             with self._database.read() as db:
-                page = db.execute(query.where(votes.c.id > last).limit(_PAGE)).mappings().all()
+                rest = query.where(counted(db), votes.c.id > last)
+                page = db.execute(rest.limit(_PAGE)).mappings().all()
             if not page:
                 return
             yield from map(Battle.model_validate, page)
@@ -109,7 +127,7 @@ class Arena:
 
 
 def vote_count(db: Connection) -> int:
-    return db.execute(select(func.count()).select_from(votes).where(counted(db))).scalar_one()
+    return count_votes(db, counted(db))
 
 
 def _battle_lock(battle_id: str) -> str:

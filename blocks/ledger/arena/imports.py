@@ -2,19 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from typing import NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Connection, select, true
+from sqlalchemy import Connection, select
 
 from blocks.ledger.locks import Locks
 from blocks.ledger.sql.database import Database, now
-from blocks.ledger.sql.schema.arena import imports, unfinished_imports, votes
-from domain.arena.votes import Vote, already_imported, fingerprints
-from domain.errors import Interrupted, PaddockError
+from blocks.ledger.sql.schema.arena import finished_imports, imports, unfinished_imports, votes
+from domain.arena.votes import Vote, VoteImport, already_imported, fingerprints
+from domain.errors import Conflict, Interrupted, NotFound, PaddockError
 from domain.formats.vote_file import VoteFile
 
 LOCK = "import of votes"
 _PAGE = 4000  # votes per transaction: about a quarter of a second
+
+
+class _Overlap(NamedTuple):
+    """What a file shares with earlier imports: undone ones, and the longest one that counts."""
+
+    undone: set[str]
+    rows: int = 0
+    import_id: str | None = None
+    prefix: str | None = None
 
 
 class Imports:
@@ -22,28 +33,67 @@ class Imports:
         self._database = database
         self._pseudonym = pseudonym
 
-    def add(self, file: VoteFile) -> int:
-        """Atomically add the votes that no earlier file contained, and return their count."""
-        file_fingerprints = fingerprints(file.rows)
+    def add(self, file: VoteFile, name: str | None = None) -> int:
+        """Atomically add the votes that no earlier file contained, and return their count.
+
+        The rows of an undone import are added again, and that import is marked as replaced.
+        """
+        own = fingerprints(file.rows)
         import_id = uuid4().hex[:12]
         with self._lock():
-            with self._database.read() as db:
-                prefixes = {
-                    row.fingerprint: row.cluster_prefix for row in db.execute(select(imports))
-                }
-            count, earlier = already_imported(file.rows, file_fingerprints, prefixes)
+            overlap = self._overlap(file, own)
             # Conversation 1 of one file is not conversation 1 of another.
-            prefix = prefixes[earlier] if earlier else f"{import_id}/"
+            prefix = f"{import_id}/" if overlap.prefix is None else overlap.prefix
+            new = file.votes[overlap.rows :]
+            entry = VoteImport(
+                id=import_id,
+                timestamp=now(),
+                file_name=name,
+                votes=len(new),
+                extends=overlap.import_id,
+            )
             with self._database.write() as db:
                 db.execute(unfinished_imports.insert().values(id=import_id))
             try:
-                self._insert(import_id, file.votes[count:], prefix)
-                self._finish(import_id, file_fingerprints - prefixes.keys(), prefix)
+                self._insert(import_id, new, prefix)
+                self._finish(entry, own, prefix, overlap.undone)
             except BaseException:
                 with suppress(PaddockError):  # If this fails too, `reconcile` cleans up.
                     self._discard(import_id)
                 raise
-        return len(file.votes) - count
+        return len(new)
+
+    def all(self) -> list[VoteImport]:
+        """Newest first."""
+        with self._database.read() as db:
+            return list(_finished(db).values())
+
+    def undo(self, import_id: str) -> VoteImport:
+        """Stop counting an import's votes. They stay stored."""
+        with self._lock(), self._database.write(LOCK) as db:
+            entry = _get(db, import_id)
+            for later in _finished(db).values():
+                if later.extends == entry.id and not later.undone:
+                    raise Conflict(
+                        f"The import {later.id} added later rows of the same file.",
+                        "Undo that one first.",
+                    )
+            return _set_undone(db, entry, entry.undone or now())
+
+    def restore(self, import_id: str) -> VoteImport:
+        with self._lock(), self._database.write(LOCK) as db:
+            entry = _get(db, import_id)
+            if entry.replaced_by:
+                raise Conflict(
+                    f"The file was imported again as {entry.replaced_by}.",
+                    "Use that import, so that no vote counts twice.",
+                )
+            if entry.extends and _get(db, entry.extends).undone:
+                raise Conflict(
+                    f"The file's earlier rows are in {entry.extends}, which is undone.",
+                    "Restore that one first, or import the file again.",
+                )
+            return _set_undone(db, entry, None)
 
     def abandoned(self) -> list[str]:
         """The imports whose process was killed."""
@@ -64,6 +114,20 @@ class Imports:
     def _lock(self) -> AbstractContextManager[None]:
         return Locks(self._database).hold(LOCK, "another import of votes")
 
+    def _overlap(self, file: VoteFile, own: set[str]) -> _Overlap:
+        with self._database.read() as db:
+            known = {row.fingerprint: row for row in db.execute(select(imports))}
+            all_undone = {each.id for each in _finished(db).values() if each.undone}
+        rows = already_imported(file.rows, own, known)
+        undone = all_undone & {known[each].import_id for each in rows}
+        current = [each for each in rows if known[each].import_id not in undone]
+        if not current:
+            return _Overlap(undone)
+        longest = known[max(current, key=rows.__getitem__)]
+        return _Overlap(
+            undone, rows[longest.fingerprint], longest.import_id, longest.cluster_prefix
+        )
+
     def _insert(self, import_id: str, new: Sequence[Vote], prefix: str) -> None:
         names = {vote.voter for vote in new} - {""}
         voters = {name: self._pseudonym("file", name) for name in names}
@@ -82,13 +146,19 @@ class Imports:
                 _require_unfinished(db, import_id)
                 db.execute(votes.insert(), page)
 
-    def _finish(self, import_id: str, new_fingerprints: set[str], prefix: str) -> None:
+    def _finish(self, entry: VoteImport, own: set[str], prefix: str, replaced: set[str]) -> None:
+        owner = entry.id if entry.votes else entry.extends
         with self._database.write(LOCK) as db:
-            _require_unfinished(db, import_id)
-            db.execute(unfinished_imports.delete().filter_by(id=import_id))
-            for fingerprint in new_fingerprints:
-                row = {"fingerprint": fingerprint, "cluster_prefix": prefix, "timestamp": now()}
-                db.execute(imports.insert().values(row))
+            _require_unfinished(db, entry.id)
+            db.execute(unfinished_imports.delete().filter_by(id=entry.id))
+            if entry.votes:
+                db.execute(finished_imports.insert().values(entry.model_dump()))
+            old = finished_imports.update().where(finished_imports.c.id.in_(replaced))
+            db.execute(old.values(replaced_by=owner))
+            db.execute(imports.delete().where(imports.c.import_id.in_(replaced)))
+            for fingerprint in own - set(db.scalars(select(imports.c.fingerprint))):
+                row = {"fingerprint": fingerprint, "cluster_prefix": prefix, "import_id": owner}
+                db.execute(imports.insert().values(**row, timestamp=now()))
 
     def _discard(self, import_id: str) -> None:
         with self._database.write(LOCK) as db:
@@ -104,11 +174,20 @@ class Imports:
             db.execute(unfinished_imports.delete().filter_by(id=import_id))
 
 
-def counted(db: Connection) -> ColumnElement[bool]:
-    """A filter that excludes unfinished imports. It is a constant if there are none."""
-    if unfinished := _unfinished(db):
-        return votes.c.import_id.is_(None) | votes.c.import_id.not_in(unfinished)
-    return true()
+def _finished(db: Connection) -> dict[str, VoteImport]:
+    rows = db.execute(select(finished_imports).order_by(finished_imports.c.timestamp.desc()))
+    return {row["id"]: VoteImport.model_validate(row) for row in rows.mappings()}
+
+
+def _get(db: Connection, import_id: str) -> VoteImport:
+    if entry := _finished(db).get(import_id):
+        return entry
+    raise NotFound(f"There is no import {import_id!r}.", "`paddock imports` shows the ids.")
+
+
+def _set_undone(db: Connection, entry: VoteImport, undone: datetime | None) -> VoteImport:
+    db.execute(finished_imports.update().filter_by(id=entry.id).values(undone=undone))
+    return entry.model_copy(update={"undone": undone})
 
 
 def _unfinished(db: Connection) -> list[str]:

@@ -64,4 +64,4 @@ def cast_vote(
     battle = context.ledger.arena.battle(battle_id, voter.uid)
     if battle.label is None:
         rate_limiter(request).count_vote(battle.voter, address)
-    return context.ledger.arena.vote(battle_id, voter.uid, ballot.vote)
+    return context.ledger.arena.vote(battle_id, voter.uid, ballot.vote, address)

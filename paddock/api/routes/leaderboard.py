@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 
 from domain.arena.standing import PastStanding
-from domain.submission.leaderboard import Filters, Leaderboard
+from domain.submission.leaderboard import LENGTH_BOARD, Filters, Leaderboard
 from domain.submission.record import ClientRecord
 from domain.submission.submission import Developer
 from domain.values import Value
@@ -29,10 +29,16 @@ def latest_leaderboard(
 ) -> Leaderboard:
     """Get the leaderboard: best first, unrated last. The dates filter by submission time."""
     boards = context.ledger.leaderboards
+    outside = () if filters.offset else tuple(boards.outside(filters))
+    controlled = boards.standings(None, LENGTH_BOARD) if outside else {}
     return Leaderboard(
-        **dict(boards.state()),
+        **boards.state().model_dump(exclude={"length_effect"}),
+        length_effect=boards.state(LENGTH_BOARD).length_effect,
         leaderboard_rows=tuple(_rows(context, filters, caller)),
-        outside=() if filters.is_filtered or filters.offset else tuple(boards.outside()),
+        outside=outside,
+        outside_length_controlled=tuple(
+            controlled[each.name] for each in outside if each.name in controlled
+        ),
     )
 
 

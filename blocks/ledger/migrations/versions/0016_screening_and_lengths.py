@@ -36,6 +36,7 @@ def upgrade() -> None:
         "flags",
         sa.Column("kind", sa.Text(), primary_key=True),
         sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("contestant", sa.Text()),
         sa.Column("finding", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("left_out", sa.Boolean(), nullable=False),
     )
@@ -73,7 +74,7 @@ def _name_old_imports() -> None:
 
 
 def _stored_imports() -> list[dict[str, Any]]:
-    unfinished = sa.select(sa.column("id")).select_from(sa.table("unfinished_imports"))
+    unfinished = sa.table("unfinished_imports", sa.column("id")).select()
     query = (
         sa.select(
             _votes.c.import_id.label("id"),

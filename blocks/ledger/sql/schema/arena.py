@@ -93,6 +93,7 @@ flags = Table(
     metadata,
     Column("kind", Text, primary_key=True),
     Column("name", Text, primary_key=True),
+    Column("contestant", Text),  # null if all of the source's votes are flagged
     required("finding", Document),
     required("left_out", Boolean),
 )
