@@ -89,6 +89,11 @@ class Sessions:
                     "That link has been used, or has expired.",
                     "`paddock sign-in` prints a new one.",
                 )
+            if db.scalar(select(keys.c.revoked).filter_by(id=key_id)):
+                raise Unauthenticated(
+                    "That link was made with a key that has since been revoked.",
+                    "Ask an admin for a new key.",
+                )
             return _issue(db, key_id, is_link=False)
 
     def developer(self, token: str) -> Developer | None:

@@ -12,6 +12,7 @@ from blocks.ledger.sql.database import SUBMISSIONS, Database
 from blocks.ledger.sql.schema import metadata
 from blocks.ledger.sql.schema.arena import votes
 from blocks.ledger.sql.schema.auth import keys, sessions
+from blocks.ledger.sql.schema.chats import refused_forms
 from blocks.ledger.sql.schema.evaluation import trainings
 from blocks.ledger.sql.schema.resources import resources, slot_uses, slots, tickets
 from blocks.ledger.sql.schema.submissions import submissions
@@ -21,7 +22,7 @@ from domain.submission.lifecycle import Status
 from domain.submission.plan import BlendPlan, Plan
 
 _PAGE = 5000
-_EPHEMERAL = (slots, slot_uses, tickets, sessions)
+_EPHEMERAL = (slots, slot_uses, tickets, sessions, refused_forms)
 _COPIED = [table for table in metadata.sorted_tables if table not in _EPHEMERAL]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from itertools import islice
 from typing import NamedTuple, Self
-from urllib.parse import quote_plus
+
+from pydantic import ValidationError
 
 from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, NotFound
@@ -14,6 +15,14 @@ from domain.formats.file_warnings import FileWarnings
 from domain.formats.parquet import PARQUET_SIGNATURE
 from domain.values import Input, Name, Text
 from paddock.console.visitor import Visitor
+
+_USER_NAMES = ("user", "you")
+
+
+class InvalidField(InvalidInput):
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(cause)
+        self.field = field
 
 
 class Character(Input):
@@ -25,11 +34,21 @@ class Character(Input):
 
     @classmethod
     def from_form(cls, form: Mapping[str, str]) -> Self:
-        return cls.parse({name: text.strip() for name, text in form.items()})
+        try:
+            character = cls.model_validate({name: text.strip() for name, text in form.items()})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            reason = problem["msg"].removeprefix("Value error, ").removeprefix("String ")
+            raise InvalidField(str(problem["loc"][0]), f"This {reason}.") from None
+        if not character.name:
+            raise InvalidField("name", "Give the character a name.")
+        if character.name.lower() in _USER_NAMES:
+            cause = f"“{character.name}” stands for you in a chat. Choose another name."
+            raise InvalidField("name", cause)
+        return character
 
     @property
     def opening(self) -> Conversation:
-        _check_name(self.name)
         chat = Conversation(bot_name=self.name, memory=self.persona, prompt=self.scene)
         return chat.followed_by(self.name, self.greeting) if self.greeting else chat
 
@@ -54,7 +73,7 @@ def uploaded_chat(visitor: Visitor) -> UploadedChat:
     chat, _, is_opening = found[0]
     if len(found) > 1:
         warnings.note("", f"the first of its {'greetings' if is_opening else 'chats'} is used.")
-    _check_name(chat.bot_name)
+    _check_name(chat, name)
     _check_size(chat, name, visitor.context.settings.max_body_mb)
     draft = ""
     history = chat.chat_history
@@ -66,24 +85,27 @@ def uploaded_chat(visitor: Visitor) -> UploadedChat:
     return UploadedChat(chat, draft, warnings.lines())
 
 
-def _check_name(name: str) -> None:
-    if name.lower() in ("", "user", "you"):
-        raise InvalidInput("Give the character a name other than User or You.")
+def _check_name(chat: Conversation, name: str) -> None:
+    if not chat.bot_name or chat.bot_name.lower() in _USER_NAMES:
+        raise InvalidInput(
+            f"The character in {name} needs a name other than User or You.",
+            "Rename it, and choose the file again.",
+        )
 
 
 def _check_size(chat: Conversation, name: str, max_megabytes: float) -> None:
-    """The page posts the conversation back with each message."""
-    megabytes = len(quote_plus(chat.model_dump_json())) / 1e6
+    """A file may be larger than a request, for its image. Its text is stored, so it may not."""
+    megabytes = len(chat.model_dump_json().encode()) / 1e6
     if megabytes > max_megabytes:
         raise InvalidInput(
-            f"{name} makes a chat of {megabytes:.1f} MB, and the limit is {max_megabytes:g} MB.",
-            "Shorten its lorebook or its history, or raise the setting max_body_mb.",
+            f"{name} makes a chat of {megabytes:.2f} MB, and the limit is {max_megabytes:g} MB.",
+            "Shorten its lorebook or its history, or ask an admin to raise max_body_mb.",
         )
 
 
 def character_by_slug(slug: str) -> Character:
     if slug not in CHARACTERS:
-        raise NotFound(f"There is no character {slug!r}.")
+        raise NotFound(f"There is no character {slug!r}.", "Choose another.")
     return CHARACTERS[slug]
 
 

@@ -4,11 +4,9 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from paddock.console import (
-    arena,
     boards,
     comparisons,
     kept,
-    playground,
     reference,
     reviews,
     sign_in,
@@ -17,6 +15,7 @@ from paddock.console import (
     voters,
     voting,
 )
+from paddock.console.chats import actions, arena, playground
 
 # To add a page, put it in one of these modules, or list a new module's router here.
 ROUTERS = (
@@ -27,6 +26,7 @@ ROUTERS = (
     playground.router,
     submit.router,
     arena.router,
+    actions.router,
     reviews.router,
     comparisons.router,
     voting.router,

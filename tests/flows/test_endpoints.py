@@ -13,7 +13,7 @@ import pytest
 from domain.errors import Conflict
 from services.runs.slots import MACHINE_LOCK
 from tests.support.endpoint_server import EndpointServer
-from tests.support.platform import HELLO
+from tests.support.platform import HELLO, until
 
 KEY = "sk-live/0123456789abcdef"
 
@@ -391,4 +391,5 @@ def test_the_console_shows_an_endpoint_and_chats_with_it(local, server, add):
         form = browser.get(f"/s/{name}/play").text
         hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)
         fields = {key: html.unescape(value) for key, value in hidden} | {"message": "Hi"}
-        assert server.text in browser.post(f"/s/{name}/play", data=fields).text
+        chat = browser.post(f"/s/{name}/play", data=fields).url
+        until(lambda: server.text in browser.get(chat).text)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from html import unescape
 
 import pytest
 
@@ -194,11 +193,12 @@ def test_probes_and_preferences_come_back_with_their_warnings(site):
 
 def upload(browser, path, content):
     token = re.search(r'name="csrf" value="(\w+)"', browser.get("/sign-in").text)[1]
-    return browser.post(path, data={"csrf": token}, files={"file": ("mine.png", content)})
+    files = {"file": ("mine.png", content)}
+    return browser.post(path, data={"csrf": token}, files=files, follow_redirects=True)
 
 
-def chat_in(page):
-    return unescape(re.search(r'name="conversation" value="([^"]*)"', page.text)[1])
+def chat_id(page):
+    return page.url.path.rpartition("/")[2]
 
 
 @pytest.mark.parametrize("door", ["/arena", f"/s/{PAIR[0]}/play"])
@@ -210,9 +210,11 @@ def test_the_console_starts_a_chat_from_a_card(site, door):
     assert "the macro {{time}} is not supported" in page.text
     assert "the first of its greetings is used" in page.text
     assert "{{<b>}}" not in page.text
-    asked = Conversation.parse_json(chat_in(page)).followed_by("user", "Can I trust you?")
+    stored = site.context.ledger.chats.get(chat_id(page), ADA.uid).conversation
+    asked = stored.followed_by("user", "Can I trust you?")
     assert asked in read_conversations(json_lines(card), "card").conversations
-    assert "an image with no character card" in upload(browser, f"{door}/card", png()).text
+    refused = upload(browser, f"{door}/card", png())
+    assert (refused.status_code, "an image with no character card" in refused.text) == (422, True)
 
 
 def test_a_visitor_goes_on_with_a_group_log_in_the_arena(site):
@@ -220,7 +222,7 @@ def test_a_visitor_goes_on_with_a_group_log_in_the_arena(site):
     page = upload(browser, "/arena/card", json_lines({"messages": GROUP[:4]}))
     assert re.findall(r'class="speaker">(\w+):', page.text) == ["Odo", "Maren"]
     assert 'name="message" value="Who bakes?"' in page.text
-    sent = browser.form("/arena/battles", conversation=chat_in(page), message="Who bakes?")
+    sent = browser.form("/arena/battles", chat=chat_id(page), message="Who bakes?")
     assert "Which reply is better?" in browser.get(sent.headers["Location"]).text
 
 

@@ -148,13 +148,16 @@ def test_junk_in_a_file_is_not_a_server_error(site):
 
 def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
     chat = {"conversation": CHAT.model_dump_json(), "message": "Hi"}
-    character = {"name": "n", "persona": "p", "greeting": "g"}
+    character = {"name": "n", "persona": "p", "greeting": "g", "origin": "/"}
     spec = spec_form.fields_of(None) | {"model_repo": "o/m", "hf_auth_token": ""}
     forms = {
         "/arena/with": character,
         "/arena/card": {},
-        "/arena/battles": chat | {"after": ""},
-        "/arena/battles/{battle_id}/vote": {"vote": "a"},
+        "/arena/battles": chat | {"after": "", "chat": site.ids["chat_id"][0], "turn": "0"},
+        "/arena/battles/{battle_id}/vote": {"vote": "a", "chat": ""},
+        "/chats/{chat_id}/retry": {},
+        "/chats/{chat_id}/edit": {"turn": "1"},
+        "/chats/{chat_id}/delete": {},
         "/compare/new": {"a": PAIR[0], "b": PAIR[1], "limit": "1", "turns": "1", "rubric": ""},
         "/s/{submission_id}/play": chat,
         "/s/{submission_id}/play/with": character,
@@ -201,6 +204,7 @@ def test_junk_in_a_pages_url_or_headers_is_not_a_server_error(site):
     ada = site.browser(ADA)
     anyone = site.browser()
     names = ("page", "size", "search", "sort", "judge", "again", "character", "token", "format")
+    names += ("refused",)
     for path in ("/", "/judged", "/submit", "/sign-in", f"/s/{PAIR[0]}/play"):
         for text in TEXTS[:4]:
             for query in (names, names[1:]):

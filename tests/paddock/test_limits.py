@@ -12,6 +12,7 @@ from blocks.settings import Settings
 from domain.chat.conversation import MAX_MESSAGES
 from domain.submission.submission import ADMIN
 from paddock.api import rate_limits
+from tests.support.chats import Tab
 from tests.support.in_process import ADA, CHAT
 
 JSON = {"Content-Type": "application/json"}
@@ -215,12 +216,12 @@ def test_clearing_cookies_does_not_get_past_the_vote_limit_per_address(site, clo
 
     def vote(browser):
         opened = browser.form("/arena/battles", conversation="{}", message="Hi")
-        return browser.form(f"{opened.headers['Location']}/vote", vote="a").status_code
+        return Tab(browser, opened.headers["Location"]).vote("a").status
 
     first = site.browser()
-    assert (vote(first), vote(first)) == (303, 429)
-    assert [vote(site.browser()) for _ in range(20)] == [303] * 19 + [429]
-    assert vote(site.browser(address="192.0.2.2")) == vote(site.browser(ADA)) == 303
+    assert (vote(first), vote(first)) == (200, 429)
+    assert [vote(site.browser()) for _ in range(20)] == [200] * 19 + [429]
+    assert vote(site.browser(address="192.0.2.2")) == vote(site.browser(ADA)) == 200
 
 
 def test_default_limits_allow_200_votes_a_second_and_counters_expire(clock):

@@ -1,11 +1,12 @@
-// Every page works without this script. It adds live updates, and submits forms without a page reload.
+// Every page works without this script. It adds live updates and keyboard shortcuts.
 const offline = document.querySelector("#offline");
 const main = () => document.querySelector("main");
 
-// Fetches and parses a page, posting the form if one is given. Returns null if the server is down.
+// Fetches and parses a page, posting a form or its data if given. Returns null if the server is down.
 export async function load(url, form, button) {
   try {
-    const post = form && { method: "POST", body: new URLSearchParams(new FormData(form, button)) };
+    const fields = form instanceof HTMLFormElement ? new FormData(form, button) : form;
+    const post = fields && { method: "POST", body: new URLSearchParams(fields) };
     const response = await fetch(url, post);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     offline.hidden = Boolean(page.querySelector("main"));
@@ -16,12 +17,14 @@ export async function load(url, form, button) {
   }
 }
 
-// Replaces the regions marked data-live that have changed, and leaves the focus where it was.
+// Replaces the regions marked data-live that have changed, and keeps the focus and what is unfolded.
 export function refresh(page) {
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (!fresh || fresh.innerHTML === region.innerHTML) continue;
-    if (region.querySelector(":popover-open")) continue;
+    if (!fresh || region.querySelector(":popover-open")) continue;
+    const folds = region.querySelectorAll("details");
+    fresh.querySelectorAll("details").forEach((fold, index) => (fold.open = (folds[index] ?? fold).open));
+    if (fresh.innerHTML === region.innerHTML) continue;
     const controls = () => [...region.querySelectorAll("a, button")];
     const focusedHtml = controls().includes(document.activeElement) ? document.activeElement.outerHTML : null;
     region.replaceChildren(...fresh.childNodes);
@@ -40,31 +43,23 @@ async function poll() {
   }
 }
 
-// Resends a chat message that failed with a transient error, such as a model that is waking up.
-function retryLater() {
-  const form = document.querySelector("[data-retry]");
-  if (form) setTimeout(() => form.isConnected && form.requestSubmit(), 2000);
-}
-
-// Blocks double submits. A form with data-swap replaces only that part of the page.
-document.addEventListener("submit", async (event) => {
+// Blocks double submits, except of forms that another script sends.
+document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.ariaBusy) return event.preventDefault();
-  if (form.method === "post") form.ariaBusy = "true";
-  if (!form.dataset.swap) return;
-  event.preventDefault();
-  const result = await load(form.action, form, event.submitter);
-  form.ariaBusy = null;
-  if (!result) return;
-  const target = result.page.querySelector(form.dataset.swap) ? form.dataset.swap : "main";
-  document.querySelector(target).replaceWith(result.page.querySelector(target));
-  if (result.response.redirected) history.replaceState(null, "", result.response.url);
-  const next = document.querySelector(target).querySelector("[autofocus]");
-  next?.focus({ preventScroll: true });
-  next?.closest("form").scrollIntoView({ block: "nearest" });
-  retryLater();
+  if (event.defaultPrevented || form.matches("[data-keep]")) return;
+  if (form.ariaBusy) event.preventDefault();
+  else if (form.method === "post") form.ariaBusy = "true";
 });
 addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => (form.ariaBusy = null)));
+
+// A file that is too large is refused by its field, since the server would refuse the whole form.
+document.addEventListener("change", ({ target }) => {
+  const limit = target.dataset.maxMegabytes;
+  if (!limit) return;
+  const isTooLarge = target.files[0]?.size > 1e6 * limit;
+  target.setCustomValidity(isTooLarge ? `This file is larger than ${limit} MB. Choose a smaller one.` : "");
+  if (isTooLarge) target.reportValidity();
+});
 
 // Keyboard shortcuts for voting. A key that is held down must not vote on the next pair too.
 document.addEventListener("keydown", (event) => {
@@ -74,5 +69,4 @@ document.addEventListener("keydown", (event) => {
   buttons.find((button) => button.ariaKeyShortcuts === event.key)?.click();
 });
 
-retryLater();
 poll();

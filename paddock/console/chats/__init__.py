@@ -1,0 +1,1 @@
+"""The pages where people chat: the arena and the playground."""
