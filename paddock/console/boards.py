@@ -54,13 +54,15 @@ def human_leaderboard(
     names = boards.ranking(paging.apply(filters), with_outside=True)
     standings = boards.standings(names)
     records = _public_records(visitor, names)
+    length_state = boards.state(LENGTH_BOARD)
     return page(
         visitor,
         "leaderboard",
         names=names,
         standings=standings,
         controlled=boards.standings(names, LENGTH_BOARD),
-        length_state=boards.state(LENGTH_BOARD),
+        effect=length_state.length_effect,
+        length_groups=length_state.groups,
         records=records,
         varying=differences(records.values()),
         filters=filters,

@@ -10,8 +10,10 @@ from domain.chat.prompt import render
 from domain.errors import Conflict, Forbidden, InvalidInput, PaddockError, Unavailable
 from domain.submission.spec import Spec
 from domain.submission.submission import Submission
+from paddock.api.auth import require_admin
 from paddock.console import spec_form
 from paddock.console.characters import CHARACTERS
+from paddock.console.forms import endpoint
 from paddock.console.forms.hub_check import hub_problem
 from paddock.console.forms.refusals import (
     Fields,
@@ -78,6 +80,18 @@ def submit(visitor: AllowedVisitor, form: FormFields, again: str = "") -> Respon
     except (InvalidInput, Forbidden) as error:
         return _refused(visitor, form, Refusal(problems_of(error, form)))
     return redirect(f"/s/{new.id}")
+
+
+@router.get("/endpoint")
+def endpoint_page(visitor: AllowedVisitor) -> Response:
+    require_admin(visitor.require_developer())
+    return endpoint.show(visitor, {})
+
+
+@router.post("/endpoint", dependencies=[kept_by(endpoint.show)])
+def submit_endpoint(visitor: AllowedVisitor, form: FormFields) -> Response:
+    require_admin(visitor.require_developer())
+    return endpoint.send(visitor, form)
 
 
 def _overrides(form: Fields, spec: Spec, old: Submission) -> dict[str, Any]:

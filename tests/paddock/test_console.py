@@ -1,41 +1,20 @@
 """The console's pages and access checks, on a real ledger, without a browser."""
 
-import csv
-import io
 import re
 from html import unescape
 
 import pytest
 
-from domain.arena.ratings import Ratings
-from domain.arena.standing import ranked
-from domain.arena.tally import vote_frame
 from domain.chat.formatter import PRESETS, Formatter
 from domain.evaluation.judging import Ruling, judge_board_name
-from domain.formats.vote_file import read_votes
-from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Failure, Status
 from domain.submission.spec import Spec
 from domain.submission.submission import ADMIN, Developer
 from paddock.console import spec_form
 from services.context import Context
 from services.submissions import actions
-from tests.support.console import ANN, MARKUP, browser, deployed, post
+from tests.support.console import ANN, MARKUP, browser, deployed, listed, post, rate
 from tests.support.ledger import move, submit
-
-
-def rate(context, *wins, board=HUMAN_BOARD, ineligible=()):
-    table = io.StringIO()
-    csv.writer(table, delimiter="\t").writerows([("winner", "loser"), *wins])
-    file = read_votes(table.getvalue().encode(), "votes", None)
-    if board == HUMAN_BOARD:
-        context.ledger.imports.add(file)
-    standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
-    context.ledger.leaderboards.publish(board, standings, len(wins))
-
-
-def listed(client, query=""):
-    return re.findall(r'scope="row">\s*<a href="/s/[^"]+">([^<]+)', client.get(f"/?{query}").text)
 
 
 def test_markup_is_escaped_on_every_page(context):

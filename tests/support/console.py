@@ -1,13 +1,20 @@
 """The console on an empty ledger, and clients that post its forms."""
 
+import csv
+import io
 import re
 
 import pytest
 from fastapi.testclient import TestClient
 
 from blocks.settings import Settings
+from domain.arena.ratings import Ratings
+from domain.arena.standing import ranked
+from domain.arena.tally import vote_frame
 from domain.deployment.latency import Level, Profile
+from domain.formats.vote_file import read_votes
 from domain.submission.friendliness import Sample, Score, Verdict, method
+from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Developer
 from paddock.api.app import create_app
@@ -58,3 +65,19 @@ def deployed(context, name, speed=1.0, **spec):
     )
     context.ledger.logs.write([submission.id], "INFO", f"logged {MARKUP}")
     return move(context.ledger, submission, Status.DEPLOYED).id
+
+
+def rate(context, *wins, board=HUMAN_BOARD, ineligible=()):
+    table = io.StringIO()
+    csv.writer(table, delimiter="\t").writerows([("winner", "loser"), *wins])
+    file = read_votes(table.getvalue().encode(), "votes", None)
+    if board == HUMAN_BOARD:
+        context.ledger.imports.add(file)
+    standings = ranked(Ratings(vote_frame(file.votes)).standings(), ineligible)
+    context.ledger.leaderboards.publish(board, standings, len(wins))
+
+
+def listed(client, query=""):
+    return re.findall(
+        r'scope="row">\s*(?:<a href="/s/[^"]+">)?([^<\n]+)', client.get(f"/?{query}").text
+    )

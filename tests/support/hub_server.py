@@ -24,6 +24,7 @@ class Repo:
     xet_outages: int = 0  # this many downloads of weights are sent to a Xet store that is down
     open: threading.Event = field(default_factory=threading.Event)  # weights block until set
     asked_for_weights: threading.Event = field(default_factory=threading.Event)
+    responsive: threading.Event = field(default_factory=threading.Event)  # clear it to hang
     requests: int = 0
     downloads: list[str] = field(default_factory=list)
 
@@ -55,6 +56,7 @@ class HubServer(ThreadingHTTPServer):
 
     def publish(self, name, folder, held=False, **options):
         self.repos[name] = repo = Repo(folder, **options)
+        repo.responsive.set()
         if not held:
             repo.open.set()
         return repo
@@ -71,6 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
         if not repo:
             return self.refuse(401, "RepoNotFound")
         repo.requests += 1
+        if not repo.responsive.is_set():
+            repo.responsive.wait(300)
+            return None  # The client has given up by now.
         if repo.outages:
             repo.outages -= 1
             return self.answer(repo.outage_status)

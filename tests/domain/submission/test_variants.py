@@ -8,7 +8,7 @@ from domain.submission.record import Thresholds
 from domain.submission.record_rules import make_record
 from domain.submission.spec import Spec
 from domain.submission.submission import ADMIN, Submission
-from domain.submission.variants import differences
+from domain.submission.variants import differences, distinct_names
 
 
 def record(number, fields):
@@ -50,6 +50,11 @@ def record(number, fields):
             [{"model_name": "top_k 40", "generation_params": {"top_k": k}} for k in (4, 40)],
             ["top_k 4", ""],
         ),
+        ([{}, {"evaluations": []}], ["evaluations profile + score", "evaluations none"]),
+        (
+            [{"formatter": {"response_template": f"{'x' * 50} and then {end}"}} for end in "AB"],
+            ['response_template … and then A"', 'response_template … and then B"'],
+        ),
         ([{"url": "http://a/v1"}, {"url": "http://b/v1"}], ["url http://a/v1", "url http://b/v1"]),
         (
             [{"url": "http://a"}, {"url": "http://a", "generation_params": {"temperature": 0.5}}],
@@ -60,3 +65,8 @@ def record(number, fields):
 def test_a_list_shows_the_settings_that_vary_and_that_the_name_does_not_give(specs, expected):
     records = [record(number, fields) for number, fields in enumerate(specs)]
     assert list(differences(records).values()) == expected
+
+
+def test_names_are_told_apart_by_version_and_failing_that_by_id():
+    names = {"a_v1": "Smol", "a_v2": "Smol", "b_v1": "Smol", "c_v1": "c_v1"}
+    assert list(distinct_names(names).values()) == ["Smol (a_v1)", "Smol v2", "Smol (b_v1)", "c_v1"]
