@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from harness import Samples, interleave, parser, ratios, report
 from numpy.random import default_rng
+from simulation.chatters import keep_rate_coverage, turns_to_verdict
 from simulation.intervals import coverage, savings
 from simulation.seasons import Voters
 
@@ -51,7 +52,7 @@ def speed(rounds: int, seed: int) -> Samples:
 
 
 def main() -> None:
-    options = parser(__doc__, ["speed", "coverage", "savings"])
+    options = parser(__doc__, ["speed", "coverage", "savings", "keeps"])
     options.add_argument("--runs", type=int, default=400, help="the number of simulations")
     options.add_argument("--seed", type=int, default=0)
     args = options.parse_args()
@@ -62,6 +63,9 @@ def main() -> None:
         results |= coverage(args.runs // 4, args.seed)
     if "savings" in args.only:
         results |= savings(args.runs, args.seed)
+    if "keeps" in args.only:
+        results |= keep_rate_coverage(args.runs, args.seed)
+        results |= turns_to_verdict(args.runs, args.seed)
     report(results, args.json)
 
 

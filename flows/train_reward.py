@@ -30,9 +30,9 @@ from services.submissions import rankers
 MEMORY_PER_BYTE = 8  # 16-bit weights become 32-bit, with gradients and Adam's two moments
 
 
-def _create_from_form(context: Context, preferences: str, **_: int) -> int:
+def _create_from_form(context: Context, preferences: str, kept: bool = False, **_: int) -> int:
     content = Path(preferences).read_bytes() if preferences else b""
-    training, warnings = reward_models.record(context, content, preferences, ADMIN.uid)
+    training, warnings = reward_models.record(context, content, preferences, ADMIN.uid, kept)
     for warning in warnings:
         get_run_logger().warning(warning)
     return training.version
@@ -46,6 +46,7 @@ def train_reward(
         str, Field(description="A file on the platform's machine. By default, the arena's votes.")
     ] = "",
     version: Annotated[int, Field(description="To resume a training: its version.")] = 0,
+    kept: Annotated[bool, Field(description="Add the kept replies of the model arena.")] = False,
 ) -> str:
     """Fit a reward model to people's votes. It becomes the default only if it is clearly better."""
     run = current()

@@ -36,6 +36,7 @@ from paddock.api.routes import (
 from paddock.console.error_pages import error_page, wants_error_page
 from paddock.console.routes import CONSOLE_ROUTES, add_console
 from services.arena.battles import Battles
+from services.arena.chat.contestants import Contestants
 from services.context import Context
 
 # To add a route, put it in the module for its topic in paddock/api/routes/. For a new topic,
@@ -83,6 +84,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     app.state.rate_limiter = RateLimiter(context.settings)
     app.state.battles = Battles(context)
+    app.state.contestants = Contestants(context)
     app.state.ledger_check = LedgerCheck(context.ledger)
     app.state.metrics = Metrics(context, app.state.ledger_check)
 

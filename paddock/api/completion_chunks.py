@@ -13,10 +13,14 @@ from domain.chat.streaming import OnText
 from paddock.api.schemas.completions import Completion
 
 Generate = Callable[[OnText], Awaitable[Reply]]  # makes one choice
+Finish = Callable[[Sequence[Reply]], Awaitable[Completion]]  # makes the whole response
 
 
 async def chunks(
-    completion: Completion, choices: Sequence[Generate], with_usage: bool
+    completion: Completion,
+    choices: Sequence[Generate],
+    with_usage: bool,
+    finish: Finish | None = None,
 ) -> AsyncGenerator[dict[str, Any]]:
     """Yield nothing until there is text, so that an error before then can keep its status."""
     # Generation never waits for the client, so a slow reader does not keep a replica awake.
@@ -46,7 +50,7 @@ async def chunks(
         work.cancel()
         await asyncio.gather(work, return_exceptions=True)
 
-    completion = completion.finished(replies)
+    completion = await finish(replies) if finish else completion.finished(replies)
     for chunk in _endings(completion, replies, sent):
         yield chunk
     if with_usage:

@@ -1,11 +1,14 @@
 """`paddock leaderboard` and `paddock pin`"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from domain.arena.keeps.board import GROUPS_NOTE, KeepRates
 from domain.arena.standing import Standing
+from domain.errors import InvalidInput
 from domain.evaluation.judging import UNMEASURED, JudgedBoard
 from domain.submission.leaderboard import Filters, Leaderboard
 from domain.submission.record import Record
@@ -33,9 +36,20 @@ def leaderboard(
         bool,
         typer.Option("--judged", help="Show the model-judged leaderboards instead, unfiltered."),
     ] = False,
+    kept: Annotated[
+        bool,
+        typer.Option("--kept", help="Show the keep rates of the model arena instead, unfiltered."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the ratings from human votes."""
+    if judged and kept:
+        raise InvalidInput("--judged and --kept are different boards.", "Choose one.")
+    if kept:
+        if (developer, size, since, until, limit) != (None,) * 5:
+            raise InvalidInput("--kept takes no filters.")
+        _show_kept(as_json)
+        return
     if judged:
         _show_judged(as_json)
         return
@@ -108,19 +122,17 @@ def print_standings(
 def print_judged(board: JudgedBoard) -> None:
     with_groups = any(standing.group > 1 for standing in board.standings)
     display.print_text(f"Model-judged by {board.judge}", "bold")
-    print_standings(board.standings, with_groups, _names_on(board))
+    print_standings(board.standings, with_groups, _names(each.name for each in board.standings))
     footer = f"{board.accuracy or UNMEASURED} {board.consistency} {RANKS_NOTE}"
     if with_groups:
         footer += f" {GROUPS_WARNING}"
     display.print_text(footer)
 
 
-def _names_on(board: JudgedBoard) -> dict[str, str]:
+def _names(ids: Iterable[str]) -> dict[str, str]:
     """From the leaderboard, where every key can read every submission's name."""
     rows = connect().call("GET", "/leaderboard")
-    return descriptions(
-        [Record(**rows[each.name]) for each in board.standings if each.name in rows]
-    )
+    return descriptions([Record(**rows[each]) for each in ids if each in rows])
 
 
 def _show_judged(as_json: bool) -> None:
@@ -132,6 +144,40 @@ def _show_judged(as_json: bool) -> None:
         print_judged(board)
     if not boards:
         display.notice("Nothing has been judged yet. Run `paddock judge`.")
+
+
+def _show_kept(as_json: bool) -> None:
+    board = KeepRates(**connect().call("GET", "/keep_rates"))
+    if as_json:
+        display.print_json(board)
+        return
+    if not (board.rows and board.timestamp):
+        display.notice("No keep rates yet. They come from chats with the model `arena` on /v1.")
+        return
+    names = _names(row.submission_id for row in board.rows)
+    headers = ("rank", "id", "name", "keep rate", "95% interval", "kept", "discarded", "group")
+    rows = (
+        (
+            row.rank,
+            row.submission_id,
+            names.get(row.submission_id),
+            f"{row.keep_rate:.1%}",
+            "{:.1%} to {:.1%}".format(*row.interval),
+            row.kept,
+            row.discarded,
+            row.group,
+        )
+        for row in board.rows
+    )
+    display.print_table(headers, rows)
+    _print_totals(f"{board.replies:,} replies", board.left_out, board.timestamp)
+    if board.has_groups:
+        display.notice(GROUPS_NOTE, "yellow")
+
+
+def _print_totals(counted: str, left_out: int, timestamp: datetime) -> None:
+    others = f" {left_out:,} more are left out." if left_out else ""
+    display.notice(f"{counted}, as of {timestamp.astimezone():%c}.{others}", "dim")
 
 
 def _row(record: Record, name: str, with_groups: bool) -> tuple[object, ...]:

@@ -29,18 +29,22 @@ def train_reward(
     resume: Annotated[
         int | None, typer.Option(metavar="VERSION", help="Resume a failed training run.")
     ] = None,
+    kept: Annotated[
+        bool, typer.Option("--kept", help="Add the kept and discarded replies of the model arena.")
+    ] = False,
     no_wait: NoWaitFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a ranker (reward model), and make it the default if clearly better (admins only)."""
     content = read_input(file) if file else b""
-    if file and resume:
-        raise InvalidInput("A resumed training run uses its original votes.", "Leave out FILE.")
+    if resume and (file or kept):
+        extra = "FILE" if file else "--kept"
+        raise InvalidInput("A resumed training run uses its original votes.", f"Leave out {extra}.")
     if file and not content:
         raise InvalidInput(f"{file} is empty.")
     client = connect()
     path = f"/rankers/{resume}/resume" if resume else "/rankers"
-    started = client.call("POST", path, content, name=str(file))
+    started = client.call("POST", path, content, name=str(file), kept=kept)
     print_warnings(started.get("warnings", ()))
     training = Training(**started)
     if not no_wait:

@@ -2,6 +2,8 @@
 
 import time
 
+from domain.errors import EndpointRateLimited, EndpointRejected, PaddockError
+
 FIRST_SECONDS = 30
 MAX_SECONDS = 900
 
@@ -23,6 +25,13 @@ class Absences:
             self._failures[name] = failures + 1
             self._until[name] = now + min(MAX_SECONDS, retry_after or FIRST_SECONDS * 2**failures)
         return self._until[name] - now
+
+    def after(self, name: str, error: PaddockError) -> str:
+        """Start an absence unless only one request was refused. Returns a sentence for the log."""
+        if isinstance(error, EndpointRejected):
+            return ""
+        retry_after = error.retry_after if isinstance(error, EndpointRateLimited) else None
+        return f" It stays out of the arena for {self.failed(name, retry_after):.0f} s."
 
     def answered(self, name: str) -> None:
         self._failures.pop(name, None)

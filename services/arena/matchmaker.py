@@ -1,5 +1,6 @@
-"""Picks the two submissions of each battle, at a cost that does not grow with their number."""
+"""Picks who replies in the arena, and rotates sleeping submissions in."""
 
+import random
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -72,6 +73,42 @@ class Matchmaker:
             return ideal
         self._rotate_in(both, awake, after=0)
         raise Unavailable("The replicas for a battle are waking.", "Try again in a moment.")
+
+    def awake(self, absent: frozenset[str]) -> Sequence[str]:
+        """The submissions that can reply at once."""
+        return self._split(absent)[0]
+
+    def rotate(self, absent: frozenset[str]) -> None:
+        """Wake a sleeping submission, if there is room or the slots are due for a change."""
+        if asleep := self._split(absent)[1]:
+            awake = self._context.ledger.slots.awake()
+            self._rotate_in(random.choice(asleep), awake, self._context.settings.arena_rotation)
+
+    def wake_one(self, absent: frozenset[str]) -> None:
+        """For a user who is waiting. It does nothing while a replica is loading."""
+        ready, asleep = self._split(absent)
+        if ready:
+            return
+        if not asleep and absent:
+            raise Unavailable("No contestant is answering.", "Try again later.")
+        if not asleep:
+            raise Conflict("The arena has no contestants.", "Submit a model first.")
+        plans = random.choice(asleep)
+        if all(self._may_wake(plan, after=0) for plan in plans.values()):
+            try:
+                wake(self._context, list(plans.values()))
+            except PaddockError:
+                raise Unavailable(
+                    "A contestant could not be woken. Its log has the reason.", "Try again."
+                ) from None
+
+    def _split(self, absent: frozenset[str]) -> tuple[Sequence[str], list[Plans]]:
+        """The ids of the submissions that are awake, and the replicas of each of the others."""
+        awake = self._context.ledger.slots.awake()
+        with self._lock:
+            self._refresh(awake - traffic.suspects(), absent)
+            asleep = set(self._deployed.names).difference(self._ready.names)
+            return self._ready.names, [self._plans[name] for name in asleep]
 
     def _refresh(self, ready_keys: set[str], absent: frozenset[str]) -> None:
         ledger = self._context.ledger

@@ -8,19 +8,25 @@ from domain.errors import Conflict, InvalidInput
 from domain.evaluation.preferences import Pair, read_pairs, require_enough
 from domain.evaluation.reward_training import Training
 from domain.formats.file_warnings import FileWarnings
+from domain.submission.submission import ADMIN
 from services.context import Context
+from services.evaluation.kept_pairs import kept_pairs
 from services.runs.subjects import TrainingSubject
 
 MAX_VOTES = 50_000  # the newest
 
 
-def record(context: Context, content: bytes, name: str, actor: str) -> tuple[Training, list[str]]:
+def record(
+    context: Context, content: bytes, name: str, actor: str, kept: bool = False
+) -> tuple[Training, list[str]]:
     """Queue a training on a preference file or, if `content` is empty, on the arena's votes.
 
-    Returns it with the file's warnings.
+    `kept` adds the pairs from chats with the model `arena`. Returns it with the file's warnings.
     """
     warnings = FileWarnings(name)
     pairs = read_pairs(content, name, warnings) if content else _votes(context)
+    if kept:  # First, so that they are the ones to be left out if there are too many.
+        pairs = _kept(context, warnings) + pairs
     if len(pairs) > MAX_VOTES:
         warnings.note("", f"only the last {MAX_VOTES:,} of {len(pairs):,} pairs are used.")
         pairs = pairs[-MAX_VOTES:]
@@ -48,6 +54,13 @@ def resume(context: Context, version: int) -> Training:
         return training
     context.ledger.runs.of_training(version).queue()
     return start(context, version)
+
+
+def _kept(context: Context, warnings: FileWarnings) -> list[Pair]:
+    newest = deque(map(Pair.of_vote, kept_pairs(context, ADMIN, Formatter())), maxlen=MAX_VOTES)
+    if not newest:
+        warnings.note("", "no chat with the model arena has a kept and a discarded reply.")
+    return list(newest)
 
 
 def _votes(context: Context) -> list[Pair]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from domain.chat.conversation import Conversation, ReplicaRequest
 from domain.chat.params import GenerationParams
+from domain.deployment.engines import check_engine_supports
 from domain.deployment.kv_cache import HEADROOM, longest_request
+from domain.deployment.resources import EngineName
 from domain.submission.endpoint import EndpointSpec
 from domain.submission.plan import BlendPlan, Member
 from domain.submission.submission import Submission
@@ -45,6 +47,12 @@ class Query:
         plan = submission.planned
         members = plan.members if isinstance(plan, BlendPlan) else [submission.single]
         return [self._configured(member).params for member in members]
+
+    def check(self, submission: Submission, engine: EngineName) -> None:
+        """Raise `InvalidInput` if the submission cannot reply with these parameters."""
+        for params in self.params(submission):
+            if not submission.is_endpoint:
+                check_engine_supports(engine, params)
 
     def _configured(self, member: Member) -> Member:
         if self.raw_prompt is not None:

@@ -1,4 +1,4 @@
-"""OpenAI-compatible routes. The model name is a submission id or an alias."""
+"""OpenAI-compatible routes. The model name is a submission id, an alias, or `arena`."""
 
 from dataclasses import replace
 from functools import partial
@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from blocks.concurrency import gather
-from domain.deployment.engines import check_engine_supports
+from domain.arena.keeps.turn import MODEL_NAME
 from domain.errors import InvalidInput
-from domain.submission.endpoint import request_warnings
 from domain.submission.lifecycle import Status
 from domain.submission.submission import Developer, Submission
+from paddock.api.arena_model import ArenaCompletion, require_arena_model
 from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission
 from paddock.api.completion_chunks import chunks
 from paddock.api.disconnects import while_connected
@@ -27,19 +27,30 @@ router = APIRouter(tags=["openai"])
 C = TypeVar("C", ChatCompletion, TextCompletion)
 _MAY_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {EventStream.media_type: {}}}}
 MAX_SUGGESTED_MODELS = 10
+_ARENA = Model(id=MODEL_NAME, created=0, owned_by="paddock")
 
 
 @router.get("/v1/models")
 @router.get("/v1/model/list", include_in_schema=False)  # where SillyTavern's TabbyAPI type looks
 def models(context: ContextDep, caller: CurrentDeveloper) -> Models:
-    """List your deployed submissions, and then their aliases."""
+    """List your deployed submissions, then their aliases, and `arena` if it is turned on."""
     deployed = {each.id: each for each in _deployed(context, caller)}
     by_alias = {
         alias.name: deployed[alias.submission_id]
         for alias in context.ledger.aliases.visible_to(caller)
         if alias.submission_id in deployed
     }
-    return Models(data=tuple(_model(name, each) for name, each in (deployed | by_alias).items()))
+    listed = [_model(name, each) for name, each in (deployed | by_alias).items()]
+    if context.settings.arena_model:
+        listed.append(_ARENA)
+    return Models(data=tuple(listed))
+
+
+@router.get(f"/v1/models/{MODEL_NAME}")
+def arena_model(context: ContextDep, caller: CurrentDeveloper) -> Model:
+    """Get the model `arena` as an OpenAI model object, if it is turned on."""
+    require_arena_model(context)
+    return _ARENA
 
 
 @router.get("/v1/models/{submission_id}")
@@ -56,7 +67,12 @@ async def complete(
 
     With `stream`, tokens are sent as they are made if `best_of` is 1 or sampling is greedy.
     Otherwise the chosen reply is sent once the candidates have been ranked.
+
+    The model `arena` is answered by a contestant drawn at random, and stores its replies.
     """
+    if body.model == MODEL_NAME:
+        require_arena_model(context)
+        return await ArenaCompletion(body, request, context, caller).respond()
     return await _complete(ChatCompletion, body, request, context, caller)
 
 
@@ -70,6 +86,11 @@ async def complete_text(
     It wakes the replica and streams as a chat completion does. `/completion` is the same route, at
     the path that SillyTavern's llama.cpp type posts to.
     """
+    if body.model == MODEL_NAME:
+        raise InvalidInput(
+            f"The model {MODEL_NAME} takes messages, since contestants' prompt formats differ.",
+            "Use /v1/chat/completions. In SillyTavern, choose the API Chat Completion.",
+        )
     return await _complete(TextCompletion, body, request, context, caller)
 
 
@@ -83,20 +104,14 @@ async def _complete(
     submission = await run_in_threadpool(_submission, context, caller, body.model)
     submission.require_deployed()
     query = body.query()
-    warnings = []
-    for params in query.params(submission):
-        if submission.is_endpoint:
-            warnings += request_warnings(query.overrides)
-        else:
-            check_engine_supports(context.settings.engine, params)
-        warnings += body.warnings(params)
+    query.check(submission, context.settings.engine)
+    warnings = body.warnings_for(submission, query)
     completion = kind(model=submission.id, warnings=tuple(dict.fromkeys(warnings)))
 
     queries = [replace(query, seed=body.seed_for(choice)) for choice in range(body.n or 1)]
     choices = [partial(answer_when_awake, context, submission, each) for each in queries]
     if body.stream:
-        with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return EventStream(chunks(completion, choices, with_usage))
+        return EventStream(chunks(completion, choices, body.with_usage))
     replies = await while_connected(request, gather(generate() for generate in choices))
     return completion.finished(replies)
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends
 from fastapi.responses import StreamingResponse
 
 from domain.arena.battle import Preference
+from domain.arena.keeps.turn import KeptPreference
 from domain.chat.formatter import Formatter
 from domain.errors import Conflict
 from domain.formats.tables import csv_line
@@ -18,6 +19,7 @@ from paddock.api.auth import ContextDep, CurrentDeveloper, OwnedSubmission, requ
 from paddock.api.routes.judgings import OwnedJudging
 from paddock.api.routes.reviews import OwnedReview
 from services.evaluation import judged_pairs, reviews
+from services.evaluation.kept_pairs import kept_pairs
 
 Format = Literal["jsonl", "csv"]
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
@@ -50,6 +52,26 @@ def of_all(context: ContextDep, format: Format = "jsonl") -> StreamingResponse:
     """Export every battle that had a winner. Admins only."""
     rows = (Preference.of(battle, Formatter()) for battle in context.ledger.arena.won())
     return _download(rows, "preferences", format)
+
+
+@router.get("/kept_preferences", responses={200: _rows(KeptPreference)})
+def all_kept(
+    context: ContextDep, caller: CurrentDeveloper, format: Format = "jsonl"
+) -> StreamingResponse:
+    """Export the kept and discarded replies of your chats with `arena` (an admin: everybody's)."""
+    return _download(kept_pairs(context, caller, Formatter()), "kept", format, KeptPreference)
+
+
+@router.get("/models/{submission_id}/kept_preferences", responses={200: _rows(KeptPreference)})
+def kept_of_submission(
+    submission: OwnedSubmission,
+    context: ContextDep,
+    caller: CurrentDeveloper,
+    format: Format = "jsonl",
+) -> StreamingResponse:
+    """Export those of your kept pairs that a submission won or lost, in its own format."""
+    rows = kept_pairs(context, caller, _formatter(submission), submission.id)
+    return _download(rows, f"{submission.id}-kept", format, KeptPreference)
 
 
 @router.get("/reviews/{review_id}/preferences")

@@ -44,9 +44,14 @@ def list_rankers(context: ContextDep, page: PageDep) -> Rankers:
 
 
 @router.post("/rankers", dependencies=_ADMIN_ONLY, openapi_extra=FILE_BODY)
-async def train(file: UploadDep, context: ContextDep, caller: CurrentDeveloper) -> StartedTraining:
-    """Train a ranker on a preference file, or on the arena's votes if none is sent. Admins only."""
-    queued, warnings = await process_upload(context, reward_models.record, file, caller.uid)
+async def train(
+    file: UploadDep, context: ContextDep, caller: CurrentDeveloper, kept: bool = False
+) -> StartedTraining:
+    """Train a ranker on a preference file, or on the arena's votes if none is sent. Admins only.
+
+    `kept` adds the pairs of kept and discarded replies from chats with the model `arena`.
+    """
+    queued, warnings = await process_upload(context, reward_models.record, file, caller.uid, kept)
     training = await run_in_threadpool(reward_models.start, context, queued.version)
     return StartedTraining(**dict(training), warnings=tuple(warnings))
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from domain.arena.keeps.turn import MODEL_NAME
 from domain.chat import turns
 from domain.chat.conversation import MAX_MESSAGES, Conversation
 from domain.values import Name, Text, Value
@@ -65,6 +66,8 @@ class ChatCompletionRequest(SamplingRequest):
     tools: list[Any] | None = Field(
         default=None, description="Reported in `warnings`: the model never sees them."
     )
+    user: Any = Field(default=None, description="For the model `arena`: who is chatting.")
+    safety_identifier: Any = Field(default=None, description="The same as `user`.")
 
     @model_validator(mode="after")
     def _check_continuation(self) -> Self:
@@ -100,6 +103,12 @@ class ChatCompletionRequest(SamplingRequest):
         continues = self._continuation_flag is not None
         return conversation.model_copy(update={"continue_final_message": continues})
 
+    @property
+    def user_id(self) -> str:
+        user = self.user or self.safety_identifier or ""
+        # Open WebUI sends an object to a connection that it takes for a pipeline.
+        return str(user.get("id", "") if isinstance(user, dict) else user)
+
     def query(self) -> Query:
         return Query(self.conversation, overrides=self.overrides)
 
@@ -108,6 +117,10 @@ class ChatCompletionRequest(SamplingRequest):
         # Not refused, because Open WebUI offers its built-in tools in every chat.
         if self.tools:
             names.append("tools")
+        if self.model != MODEL_NAME:
+            names += [
+                name for name in ("user", "safety_identifier") if name in self.model_fields_set
+            ]
         names += [f"messages.{name}" for turn in self.messages for name in turn.ignored_fields]
         return list(dict.fromkeys(names))
 

@@ -16,8 +16,11 @@ from domain.chat.params import (
     Whole,
 )
 from domain.errors import encodable
+from domain.submission.endpoint import request_warnings
+from domain.submission.submission import Submission
 from domain.values import Name, Value
 from paddock.api.schemas import foreign_fields
+from services.serving.query import Query
 
 MIN_INPUT_TOKENS = 256
 MAX_REPORTED_FIELDS = 50
@@ -124,6 +127,10 @@ class SamplingRequest(Value):
         return self
 
     @property
+    def with_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    @property
     def output_limit(self) -> int | None:
         """As the request gives it: 0 or less is no limit."""
         return self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
@@ -159,6 +166,13 @@ class SamplingRequest(Value):
 
     def seed_for(self, choice: int) -> int | None:
         return None if self.seed in (None, -1) else (self.seed + choice) % 2**63
+
+    def warnings_for(self, submission: Submission, query: Query) -> list[str]:
+        found = request_warnings(query.overrides) if submission.is_endpoint else []
+        return [
+            *found,
+            *(each for params in query.params(submission) for each in self.warnings(params)),
+        ]
 
     def warnings(self, params: GenerationParams) -> list[str]:
         """What a model that replies with `params` does differently than the request asks."""

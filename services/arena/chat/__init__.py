@@ -1,0 +1,1 @@
+"""The model `arena`: contestants reply in ordinary chat, and the ledger notes who is kept."""
