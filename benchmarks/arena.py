@@ -1,19 +1,29 @@
-"""Pairing, ratings and retirement under simulated voters. docs/arena.md has the method."""
+"""Pairing, ratings, screening and keep rates, under simulated and real voters.
+
+docs/ratings.md, docs/screening.md and docs/kept.md have the methods.
+"""
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import evalica
 import numpy as np
 import pandas as pd
-from harness import Samples, interleave, parser, ratios, report
+from harness import Samples, interleave, note, parser, ratios, report
 from numpy.random import default_rng
 from simulation.chatters import keep_rate_coverage, turns_to_verdict
+from simulation.held_out import held_out
+from simulation.honest_voters import honest_voters_dropped
 from simulation.intervals import coverage, savings
+from simulation.length import against_statsmodels, planted_taste
+from simulation.rigging import rigging_cost
 from simulation.seasons import Voters
 
 from domain.arena.ratings import Ratings
 from domain.arena.standing import ELO
+
+PARTS = ["speed", "coverage", "savings", "held-out", "length", "rigging", "honest", "keeps"]
 
 
 def speed(rounds: int, seed: int) -> Samples:
@@ -52,10 +62,18 @@ def speed(rounds: int, seed: int) -> Samples:
 
 
 def main() -> None:
-    options = parser(__doc__, ["speed", "coverage", "savings", "keeps"])
+    options = parser(__doc__, PARTS)
     options.add_argument("--runs", type=int, default=400, help="the number of simulations")
     options.add_argument("--seed", type=int, default=0)
+    options.add_argument(
+        "--llmfao",
+        type=Path,
+        metavar="FOLDER",
+        help="a folder with LLMFAO's crowd-comparisons.csv and results.jsonl",
+    )
     args = options.parse_args()
+    if args.llmfao is None:
+        note("Without --llmfao, all that needs real votes is skipped, such as rigging_cost.")
     results: Samples = {}
     if "speed" in args.only:
         results |= speed(2 * args.rounds + 1, args.seed)
@@ -63,6 +81,16 @@ def main() -> None:
         results |= coverage(args.runs // 4, args.seed)
     if "savings" in args.only:
         results |= savings(args.runs, args.seed)
+    if "held-out" in args.only:
+        results |= held_out(args.runs // 2, args.seed)
+    if "length" in args.only:
+        results |= planted_taste(args.runs // 2, args.seed)
+        if args.llmfao:
+            results |= against_statsmodels(args.llmfao)
+    if "rigging" in args.only and args.llmfao:
+        results |= rigging_cost(args.llmfao, args.seed)
+    if "honest" in args.only:
+        results |= honest_voters_dropped(args.runs // 40, args.seed, args.llmfao)
     if "keeps" in args.only:
         results |= keep_rate_coverage(args.runs, args.seed)
         results |= turns_to_verdict(args.runs, args.seed)

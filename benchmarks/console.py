@@ -24,7 +24,7 @@ from domain.chat.formatter import Formatter
 from domain.deployment.artifact import Fidelity, ModelFacts
 from domain.deployment.latency import Level, Profile, StressCheck
 from domain.deployment.source import Source
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from domain.submission.friendliness import Score, share
 from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Status

@@ -102,6 +102,10 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"valid: {', '.join(names)}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def invisible_character(text: str) -> str | None:
     """Name the first character that looks like a plain space, or like nothing."""
     for character in text:

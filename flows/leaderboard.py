@@ -8,15 +8,17 @@ import pandas as pd
 from domain.arena.length_control import LengthControlledRatings
 from domain.arena.ratings import Ratings
 from domain.arena.retirement import Contestant, retirements
+from domain.arena.selection import adjusted_standings
 from domain.arena.standing import Retirement, Standing, ranked
 from domain.errors import Cancelled, Conflict
 from domain.submission.leaderboard import HUMAN_BOARD, LENGTH_BOARD
 from domain.submission.lifecycle import Status
 from domain.submission.record_rules import ineligible_reason
-from domain.submission.submission import ADMIN, Submission
+from domain.submission.submission import ADMIN, Submission, model_families
 from flows.support.decorators import paddock_flow
 from flows.support.stages import stage, wait_for_all
 from flows.support.tables import publish_standings
+from services.arena.chat.keep_rates import publish_keep_rates
 from services.arena.retirement import below_floor, past_grace
 from services.arena.screening import counted_votes, update_flags
 from services.runs.run import current
@@ -34,6 +36,7 @@ def leaderboard() -> str:
     standings = snapshot(ratings, control_for_length(votes), wait_for=[unsafe])
     losers = retire(ratings, standings)
     torn_down = tear_down_retired(wait_for=[losers])
+    fit_keep_rates(wait_for=[screened])
     retired = len(unsafe.result()) + len(losers)
     return f"{len(ratings.names)} rated, {retired} retired, {len(torn_down)} torn down."
 
@@ -55,6 +58,11 @@ def fit(votes: pd.DataFrame) -> Ratings:
 @stage("control for length")
 def control_for_length(votes: pd.DataFrame) -> LengthControlledRatings:
     return LengthControlledRatings(votes)
+
+
+@stage("fit keep rates")
+def fit_keep_rates() -> None:
+    publish_keep_rates(current().context)
 
 
 @stage("enforce the floor")
@@ -88,7 +96,8 @@ def snapshot(ratings: Ratings, controlled: LengthControlledRatings) -> dict[str,
         run.log(f"The anchor {anchor!r} has no length-controlled rating to fix.", "WARNING")
     submissions = run.ledger.submissions.visible_to(ADMIN)
     retired_early = {each.id for each in submissions if each.retired and each.retired.early}
-    unranked = ratings.standings(anchor, retired_early)
+    families = model_families(submissions)
+    unranked = adjusted_standings(ratings, anchor, retired_early, families)
     battles = {each.name: each.battles for each in unranked}
     ineligible = {
         each.id
@@ -100,7 +109,7 @@ def snapshot(ratings: Ratings, controlled: LengthControlledRatings) -> dict[str,
     effect = controlled.effect
     boards.publish(
         LENGTH_BOARD,
-        controlled.standings(anchor, retired_early),
+        adjusted_standings(controlled, anchor, retired_early, families),
         effect.votes,
         length_effect=effect if effect.votes else None,
     )

@@ -92,6 +92,8 @@ def trim_arena() -> list[str]:
     expired = datetime.now(UTC) - timedelta(seconds=run.settings.unvoted_battle_ttl)
     if count := run.ledger.arena.remove_unvoted(before=expired):
         repairs.append(f"Removed {count:,} battle(s) without a vote")
+    if count := run.ledger.keeps.remove_undecided(before=expired):
+        repairs.append(f"Removed {count:,} turn(s) of the model arena without a kept reply")
     if count := run.ledger.chats.remove_expired():
         repairs.append(f"Removed {count:,} expired chat(s)")
     return repairs

@@ -17,7 +17,7 @@ from domain.arena.ratings import Ratings
 from domain.arena.screening import screen, without_flagged
 from domain.arena.standing import ELO, Standing
 from domain.arena.tally import vote_frame
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 
 LIFT = 5  # places in the order of ratings
 CAP = 20  # A rigger gives up at this multiple of the votes that it needs without screening.

@@ -5,7 +5,7 @@ optionally `weight` and `conversation`.
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,6 @@ from domain.arena.bradley_terry import Floats, encode, fit, groups
 from domain.arena.sandwich import Sandwich
 from domain.arena.shrinkage import Estimate
 from domain.arena.standing import CENTRE, ELO, Standing
-
-# How much early retirement underrates a model in simulation, as a fraction of its CI half-width.
-EARLY_RETIREMENT_BIAS = 0.35
 
 
 class Ratings:
@@ -32,14 +29,8 @@ class Ratings:
         # Relative to the battle-weighted mean: the plain mean is as uncertain as its newest model.
         self._margins = self._sandwich.margins(self._centre_weights(self._weight), self._group)
 
-    def standings(
-        self, anchor: str | None = None, retired_early: Container[str] = ()
-    ) -> list[Standing]:
-        """Return standings, best first in each group. A group's mean, or its anchor, is 1000.
-
-        Models in `retired_early` left the arena at a low point, so they may be underrated. That
-        lowers the mean, so all others may be overrated. The intervals are widened for both.
-        """
+    def standings(self, anchor: str | None = None) -> list[Standing]:
+        """Return standings, best first in each group. A group's mean, or its anchor, is 1000."""
         shares = np.ones(len(self.names))
         if anchor in self._index:
             shares[self._group == self._group[self._index[anchor]]] = 0
@@ -47,10 +38,8 @@ class Ratings:
         centres = self._centre_weights(shares)
         rating = CENTRE + ELO * (self._strength - (centres @ self._strength)[self._group])
         margin = ELO * self._sandwich.margins(centres, self._group).robust
-        retired = np.array([name in retired_early for name in self.names])
-        bias = np.where(retired, EARLY_RETIREMENT_BIAS * ELO * self._margins.robust, 0)
-        low = rating - margin - (centres @ bias)[self._group]
-        high = rating + margin + bias
+        low = rating - margin
+        high = rating + margin
         if anchor in self._index:
             low[self._index[anchor]] = high[self._index[anchor]] = CENTRE
         battles = self._votes.per_model()

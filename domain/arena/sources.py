@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, computed_field
 
 from domain.errors import InvalidInput
-from domain.formats.file_warnings import counted
-from domain.values import Input, Name, Value
+from domain.values import Input, Name, Value, counted
 
 Kind = Literal["voter", "address", "developer"]
 Decision = Literal["voided", "cleared", "screened"]  # the last takes back either of the others

@@ -6,9 +6,9 @@ from domain.chat.defects import Defect
 from domain.evaluation.comparison import Comparison, Side
 from domain.evaluation.decision import WinRate
 from domain.evaluation.judging import UNMEASURED
-from domain.formats.file_warnings import counted
 from domain.submission.defect_rates import Rate
 from domain.submission.record import Record
+from domain.values import counted
 
 Row = tuple[str, str, str]  # a label, and the values of A and B
 

@@ -9,12 +9,11 @@ from pydantic import AfterValidator, Field
 from domain.arena.standing import Standing
 from domain.chat.conversation import Conversation
 from domain.evaluation import default_ranker
-from domain.formats.file_warnings import counted
 from domain.ids import content_key
 from domain.submission.lifecycle import Failure
 from domain.submission.spec import Line, Repo
 from domain.submission.submission import Outcome
-from domain.values import STORABLE, Input, Value
+from domain.values import STORABLE, Input, Value, counted
 
 Call = Literal["a", "b", "tie", "unparseable"]
 _SHARES = {"a": 1.0, "b": 0.0, "tie": 0.5}

@@ -10,13 +10,13 @@ from domain.formats.card import is_card, read_card
 from domain.formats.conversation_row import is_conversation_header, read_conversation
 from domain.formats.embedded_card import embedded_card
 from domain.formats.fields import Fields
-from domain.formats.file_warnings import FileWarnings, counted
+from domain.formats.file_warnings import FileWarnings
 from domain.formats.messages import MESSAGES_KEYS, is_message, kept_count
 from domain.formats.pair_row import QUESTION_KEYS
 from domain.formats.sillytavern_log import ChatLog, group_logs
 from domain.formats.spec_file import read_document
 from domain.formats.tables import as_row, read_records
-from domain.values import suggest
+from domain.values import counted, suggest
 
 # A card ends with the character's greeting, so we add a user message to reply to.
 OPENERS = (

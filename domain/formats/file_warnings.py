@@ -59,7 +59,3 @@ class FileWarnings:
 def refuse(name: str, place: str, error: InvalidInput) -> InvalidInput:
     """The error for a file that is read whole or not at all."""
     return InvalidInput(f"{name}, {place}: {error.cause}", error.remedy)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -3,9 +3,8 @@
 from pydantic import computed_field
 
 from domain.evaluation.decision import WinRate
-from domain.formats.file_warnings import counted
 from domain.review.review import Choice, Review
-from domain.values import Value
+from domain.values import Value, counted
 
 MIN_CONVERSATIONS = 10  # for an agreement or a verdict
 

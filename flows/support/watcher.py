@@ -58,7 +58,8 @@ class Watcher:
             self._rating = None
         submissions = ledger.submissions
         protected = submissions.pinned(), ledger.aliases.protected()
-        inputs = ledger.arena.revision(), submissions.last_transition(), protected
+        votes = ledger.arena.revision(), ledger.keeps.last_decision()
+        inputs = votes, submissions.last_transition(), protected
         due = inputs != self._rated or below_floor(context) or past_grace(context)
         if due and self._is_idle("leaderboard"):
             self._rating = dispatch.start_scheduled("leaderboard", "after a change"), inputs

@@ -17,6 +17,10 @@ from paddock.cli.options import JsonFlag, SubmissionIdArg, connect
 from paddock.cli.records import descriptions
 
 RANKS_NOTE = "Ranks count defects too, and ratings do not."
+HEADERS = (
+    *("rank", "id", "name", "rating", "95% interval", "length-controlled"),
+    *("battles", "won", "status", "note"),
+)
 GROUPS_WARNING = "The groups never met in a battle, so ratings are only comparable within a group."
 
 
@@ -69,14 +73,15 @@ def leaderboard(
         return
     with_groups = board.groups > 1
     names = descriptions(board.leaderboard_rows)
-    headers = ("rank", "id", "name", "rating", "95% interval", "battles", "won", "status", "note")
     rows = (_row(each, names[each.submission_id], with_groups) for each in board.leaderboard_rows)
-    display.print_table(headers, rows)
+    display.print_table(HEADERS, rows)
     if board.outside:
         display.out.print("\nModels that appear only in imported votes:")
-        print_standings(board.outside, with_groups)
+        print_standings(board.outside, with_groups, controlled=board.outside_length_controlled)
+    if board.length_effect:
+        display.notice(str(board.length_effect), "dim")
     if board.timestamp:
-        display.notice(f"{board.votes:,} votes, as of {board.timestamp.astimezone():%c}.", "dim")
+        _print_totals(f"{board.votes:,} votes", board.left_out, board.timestamp)
     if with_groups:
         display.notice(GROUPS_WARNING, "yellow")
 
@@ -95,11 +100,17 @@ def pin(
 
 
 def print_standings(
-    standings: Sequence[Standing], with_groups: bool, names: Mapping[str, str] | None = None
+    standings: Sequence[Standing],
+    with_groups: bool,
+    names: Mapping[str, str] | None = None,
+    controlled: Sequence[Standing] = (),
 ) -> None:
     """With `names`, the standings are those of submissions, and `Standing.name` is an id."""
     identity = ["id", "name"] if names else ["name"]
     headers = ["rank", *identity, "rating", "95% interval", "battles", "won"]
+    length_controlled = {each.name: f"{each.rating:.0f}" for each in controlled}
+    if controlled:
+        headers.append("length-controlled")
     if with_groups:
         headers.append("group")
     rows = []
@@ -113,6 +124,8 @@ def print_standings(
             standing.battles,
             f"{standing.wins / standing.battles:.0%}",
         ]
+        if controlled:
+            row.append(length_controlled.get(standing.name))
         if with_groups:
             row.append(standing.group)
         rows.append(row)
@@ -197,6 +210,7 @@ def _row(record: Record, name: str, with_groups: bool) -> tuple[object, ...]:
         name,
         f"{record.celo_rating:.0f}" if interval else None,
         f"{interval[0]:.0f} to {interval[1]:.0f}" if interval else None,
+        f"{record.length_controlled_rating:.0f}" if record.length_controlled_interval else None,
         record.num_battles,
         f"{record.win_ratio:.0%}" if interval else None,
         record.status,

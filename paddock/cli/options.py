@@ -11,8 +11,8 @@ from blocks.settings import Settings
 from domain.chat.conversation import Conversation
 from domain.errors import InvalidInput, explain
 from domain.formats.conversation_file import read_conversations
-from domain.formats.file_warnings import counted
 from domain.formats.spec_file import read_spec_file
+from domain.values import counted
 from paddock.cli import display
 from paddock.client import Client
 

@@ -31,7 +31,7 @@ class Absences:
         if isinstance(error, EndpointRejected):
             return ""
         retry_after = error.retry_after if isinstance(error, EndpointRateLimited) else None
-        return f" It stays out of the arena for {self.failed(name, retry_after):.0f} s."
+        return f" It stays out of battles for {self.failed(name, retry_after):.0f} s."
 
     def answered(self, name: str) -> None:
         self._failures.pop(name, None)

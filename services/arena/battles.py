@@ -16,8 +16,6 @@ from domain.chat.conversation import Conversation, Reply
 from domain.errors import (
     Conflict,
     EndpointFailure,
-    EndpointRateLimited,
-    EndpointRejected,
     EndpointTimeout,
     Interrupted,
     Overloaded,
@@ -170,9 +168,6 @@ class Battles:
             self._absences.answered(submission.id)
             return reply
         entry = f"A battle was drawn again: {error.cause}"
-        if not isinstance(error, EndpointRejected):
-            retry_after = error.retry_after if isinstance(error, EndpointRateLimited) else None
-            seconds = self._absences.failed(submission.id, retry_after)
-            entry += f" It stays out of battles for {seconds:.0f} s."
+        entry += self._absences.after(submission.id, error)
         await run_sync(self._context.ledger.logs.write, [submission.id], "WARNING", entry)
         raise _NoReply(submission.id)

@@ -4,7 +4,7 @@ import re
 
 from domain.arena.votes import Imported
 from domain.errors import InvalidInput
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from domain.values import suggest
 from services.context import Context
 

@@ -10,7 +10,7 @@ from blocks.settings import Settings
 from domain.arena.ratings import Ratings
 from domain.arena.standing import LengthEffect, ranked
 from domain.arena.tally import vote_frame
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from domain.submission.leaderboard import HUMAN_BOARD, LENGTH_BOARD
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN, Developer

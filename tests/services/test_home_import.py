@@ -4,7 +4,7 @@ from sqlalchemy import select
 from blocks.ledger.sql import schema
 from blocks.settings import Settings
 from domain.errors import Conflict
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from services.backup.home_import import import_home
 from services.context import Context
 from tests.support.homes import home_with_a_submission

@@ -12,7 +12,7 @@ from domain.arena.ratings import Ratings
 from domain.arena.standing import ranked
 from domain.arena.tally import vote_frame
 from domain.deployment.latency import Level, Profile
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from domain.submission.friendliness import Sample, Score, Verdict, method
 from domain.submission.leaderboard import HUMAN_BOARD
 from domain.submission.lifecycle import Status

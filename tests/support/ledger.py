@@ -37,7 +37,7 @@ def complete_run(ledger, submission_id, flow):
 def fight(ledger, name, label=None, **changes):
     fields = {"a": "x", "b": "y", "reply_a": "Aye.", "reply_b": "Nay.", "conversation_id": "c"}
     who = {"developer_uid": "ann", "voter": "v", "timestamp": now()}
-    ledger.arena.open(Battle(id=name, conversation=Conversation(), **who, **fields | changes))
+    ledger.arena.open(Battle(id=name, conversation=Conversation(), **who | fields | changes))
     return ledger.arena.vote(name, "ann", label) if label else ledger.arena.battle(name, "ann")
 
 

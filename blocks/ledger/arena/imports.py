@@ -13,7 +13,7 @@ from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema.arena import finished_imports, imports, unfinished_imports, votes
 from domain.arena.votes import Vote, VoteImport, already_imported, fingerprints
 from domain.errors import Conflict, Interrupted, NotFound, PaddockError
-from domain.formats.vote_file import VoteFile
+from domain.formats.votes.file import VoteFile
 
 LOCK = "import of votes"
 _PAGE = 4000  # votes per transaction: about a quarter of a second

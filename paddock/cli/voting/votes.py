@@ -10,7 +10,7 @@ import typer
 from domain.arena.standing import LengthEffect, Standing, ranked
 from domain.arena.votes import Imported
 from domain.errors import InvalidInput
-from domain.formats.vote_file import VoteFile, read_votes
+from domain.formats.votes.file import VoteFile, read_votes
 from domain.values import suggest
 from paddock.cli import display
 from paddock.cli.arena import GROUPS_WARNING, print_standings

@@ -6,7 +6,7 @@ from blocks.ledger.sql.database import now
 from domain.arena.battle import Preference
 from domain.chat.formatter import Formatter
 from domain.errors import Conflict, NotFound
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from domain.submission.leaderboard import HUMAN_BOARD, Filters
 from domain.submission.submission import Developer
 from tests.support.ledger import fight, submit

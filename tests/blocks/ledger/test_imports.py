@@ -10,7 +10,7 @@ from blocks.ledger.arena import imports
 from blocks.ledger.sql import schema
 from blocks.ledger.sql.database import SUBMISSIONS, Database
 from domain.errors import Conflict, Interrupted, Outage
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from tests.support.ledger import fight, submit
 
 FILE = read_votes(b"a,b,winner\n" + b"p,q,a\n" * 6, "votes")

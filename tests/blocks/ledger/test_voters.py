@@ -5,7 +5,7 @@ import pytest
 from domain.arena.sources import Finding, Source
 from domain.arena.votes import fingerprints
 from domain.errors import Conflict, NotFound
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from tests.blocks.ledger.test_ledger import old_ledger
 from tests.support.ledger import fight, open_ledger
 

@@ -87,14 +87,6 @@ def test_a_newcomer_does_not_affect_the_others_ranks_or_widen_their_intervals():
     assert found["x"].ci_half_width < 20 < 400 < found["new"].ci_half_width
 
 
-def test_early_retirement_widens_its_interval_upward_and_the_others_downward():
-    ratings = Ratings(vote_frame(series("x", "y", 70, 30)))
-    (x, y), (x_then, y_then) = ratings.standings(), ratings.standings(retired_early={"y"})
-    assert (x_then.rating, x_then.high, y_then.rating) == (x.rating, x.high, y.rating)
-    assert x_then.low < x.low
-    assert y_then.high > y.high
-
-
 def test_no_votes_give_no_standings():
     assert rate([]) == {}
     assert (

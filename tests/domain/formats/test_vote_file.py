@@ -6,7 +6,7 @@ import pytest
 from domain.arena.votes import Vote
 from domain.errors import InvalidInput
 from domain.formats.tables import csv_line
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from tests.support.files import parquet
 
 VOTES = [Vote("Café 7B", "NA", "a"), Vote("NA", "007", "b"), Vote("007", "Café 7B", "tie")]

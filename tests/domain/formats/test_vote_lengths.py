@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from domain.formats.vote_file import read_votes
+from domain.formats.votes.file import read_votes
 from tests.support.files import parquet
 
 VOTE = {"model_a": "x", "model_b": "y", "winner": "model_a"}

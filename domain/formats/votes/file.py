@@ -9,7 +9,7 @@ from typing import NamedTuple
 from domain.arena.votes import Label, Vote
 from domain.errors import InvalidInput
 from domain.formats.tables import Row, column_name, read_table
-from domain.formats.vote_lengths import read_lengths
+from domain.formats.votes.lengths import read_lengths
 
 MAX_MODELS = 5000  # The rating fit needs memory quadratic in the number of models.
 
