@@ -1,14 +1,18 @@
 """Which replies count as kept and discarded, for the histories that chat clients send."""
 
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from blocks.ledger.sql.database import now
+from blocks.settings import Settings
 from domain.arena.keeps.similarity import similarity
 from domain.arena.keeps.turn import Offer
+from domain.arena.sources import Source
 from domain.chat.formatter import Formatter
 from domain.chat.turns import Turn, from_turns
+from services.arena.chat.keep_rates import publish_keep_rates
 from services.arena.chat.tracking import Chatter, Tracker
 
 LAMP = "The lamp is lit, and it will burn until the boats are in. Come up and"
@@ -266,6 +270,19 @@ def test_stopped_and_identical_replies_count_but_make_no_pair(chat):
     chat.send([*OPENING, bot(LAMP), user("Good.")])
     assert chat.outcomes() == [discarded(LAMP, 2), kept(LAMP, 3), discarded("We ran out")]
     assert chat.pairs() == []
+
+
+def test_a_voided_voters_replies_are_neither_rated_nor_exported(chat, ledger):
+    context = SimpleNamespace(ledger=ledger, settings=Settings.model_construct())
+    for user_id, replies in (("bo", (LAMP, OIL)), ("eve", (FOG, TEA))):
+        chat.send(OPENING, *replies, user_id=user_id)
+        chat.send([*OPENING, bot(replies[1]), user("Good.")], GULL, user_id=user_id)
+    eve = Source("voter", ledger.arena.pseudonym("ada", "eve"))
+    assert eve in [each.source for each in ledger.voters.report(False).most_active]
+    assert ledger.voters.decide(eve, "voided", "root").votes == 1
+    board = publish_keep_rates(context)
+    assert ({row.submission_id for row in board.rows}, board.left_out) == ({LAMP, OIL}, 2)
+    assert [pair.chosen_submission for pair in chat.pairs()] == [OIL]
 
 
 def test_only_turns_that_nobody_went_on_from_expire(chat, ledger, monkeypatch):

@@ -63,7 +63,7 @@ def _not_flagged_for_a_contestant(db: Connection, kind: Kind) -> Filter:
     if _is_empty(db, partly):
         return true()
     its_own = flags.c.name == votes.c[COLUMNS[kind]]
-    return ~partly.where(its_own, flags.c.contestant.in_(votes.c["a", "b"])).exists()
+    return ~partly.where(its_own, flags.c.contestant.in_([votes.c.a, votes.c.b])).exists()
 
 
 def _voided(kind: Kind) -> Select[Any]:

@@ -3,12 +3,21 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, Subquery, func, null, select, true, union_all
 
-from blocks.ledger.arena.counting import count_votes, counted, is_decided, screened, stored
+from blocks.ledger.arena.counting import (
+    Filter,
+    count_votes,
+    counted,
+    from_counted_sources,
+    is_decided,
+    screened,
+    stored,
+)
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema.arena import boards, flags, source_decisions, votes
 from blocks.ledger.sql.schema.auth import keys
+from blocks.ledger.sql.schema.keeps import turns
 from domain.arena.sources import (
     COLUMNS,
     DecidedSource,
@@ -25,7 +34,7 @@ from domain.errors import NotFound
 from domain.submission.leaderboard import HUMAN_BOARD
 
 GROUP_COLUMNS = ("developer_uid", "address")
-MOST_ACTIVE = 10  # sources of each kind in a report
+MAX_ACTIVE = 10  # sources of each kind in a report
 
 
 class Voters:
@@ -109,21 +118,32 @@ def _decided(db: Connection) -> Iterator[DecidedSource]:
 
 
 def _most_active(db: Connection) -> Iterator[SourceSummary]:
+    cast = _votes_and_turns(counted(db), from_counted_sources(db, turns))
     for kind in COLUMNS:
-        query = _totals(kind).where(counted(db)).order_by(func.count().desc(), "name")
+        query = _totals(cast, kind).order_by(func.count().desc(), "name")
         if kind != "voter":  # A group of one is listed as its voter.
-            query = query.having(func.count(votes.c.voter.distinct()) > 1)
-        for row in db.execute(query.limit(MOST_ACTIVE)).mappings():
+            query = query.having(func.count(cast.c.voter.distinct()) > 1)
+        for row in db.execute(query.limit(MAX_ACTIVE)).mappings():
             yield SourceSummary(kind=kind, **row)
 
 
 def _summaries(db: Connection, kind: Kind, names: Sequence[str]) -> Iterator[SourceSummary]:
-    query = _totals(kind).where(votes.c[COLUMNS[kind]].in_(names), stored(db))
+    cast = _votes_and_turns(stored(db), true())
+    query = _totals(cast, kind).where(cast.c[COLUMNS[kind]].in_(names))
     return (SourceSummary(kind=kind, **row) for row in db.execute(query).mappings())
 
 
-def _totals(kind: Kind) -> Select[Any, Any, Any]:
-    name = votes.c[COLUMNS[kind]]
-    voters = func.count(votes.c.voter.distinct())
+def _votes_and_turns(of_votes: Filter, of_turns: Filter) -> Subquery:
+    """To keep a reply of the model `arena` is to vote too, so its users can be voided."""
+    decided = select(turns.c.voter, turns.c.developer_uid, null()).where(
+        turns.c.decided.is_not(None)
+    )
+    cast = select(*votes.c["voter", *GROUP_COLUMNS])
+    return union_all(cast.where(of_votes), decided.where(of_turns)).subquery()
+
+
+def _totals(cast: Subquery, kind: Kind) -> Select[Any, Any, Any]:
+    name = cast.c[COLUMNS[kind]]
+    voters = func.count(cast.c.voter.distinct())
     query = select(name.label("name"), voters.label("voters"), func.count().label("votes"))
     return query.where(name != "").group_by(name)

@@ -157,7 +157,7 @@ def test_both_contestants_are_drawn_and_neither_is_named(tavern, rivals, authors
     assert not any(name in each.to_json() for name in rivals for each in responses)
     assert "logit_bias and token bans were ignored" in responses[0].warnings[0]
     with pytest.raises(openai.UnprocessableEntityError, match="Chat Completion"):
-        tavern.client.completions.create(model="arena", prompt="Maren:")
+        tavern.client.post("/completions", body={"model": "arena", "prompt": "M:"}, cast_to=str)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import openai
 import pytest
 
+from domain.submission.submission import ADMIN
 from tests.paddock.v1.test_arena_model import Tavern, deploy, stored
 from tests.support.checkpoints import save_model
 from tests.support.platform import until
@@ -23,10 +24,11 @@ def test_sleeping_contestants_take_turns_in_one_slot(in_process, tiny, tmp_path)
 
         until(lambda: authors() == set(names))
         assert len(set(stored(platform, "pool"))) == 2
+        platform.tear_down(*names)  # A wake that is under way must not outlive the platform.
 
 
 def test_it_is_off_by_default(site):
-    client = site.client()
+    client = site.client(ADMIN)
     body = {"model": "arena", "messages": [{"role": "user", "content": "Hello!"}]}
     refused = client.post("/v1/chat/completions", json=body)
     assert (refused.status_code, "arena_model" in refused.text) == (404, True)
