@@ -35,6 +35,7 @@ class Imported(Value):
     known: int
     against_itself: int
     outside: tuple[str, ...]  # models that are not submissions
+    warnings: tuple[str, ...] = ()
 
 
 class VoteImport(Value):

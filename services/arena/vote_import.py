@@ -1,11 +1,12 @@
 """Imports a file of votes into the ledger, all or nothing."""
 
 import re
+from collections.abc import Sequence
 
 from domain.arena.votes import Imported
 from domain.errors import InvalidInput
 from domain.formats.votes.file import read_votes
-from domain.values import suggest
+from domain.values import counted, suggest
 from services.context import Context
 
 MAX_NAME_CHARACTERS = 200
@@ -31,4 +32,14 @@ def import_votes(context: Context, content: bytes, name: str, cluster: str | Non
         known=len(file.votes) - added,
         against_itself=file.against_itself,
         outside=tuple(outside),
+        warnings=_length_warnings(file.length_errors),
+    )
+
+
+def _length_warnings(errors: Sequence[str]) -> tuple[str, ...]:
+    if not errors:
+        return ()
+    return (
+        f"The length-controlled ratings leave out {counted(len(errors), 'vote')} with unreadable "
+        f"lengths. The first: {errors[0]}",
     )

@@ -40,8 +40,9 @@ def test_forty_votes_from_one_address_are_flagged_and_admins_have_the_last_word(
     rows = [
         f"{better},{worse},{'a' if n < 20 else 'b'},voter {n},{100 + n % 7},100" for n in range(30)
     ]
-    file = "\n".join(["a,b,winner,voter,length_a,length_b", *rows])
-    assert arena.cli("import-votes", "-", stdin=file).returncode == 0
+    file = "\n".join(["a,b,winner,voter,length_a,length_b", *rows]) + " words"
+    imported = " ".join(arena.cli("import-votes", "-", stdin=file).stderr.split())
+    assert re.search("1 vote with unreadable lengths.* line 31", imported)
     with httpx.Client(base_url=arena.url) as browser:
         for _ in range(40):
             vote_with_a_fresh_cookie(arena, browser, worse)
@@ -62,10 +63,10 @@ def test_forty_votes_from_one_address_are_flagged_and_admins_have_the_last_word(
     assert refit(arena) == (better, 30, 40)
 
     arena.json("voters", "reset", source)
-    [imported] = arena.json("imports")
-    arena.json("imports", "undo", imported["id"])
+    [entry] = arena.json("imports")
+    arena.json("imports", "undo", entry["id"])
     assert refit(arena) == (worse, 40, 30)  # No other votes are left to compare them with.
-    assert "counts" in arena.cli("imports", "restore", imported["id"]).stdout
+    assert "counts" in arena.cli("imports", "restore", entry["id"]).stdout
     assert refit(arena) == (better, 30, 40)
 
     unknown = arena.cli("voters", "void", "voter:nobody")

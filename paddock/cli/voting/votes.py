@@ -89,10 +89,12 @@ def import_votes(
         return
     print(f"Added {result.added:,} votes. {result.known:,} had been imported before.")
     _warn_of_skipped_rows(result.against_itself)
+    for warning in result.warnings:
+        display.notice(warning, "yellow")
     if result.outside:
         names = _listed(result.outside)
         display.notice(
-            f"{len(result.outside)} models are not submissions and are listed separately: {names}",
+            f"{len(result.outside)} models are not submissions: {names}",
             "yellow",
         )
 
