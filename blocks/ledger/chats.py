@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from blocks.ledger.sql.database import Database, now
 from blocks.ledger.sql.schema.chats import chats, refused_forms
-from domain.arena.console_chat import CHAT_LIFETIME, Chat, ChatSummary, Refusal
+from domain.arena.console_chat import CHAT_LIFETIME, Chat, ChatSummary, RefusedForm
 from domain.errors import NotFound
 
 REFUSAL_LIFETIME = timedelta(days=1)
@@ -71,18 +71,18 @@ class Chats:
             for table in (chats, refused_forms):
                 db.execute(table.update().filter_by(owner=owner).values(owner=new_owner))
 
-    def save_refusal(self, refusal: Refusal, owner: str) -> str:
+    def save_refusal(self, refusal: RefusedForm, owner: str) -> str:
         refusal_id = secrets.token_hex(8)
         row = {"id": refusal_id, "owner": owner, "timestamp": now()}
         with self._database.write() as db:
             db.execute(refused_forms.insert().values(**row, refusal=refusal.model_dump()))
         return refusal_id
 
-    def refusal(self, refusal_id: str, owner: str) -> Refusal | None:
+    def refusal(self, refusal_id: str, owner: str) -> RefusedForm | None:
         query = select(refused_forms.c.refusal).filter_by(id=refusal_id, owner=owner)
         with self._database.read() as db:
             found = db.scalar(query)
-        return Refusal.model_validate(found) if found else None
+        return RefusedForm.model_validate(found) if found else None
 
     def remove_expired(self) -> int:
         """Returns the number of chats removed."""

@@ -114,8 +114,8 @@ class ChatSummary(NamedTuple):
     updated: datetime
 
 
-class Refusal(Value):
-    """A refused form, which the page that follows the redirect shows."""
+class RefusedForm(Value):
+    """What the page that follows the redirect shows of it."""
 
     status: int
     field: str

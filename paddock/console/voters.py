@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Depends, Response
 
 from domain.arena.sources import DecisionRequest, Source
-from domain.errors import PaddockError
+from domain.errors import InvalidInput, NotFound
 from paddock.api.auth import require_admin
+from paddock.console.forms.refusals import Fields, Refusal
 from paddock.console.pages import page, redirect
 from paddock.console.visitor import AllowedVisitor, FormFields, Visitor
 
@@ -18,35 +19,40 @@ router = APIRouter(prefix="/voters", dependencies=[Depends(_require_admin)])
 
 @router.get("")
 def voters(visitor: AllowedVisitor) -> Response:
-    return _voters_page(visitor)
+    return _page(visitor, {})
 
 
 @router.post("")
-def change(visitor: AllowedVisitor, form: FormFields) -> Response:
-    """Each button names what it does. A refusal is shown on the page itself."""
-    ledger = visitor.context.ledger
+def decide(visitor: AllowedVisitor, form: FormFields) -> Response:
+    admin = visitor.require_developer()
     try:
-        if "undo" in form:
-            ledger.imports.undo(form["undo"])
-        elif "restore" in form:
-            ledger.imports.restore(form["restore"])
-        else:
-            request = DecisionRequest.parse(form)
-            admin = visitor.require_developer()
-            ledger.voters.decide(Source.parse(request.source), request.decision, admin.uid)
-    except PaddockError as error:
-        return _voters_page(visitor, error, typed=form.get("source", ""))
+        source = Source.parse(form.get("source", ""))
+        request = DecisionRequest.parse({"source": str(source), "decision": form.get("decision")})
+        visitor.context.ledger.voters.decide(source, request.decision, admin.uid)
+    except (InvalidInput, NotFound) as error:
+        return _page(visitor, form, Refusal({"source": str(error)}, error.http_status))
     return redirect("/voters")
 
 
-def _voters_page(visitor: Visitor, error: PaddockError | None = None, typed: str = "") -> Response:
+@router.post("/imports")
+def undo_or_restore(visitor: AllowedVisitor, form: FormFields) -> Response:
+    imports = visitor.context.ledger.imports
+    if "restore" in form:
+        imports.restore(form["restore"])
+    else:
+        imports.undo(form.get("undo", ""))
+    return redirect("/voters#imports")
+
+
+def _page(visitor: Visitor, fields: Fields, refusal: Refusal | None = None) -> Response:
     context = visitor.context
     return page(
         visitor,
         "voters",
-        error.http_status if error else 200,
+        refusal.status if refusal else 200,
         report=context.ledger.voters.report(context.settings.leaves_out_flagged),
         imports=context.ledger.imports.all(),
-        error=error,
-        typed=typed,
+        values=fields,
+        refusal=refusal,
+        problems=refusal.problems if refusal else {},
     )

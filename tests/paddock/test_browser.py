@@ -57,7 +57,7 @@ def test_from_the_form_to_teardown(live, open_page):
     assert live.info(first)["best_of"] == 2
     expect(page.get_by_role("img", name="Mean latency")).to_contain_text("3.7 s", timeout=600_000)
     run = page.get_by_role("link", name="Open in Prefect").first.get_attribute("href")
-    assert run.startswith(PREFECT_URL)
+    assert run.startswith(f"{PREFECT_URL}/v2/")
     assert live.prefect.runs[UUID(run[-36:])].name == f"deploy {first}"
 
     page.get_by_role("link", name="Resubmit model").click()
@@ -68,6 +68,7 @@ def test_from_the_form_to_teardown(live, open_page):
     page.get_by_role("button", name="Resubmit").click()
     page.get_by_role("link", name="Chat in the playground").click(timeout=600_000)
     chat_in_the_playground(page)
+    page.clock.install()
     page.get_by_role("link", name="Leaderboard").click()
     expect(page.locator(".board td.spread")).to_have_text(["No battles yet"] * 2)
 
@@ -76,6 +77,7 @@ def test_from_the_form_to_teardown(live, open_page):
     vote_twice(voter)
 
     live.start_by_hand("leaderboard")
+    page.clock.fast_forward("00:20")
     expect(page.locator("#counted")).to_contain_text("2 blind votes")  # without a reload
     expect(page.locator(".board .interval")).to_have_count(2)
     look(page, "leaderboard")

@@ -6,7 +6,7 @@ from domain.deployment.gpu_slots import Occupant
 from domain.errors import ReplicaError
 from domain.submission.lifecycle import Status
 from paddock.console.characters import CHARACTERS
-from tests.support.browser import PHONE, expect, look, served, sign_in
+from tests.support.browser import PHONE, button, expect, look, press, served, sign_in
 from tests.support.files import CARD, encoded, png, text_chunk
 from tests.support.in_process import ADA
 from tests.support.ledger import move
@@ -45,13 +45,9 @@ def box(page):
     return page.get_by_label("Your message")
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def send(page, message):
     box(page).fill(message)
-    button(page, "Send").click()
+    press(page, "Send")
 
 
 def expect_chat(page, *messages):
@@ -62,7 +58,7 @@ def expect_chat(page, *messages):
 def upload(page, content):
     file = {"name": "card.png", "mimeType": "image/png", "buffer": content}
     page.get_by_label("A character card").set_input_files(file)
-    button(page, "Start from this file").click()
+    press(page, "Start from this file")
 
 
 @pytest.mark.parametrize(("name", "door"), [("arena", ARENA), ("playground", PLAYGROUND)])
@@ -115,7 +111,7 @@ def test_an_arena_chat_goes_on_after_a_reload_a_sign_in_and_the_leaderboard(
 
     page.get_by_role("link", name="Sign in").click()
     page.get_by_label("Developer key").fill(key)
-    button(page, "Sign in").click()
+    press(page, "Sign in")
     button(page, "A is better").dblclick()
     expect(page.get_by_role("heading", name="You chose A")).to_be_visible()
     look(page, "arena-voted")
@@ -128,9 +124,9 @@ def test_an_arena_chat_goes_on_after_a_reload_a_sign_in_and_the_leaderboard(
     button(page, "Send").dblclick()
     expect_chat(page, "One", "Re: One", "Two")
 
-    button(page, "Delete the chat with Maren").click()
+    press(page, "Delete the chat with Maren")
     look(page, "arena-delete")
-    button(page, "Yes, delete it").click()
+    press(page, "Yes, delete it")
     expect(page).to_have_url(f"{url}/arena")
     expect(page.get_by_text("Your chats")).to_have_count(0)
 
@@ -146,7 +142,7 @@ def test_the_playground_keeps_its_chat_after_back_and_after_a_refused_character(
     box(page).fill("Half a thought")
     page.get_by_text("Change the character").click()
     page.get_by_label("Name").fill("You")
-    button(page, "Start chatting").click()
+    press(page, "Start chatting")
     expect(page.get_by_text("stands for you")).to_be_in_viewport()
     expect_chat(page, "One", "Re: One")
     look(page, "playground-refused-name")
@@ -172,7 +168,7 @@ def test_on_a_phone_a_refused_name_is_in_view_and_history_never_resubmits(
     page.get_by_text("Write your own character").click()
     page.get_by_label("Name").fill("User")
     page.get_by_label("Who are they?").fill("A baker.")
-    button(page, "Start chatting").click()
+    press(page, "Start chatting")
     expect(page.get_by_label("Name")).to_have_accessible_description(
         "“User” stands for you in a chat. Choose another name."
     )
@@ -181,7 +177,7 @@ def test_on_a_phone_a_refused_name_is_in_view_and_history_never_resubmits(
     look(page, "arena-refused-name")
 
     page.get_by_label("Name").fill("Odo")
-    button(page, "Start chatting").click()
+    press(page, "Start chatting")
     expect(page.get_by_role("heading", name="Odo")).to_be_visible()
     page.go_back()
     expect(page.get_by_label("Who are they?")).to_have_value("A baker.")
@@ -201,9 +197,9 @@ def test_a_second_vote_a_failure_and_a_lone_model_are_explained_and_the_chat_goe
     expect(button(page, "A is better")).to_be_visible()
     second = page.context.new_page()
     second.goto(page.url)
-    button(page, "A is better").click()
+    press(page, "A is better")
     expect(page.get_by_role("heading", name="You chose A")).to_be_visible()
-    button(second, "B is better").click()
+    press(second, "B is better")
     expect(second.get_by_text("You have already voted")).to_be_in_viewport()
     expect(second.get_by_role("heading", name="You chose A")).to_be_visible()
     look(second, "arena-second-vote")
@@ -221,12 +217,12 @@ def test_a_second_vote_a_failure_and_a_lone_model_are_explained_and_the_chat_goe
     move(ledger, gone, Status.PENDING, Status.DEPLOYED)
     expect(second.get_by_text("A model could not reply")).to_be_in_viewport()
     look(second, "arena-failed")
-    button(second, "Edit my message").click()
+    press(second, "Edit my message")
     expect(box(second)).to_have_value("Two")
-    button(second, "Send").click()
+    press(second, "Send")
     expect(button(second, "Try again")).to_be_visible()
     replica.error = None
-    button(second, "Try again").click()
+    press(second, "Try again")
     expect(button(second, "B is better")).to_be_visible()
     expect_chat(second, "One", "Re: One", "Two")
 
@@ -244,7 +240,7 @@ def test_a_message_survives_a_lost_connection_and_a_sign_in_in_another_tab(
     complaints.remove("Failed to load resource: net::ERR_INTERNET_DISCONNECTED")
 
     sign_in(page.context.new_page(), url, key)
-    button(page, "Send").click()
+    press(page, "Send")
     expect(button(page, "A is better")).to_be_visible()
     expect_chat(page, "One")
 
@@ -259,7 +255,7 @@ def test_without_javascript_a_card_starts_a_chat_that_waits_for_its_replica(url,
     expect(page.get_by_text("model is waking up")).to_be_in_viewport()
     expect(box(page)).to_be_hidden()  # The page reloads itself, which would wipe it.
     asleep()
-    button(page, "B is better").click()
+    press(page, "B is better")
     expect(page.get_by_role("heading", name="You chose B")).to_be_visible()
     expect(box(page)).to_be_in_viewport()
 

@@ -36,11 +36,12 @@ def test_markup_is_escaped_on_every_page(context):
     paths = ["/", "/judged", "/mine", f"/s/{a}", f"/s/{b}", f"/s/{failed}", f"/submit?again={a}"]
     pages = [ann.get(path) for path in paths]
     pages += [
-        ann.get(path, params={"search": MARKUP, "size": MARKUP, "next": MARKUP})
+        ann.get(path, params={"search": MARKUP, "size": MARKUP, "next": f"/x{MARKUP}"})
         for path in ("/", "/sign-in")
     ]
     pages += [
         ann.get("/s/<blink>"),
+        post(browser(context, ADMIN), "/voters", source=f"voter:{MARKUP}", decision="voided"),
         post(ann, f"/submit?again={a}", **dict.fromkeys(spec_form.fields_of(None), MARKUP)),
     ]
     for page in pages:
@@ -210,6 +211,7 @@ def test_empty_states_say_what_to_do(context):
         "/": "Submit two models",
         "/judged": "paddock judge",
         "/mine": "No submissions yet",
+        "/kept": "arena_model = true",
     }
     for path, expected in advice.items():
         assert expected in ann.get(path).text

@@ -86,9 +86,10 @@ def test_a_preset_that_is_chosen_wins_over_edited_templates(choice):
 def test_a_comparisons_problem_is_marked_at_its_field(site):
     ada = site.browser(ADA)
     pair = {"a": "old-model_v1", "b": "old-model_v2"}
-    changes = [{"a": ""}, {"b": "old-model_v3"}, {"b": "logged"}, {"turns": "0"}, {"user": "x_v1"}]
+    changes = [{"a": ""}, {"b": "old-model_v3"}, {"b": "logged"}, {"turns": "0"}]
+    changes += [{"user": "old-model_v1"}, {"user": "x_v1", "turns": "2"}]
     fields = [list(marked(ada.form("/compare/new", **pair | change))) for change in changes]
-    assert fields == [["a"], ["b"], ["file"], ["turns"], ["user"]]
+    assert fields == [["a"], ["b"], ["file"], ["turns"], ["turns"], ["user"]]
 
 
 def test_only_an_admin_submits_an_endpoint_and_no_secret_is_echoed(site):

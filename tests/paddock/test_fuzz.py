@@ -176,6 +176,13 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
         "/sign-in": {"key": "k", "next": "/"},
         "/sign-out": {},
     }
+    site.client(ADMIN).post("/votes/import", content="winner,loser\nx,y")
+    for_admins = {
+        "/submit/endpoint": {"url": "http://127.0.0.1:1/v1", "model": "m", "extra_body": "{}"},
+        "/voters": {"source": "voter:v", "decision": "voided"},
+        "/voters/imports": {"undo": site.context.ledger.imports.all()[0].id},
+    }
+    forms |= for_admins
     in_schema = site.app.openapi()["paths"]
     paths = {
         template: path
@@ -184,19 +191,21 @@ def test_junk_in_the_consoles_forms_is_not_a_server_error(site):
     }
     assert paths.keys() == forms.keys()
     ada = site.browser(ADA)
+    admin = site.browser(ADMIN)
     kinds = ("application/x-www-form-urlencoded", "multipart/form-data; boundary=x", "text/plain")
     for template, form in forms.items():
         path = paths[template]
+        browser = admin if template in for_admins else ada
         for kind in kinds:
-            response = ada.post(
+            response = browser.post(
                 path, content=b"--x\r\n\xff=%ff%00&&", headers={"Content-Type": kind}
             )
             assert response.status_code in (400, 403), (path, kind)
         needs_a_key_or_file = path.endswith(("/sign-in", "/card"))
-        assert ada.form(path, **form).status_code < 400 or needs_a_key_or_file, path
+        assert browser.form(path, **form).status_code < 400 or needs_a_key_or_file, path
         for name in form or ["other"]:
             for text in TEXTS:
-                response = ada.form(path, **form | {name: text})
+                response = browser.form(path, **form | {name: text})
                 assert response.status_code < 500, (path, name, text)
 
 

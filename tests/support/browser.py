@@ -85,6 +85,14 @@ def served(app):
         yield f"http://{host}:{port}"
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def press(page, name):
+    button(page, name).click()
+
+
 def sign_in(page, url, key):
     page.goto(f"{url}/sign-in")
     page.get_by_label("Developer key").fill(key)

@@ -6,6 +6,7 @@ from tests.support.browser import MARKUP, expect, look
 
 
 def chat_in_the_playground(page):
+    expect(page.locator(".heading")).to_contain_text("Chat with Hotter v2")
     page.get_by_label("Your message").fill(f"Hello {MARKUP}")
     page.keyboard.press("Enter")
     expect(page.locator(".candidates li")).to_have_count(2)
@@ -28,6 +29,6 @@ def vote_twice(voter):
         assert not re.search("Hotter|Smol &lt;|_v[12]", voter.content())
         look(voter, "battle")
         voter.keyboard.press(key)
-        expect(voter.locator(".who", has_text="Hotter")).to_be_visible()
+        expect(voter.locator(".who", has_text="Hotter v2")).to_be_visible()
         expect(voter.locator(".chat li")).to_have_count(2 * turn + 1)
     look(voter, "battle-voted")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from fastapi import Response
 from starlette.datastructures import URL
 
-from domain.arena.console_chat import CHAT_LIFETIME, Refusal
+from domain.arena.console_chat import CHAT_LIFETIME, RefusedForm
 from domain.errors import NotFound, PaddockError
 from paddock.api.request_limits import DEVELOPER_UPLOAD_DIVISOR
 from paddock.console.pages import page, redirect
@@ -23,7 +23,7 @@ def refuse(
     values: Mapping[str, str] | None = None,
 ) -> Response:
     """Go back to `url`, with `error` beside `field` and with `values` filled in again."""
-    refusal = Refusal(
+    refusal = RefusedForm(
         status=error.http_status, field=field, message=str(error), values=dict(values or {})
     )
     refusal_id = visitor.context.ledger.chats.save_refusal(refusal, visitor.voter.uid)
@@ -52,7 +52,7 @@ def render(
     )
 
 
-def _named_refusal(visitor: Visitor) -> Refusal | None:
+def _named_refusal(visitor: Visitor) -> RefusedForm | None:
     refusal_id = visitor.request.query_params.get("refused", "")
     if not refusal_id.isalnum():
         return None

@@ -1,5 +1,5 @@
 // Sends a chat's forms and shows its replies in place. The message box is never replaced.
-import { load, refresh } from "./console.js";
+import { load, post, refresh } from "./console.js";
 
 const main = document.querySelector("main");
 const box = document.querySelector("#message");
@@ -73,19 +73,6 @@ async function poll() {
   if (result?.response.status !== 404) schedule(pollFailed ? SECONDS_AFTER_ERROR : undefined);
 }
 
-// Signing in or out in another tab changes the CSRF token, so a refused post gets a new one.
-async function post(form, button, message) {
-  const action = button?.getAttribute("formaction") ?? form.action;
-  const fields = new FormData(form, button);
-  if (message) box.value = "";
-  const result = await load(action, fields);
-  if (result?.response.status !== 403) return result;
-  const token = (await load("/sign-in"))?.page.querySelector('[name="csrf"]');
-  if (!token) return result;
-  fields.set("csrf", token.value);
-  return load(action, fields);
-}
-
 main.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.matches("[data-in-place]")) return;
@@ -95,7 +82,9 @@ main.addEventListener("submit", async (event) => {
   latest++;
   sending = message;
   form.ariaBusy = "true";
-  const result = await post(form, event.submitter, message);
+  const posted = post(form, event.submitter);
+  if (message) box.value = "";
+  const result = await posted;
   form.ariaBusy = null;
   pollFailed = false;
   if (result && show(result)) {

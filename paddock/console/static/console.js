@@ -2,12 +2,10 @@
 const offline = document.querySelector("#offline");
 const main = () => document.querySelector("main");
 
-// Fetches and parses a page, posting a form or its data if given. Returns null if the server is down.
-export async function load(url, form, button) {
+// Fetches and parses a page. Returns null if the server is down.
+export async function load(url, body) {
   try {
-    const fields = form instanceof HTMLFormElement ? new FormData(form, button) : form;
-    const post = fields && { method: "POST", body: new URLSearchParams(fields) };
-    const response = await fetch(url, post);
+    const response = await fetch(url, body && { method: "POST", body });
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     offline.hidden = Boolean(page.querySelector("main"));
     return offline.hidden ? { page, response } : null;
@@ -15,6 +13,20 @@ export async function load(url, form, button) {
     offline.hidden = false;
     return null;
   }
+}
+
+// Signing in or out in another tab changes the CSRF token, so a refused post is sent again with the new one.
+export async function post(form, button, url = button?.getAttribute("formaction") ?? form.action) {
+  const data = new FormData(form, button);
+  data.set("in_place", "true");
+  const body = form.enctype === "multipart/form-data" ? data : new URLSearchParams(data);
+  const result = await load(url, body);
+  if (result?.response.status !== 403) return result;
+  const token = (await load("/sign-in"))?.page.querySelector('[name="csrf"]')?.value;
+  if (!token || token === body.get("csrf")) return result;
+  document.getElementsByName("csrf").forEach((field) => (field.value = token));
+  body.set("csrf", token);
+  return load(url, body);
 }
 
 // Replaces the regions marked data-live that have changed, and keeps the focus and what is unfolded.

@@ -1,29 +1,5 @@
 // Sends forms with data-keep in place, so that a refusal leaves every field as it is, files and passwords too.
-import { refresh } from "./console.js";
-
-const offline = document.querySelector("#offline");
-
-// Returns null if the server is down. After signing in again, the old token is refused, and the refusal has the new one.
-export async function post(form, url, { button, retry = true } = {}) {
-  const data = new FormData(form, button);
-  data.set("in_place", "true");
-  let response, page;
-  try {
-    const body = form.enctype === "multipart/form-data" ? data : new URLSearchParams(data);
-    response = await fetch(url, { method: "POST", body });
-    page = new DOMParser().parseFromString(await response.text(), "text/html");
-  } catch {
-    page = null;
-  }
-  offline.hidden = Boolean(page?.querySelector("main"));
-  if (!offline.hidden) return null;
-  const token = page.querySelector("[name=csrf]")?.value;
-  if (response.status === 403 && token && token !== data.get("csrf") && retry) {
-    for (const field of document.querySelectorAll("[name=csrf]")) field.value = token;
-    return post(form, url, { button, retry: false });
-  }
-  return { page, response };
-}
+import { post, refresh } from "./console.js";
 
 // Shows the page's messages beside this form's fields, and returns the first field that has a problem.
 export function showProblems(form, page) {
@@ -49,7 +25,7 @@ async function send(event) {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
   document.querySelector("#form-error").replaceChildren();
-  const result = await post(form, form.action, { button: event.submitter });
+  const result = await post(form, event.submitter);
   if (result?.response.redirected) return location.assign(result.response.url);
   form.ariaBusy = null;
   if (!result) return;

@@ -1,5 +1,6 @@
 // The submit form: presets fill in fields, every change requests a new preview, and the Hub is asked for the repo.
-import { post, showProblems } from "./forms.js";
+import { post } from "./console.js";
+import { showProblems } from "./forms.js";
 
 const form = document.querySelector("[data-preview]");
 const HUB_FIELDS = ["model_repo", "revision", "hf_auth_token"];
@@ -12,7 +13,7 @@ function debounced(url, delay, show) {
   return () => {
     cancel();
     const mine = (timer = setTimeout(async () => {
-      const result = await post(form, url);
+      const result = await post(form, null, url);
       if (result && mine === timer) show(result);
     }, delay));
   };

@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 
 from blocks.ledger.sql.database import now
-from domain.arena.console_chat import CHAT_LIFETIME, Chat, Refusal
+from domain.arena.console_chat import CHAT_LIFETIME, Chat, RefusedForm
 from domain.chat.conversation import Conversation
 from domain.errors import NotFound
 from tests.support.ledger import open_ledger, submit
 
-REFUSAL = Refusal(status=422, field="name", message="No.", values={"name": "\0"})
+REFUSAL = RefusedForm(status=422, field="name", message="No.", values={"name": "\0"})
 
 
 def start(ledger, name, owner="ann", **fields):
