@@ -8,7 +8,7 @@ from uuid import UUID
 
 import pytest
 
-from tests.support.browser import MARKUP, PHONE, expect, look
+from tests.support.browser import MARKUP, PHONE, expect, follow, look
 from tests.support.browser_chats import chat_in_the_playground, vote_twice
 
 pytestmark = pytest.mark.browser
@@ -34,7 +34,7 @@ def test_from_the_form_to_teardown(live, open_page):
     page = open_page()
     page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
     look(page, "leaderboard-empty")
-    page.get_by_role("link", name="Submit a model").click()
+    follow(page, "Submit a model")
     page.get_by_label("Hugging Face repo").fill("browser/tiny")
     page.get_by_label("Name", exact=True).fill(f"Smol {MARKUP}")
     page.get_by_role("button", name="Quick").click()
@@ -60,7 +60,7 @@ def test_from_the_form_to_teardown(live, open_page):
     assert run.startswith(f"{PREFECT_URL}/v2/")
     assert live.prefect.runs[UUID(run[-36:])].name == f"deploy {first}"
 
-    page.get_by_role("link", name="Resubmit model").click()
+    follow(page, "Resubmit model")
     page.get_by_label("Name", exact=True).fill("Hotter")
     page.get_by_label("Temperature").fill("1.6")
     expect(page.locator("#preview ins")).to_have_text(["Hotter", "1.6"])
@@ -118,7 +118,7 @@ def test_from_a_comparison_to_a_blind_review(live, open_page):
     page = open_page()
     page.goto(live.url + live.http.post("/sign-in-links").json()["path"])
     page.get_by_role("link", name="Compare").click()
-    page.get_by_role("link", name="New comparison").click()
+    follow(page, "New comparison")
     page.get_by_label("A, the candidate").select_option(name)
     page.get_by_label("B, the one to beat").select_option("logged")
     page.get_by_label(re.compile("^File")).set_input_files(chat_log(10))

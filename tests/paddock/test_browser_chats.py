@@ -250,6 +250,7 @@ def test_without_javascript_a_card_starts_a_chat_that_waits_for_its_replica(url,
     page.goto(f"{url}/arena")
     page.get_by_text("Use a character card").click()
     upload(page, png(text_chunk(encoded(CARD))))
+    expect(page.locator(".chat .theirs")).to_have_text(["Maren: Come in out of the rain."])
     look(page, "arena-card-no-script")
     send(page, "One")
     expect(page.get_by_text("model is waking up")).to_be_in_viewport()

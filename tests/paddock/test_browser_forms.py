@@ -7,7 +7,7 @@ import pytest
 
 from domain.submission.lifecycle import Status
 from domain.submission.submission import ADMIN, Developer
-from tests.support.browser import PHONE, expect, look, press
+from tests.support.browser import PHONE, expect, follow, look, press
 from tests.support.browser_console import sign_in
 from tests.support.console import ANN
 from tests.support.ledger import move, submit
@@ -164,7 +164,7 @@ def test_the_comparison_form_keeps_its_file_through_every_refusal(console, visit
 
 def test_an_admin_submits_an_endpoint(console, visit):
     page = visit("/submit", ADMIN)
-    page.get_by_role("link", name="Submit an endpoint").click()
+    follow(page, "Submit an endpoint")
     page.get_by_label("Base URL").fill("localhost")
     page.get_by_label("Model", exact=True).fill("production")
     page.get_by_label("API key").fill("sk-secret-key")

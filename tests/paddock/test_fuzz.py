@@ -64,7 +64,9 @@ JUNK = [None, "", "\0", "\ud800", "{'a': [", 10**30, float("nan"), [[]], {"\ud80
 TEXTS = ["", "\0", "-1e999", "9" * 5000, "{[]: 1}", '{"memory": "\\ud800"}', "[" * 5000]
 
 
-def test_schemathesis_finds_no_server_error(site):
+def test_schemathesis_finds_no_server_error(site, tiny_classifier):
+    # The built-in classifier is not on the fake Hub, and may not be in this machine's cache.
+    site = site.with_settings(classifier_repo=str(tiny_classifier))
     config = schemathesis.Config.from_dict({"generation": {"with-security-parameters": False}})
     schema = schemathesis.openapi.from_asgi("/openapi.json", site.app, config=config)
     keys = [site.bearer(ADA), site.bearer(ADMIN)]

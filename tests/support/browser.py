@@ -90,7 +90,14 @@ def button(page, name):
 
 
 def press(page, name):
+    """Like `follow`, it waits for the page's scripts, which Playwright does not."""
+    page.wait_for_load_state()
     button(page, name).click()
+
+
+def follow(page, link):
+    page.get_by_role("link", name=link, exact=True).click()
+    page.wait_for_load_state()
 
 
 def sign_in(page, url, key):
@@ -102,6 +109,7 @@ def sign_in(page, url, key):
 
 def look(page, name):
     """No page is wider than its screen, or shows users' markup as anything but text."""
+    page.wait_for_load_state()
     size = page.viewport_size
     for kind, viewport in (("desktop", DESKTOP), ("phone", PHONE)):
         page.set_viewport_size(viewport)

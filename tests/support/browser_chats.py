@@ -7,6 +7,7 @@ from tests.support.browser import MARKUP, expect, look
 
 def chat_in_the_playground(page):
     expect(page.locator(".heading")).to_contain_text("Chat with Hotter v2")
+    page.wait_for_load_state()
     page.get_by_label("Your message").fill(f"Hello {MARKUP}")
     page.keyboard.press("Enter")
     expect(page.locator(".candidates li")).to_have_count(2)
@@ -22,6 +23,7 @@ def vote_twice(voter):
     voter.get_by_label("Name").fill(f"Bo {MARKUP}")
     voter.get_by_label("Who are they?").fill(f"A cheerful baker. {MARKUP}")
     voter.get_by_role("button", name="Start chatting").click()
+    voter.wait_for_load_state()
     for turn, key in enumerate("12"):
         voter.get_by_label("Your message").fill("What did you bake today?")
         voter.keyboard.press("Enter")
