@@ -36,7 +36,7 @@ def show(visitor: Visitor, fields: Fields, refusal: Refusal | None = None) -> Re
         values=values,
         refusal=refusal,
         problems=problems,
-        defaults=EndpointSpec.model_construct(),
+        defaults=EndpointSpec.model_construct(url="", model=""),
         lacks_key=lacks_secret(fields, "api_key"),
     )
 
