@@ -112,7 +112,7 @@ class Ledger(Block):
 
     @property
     def voters(self) -> Voters:
-        return Voters(self._database)
+        return Voters(self._database, self.arena.pseudonym)
 
     @property
     def keeps(self) -> Keeps:

@@ -4,6 +4,7 @@ Votes are a `vote_frame`. Its columns `address` and `developer_uid`, if it has t
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -79,7 +80,8 @@ def _flagged(votes: pd.DataFrame, level: str, cleared: Collection[Source]) -> li
     # A vote of an unknown voter is a source of its own.
     number = np.where(number >= 0, number, len(names) + np.arange(len(votes)))
     found = deviations(encoded, number, votes["trusted"].to_numpy())
-    significant = (each for each in found if each.log_e_value >= math.log(MIN_E_VALUE))
+    significant = [each for each in found if each.log_e_value >= math.log(MIN_E_VALUE)]
+    contestants = Counter(each.source for each in significant)
     strongest = {each.source: each for each in sorted(significant, key=_strength)}
     theirs = np.isin(number, list(strongest))
     by_source = votes[theirs].groupby(number[theirs])
@@ -96,7 +98,8 @@ def _flagged(votes: pd.DataFrame, level: str, cleared: Collection[Source]) -> li
             wins=deviation.wins,
             expected_wins=deviation.expected_wins,
             evidence=deviation.log_e_value / math.log(10),
-            all_votes=deviation.log_e_value >= math.log(MIN_E_VALUE_FOR_ALL * deviation.tests),
+            all_votes=contestants[source] > 1
+            or deviation.log_e_value >= math.log(MIN_E_VALUE_FOR_ALL * deviation.tests),
         )
         for source, deviation in strongest.items()
     )

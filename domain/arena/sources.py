@@ -82,7 +82,10 @@ class Flag(Finding):
 
 
 class DecisionRequest(Input):
-    source: Name = Field(description="`voter:ID`, `address:ID` or `developer:NAME`.")
+    source: Name = Field(
+        description="`voter:ID`, `address:ID`, `developer:NAME`, `file:NAME` or "
+        "`user:DEVELOPER/USER_ID`."
+    )
     decision: Decision = Field(description="`screened` takes back `voided` or `cleared`.")
 
 

@@ -84,7 +84,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     app.state.rate_limiter = RateLimiter(context.settings)
     app.state.battles = Battles(context)
-    app.state.contestants = Contestants(context)
+    app.state.contestants = Contestants(context, app.state.battles.absences)
     app.state.ledger_check = LedgerCheck(context.ledger)
     app.state.metrics = Metrics(context, app.state.ledger_check)
 

@@ -70,8 +70,8 @@ class ArenaCompletion:
     def _chatter(self) -> Chatter:
         headers = self._request.headers
         user_id = self._body.user_id or headers.get("X-OpenWebUI-User-Id", "")
-        origin = client_address(self._request), headers.get("X-OpenWebUI-Chat-Id")
-        return Chatter(self._caller.uid, user_id, origin)
+        chat_id = headers.get("X-OpenWebUI-Chat-Id", "")
+        return Chatter(self._caller.uid, user_id, chat_id, client_address(self._request))
 
     async def _chunks(self) -> AsyncGenerator[dict[str, Any]]:
         generators = [choice.generate for choice in self._choices]

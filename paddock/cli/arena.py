@@ -18,7 +18,7 @@ from paddock.cli.records import descriptions
 
 RANKS_NOTE = "Ranks count defects too, and ratings do not."
 HEADERS = (
-    *("rank", "id", "name", "rating", "95% interval", "length-controlled"),
+    *("rank", "id", "name", "rating", "95% interval", "length controlled"),
     *("battles", "won", "status", "note"),
 )
 GROUPS_WARNING = "The groups never met in a battle, so ratings are only comparable within a group."
@@ -110,7 +110,7 @@ def print_standings(
     headers = ["rank", *identity, "rating", "95% interval", "battles", "won"]
     length_controlled = {each.name: f"{each.rating:.0f}" for each in controlled}
     if controlled:
-        headers.append("length-controlled")
+        headers.append("length controlled")
     if with_groups:
         headers.append("group")
     rows = []

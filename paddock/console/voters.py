@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Depends, Response
 
-from domain.arena.sources import DecisionRequest, Source
+from domain.arena.sources import DecisionRequest
 from domain.errors import InvalidInput, NotFound
 from paddock.api.auth import require_admin
 from paddock.console.forms.refusals import Fields, Refusal
@@ -26,7 +26,7 @@ def voters(visitor: AllowedVisitor) -> Response:
 def decide(visitor: AllowedVisitor, form: FormFields) -> Response:
     admin = visitor.require_developer()
     try:
-        source = Source.parse(form.get("source", ""))
+        source = visitor.context.ledger.voters.find(form.get("source", ""))
         request = DecisionRequest.parse({"source": str(source), "decision": form.get("decision")})
         visitor.context.ledger.voters.decide(source, request.decision, admin.uid)
     except (InvalidInput, NotFound) as error:

@@ -51,7 +51,7 @@ class Battles:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._matchmaker = Matchmaker(context)
-        self._absences = Absences()
+        self.absences = Absences()
         self._queued = Counter[str]()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
 
@@ -105,7 +105,7 @@ class Battles:
         """If an endpoint gives no reply, draw another pair. It loses nothing by that."""
         failed: set[str] = set()
         while len(failed) < MAX_DRAWS:
-            pair = await run_sync(self._pair, self._absences.current() | failed)
+            pair = await run_sync(self._pair, self.absences.current() | failed)
             try:
                 return pair, await self._replies(pair, conversation)
             except _NoReply as error:
@@ -165,9 +165,9 @@ class Battles:
         except (EndpointFailure, Overloaded) as failure:
             error = failure
         else:
-            self._absences.answered(submission.id)
+            self.absences.answered(submission.id)
             return reply
         entry = f"A battle was drawn again: {error.cause}"
-        entry += self._absences.after(submission.id, error)
+        entry += self.absences.after(submission.id, error)
         await run_sync(self._context.ledger.logs.write, [submission.id], "WARNING", entry)
         raise _NoReply(submission.id)

@@ -100,7 +100,7 @@ def test_going_back_to_an_earlier_swipe_keeps_it_and_discards_both_others(chat):
     [
         (f"  {LAMP}\n", False),
         (LAMP.removesuffix(" Come up and"), True),  # "Trim incomplete sentences"
-        (f"Maren: {LAMP}", True),  # names in the content
+        (f"Maren: {LAMP}", False),  # names in the content
         (f"{LAMP} see for yourself. {GULL} {TEA}", True),  # continued
         (LAMP.replace("boats", "fishermen"), True),
     ],
@@ -168,16 +168,40 @@ def test_a_reply_is_recognised_though_the_client_had_added_to_the_message_before
     assert chat.outcomes() == [discarded(LAMP), kept(OIL, 2)]
 
 
+@pytest.mark.parametrize(
+    ("reply", "quoted"),
+    [("Yes.", "Yes."), ("Yes.", "Maren: Yes."), (LAMP, LAMP.removesuffix(" and"))],
+)
+def test_instructions_that_are_merged_into_the_last_message_hide_no_reply(chat, reply, quoted):
+    def send(history, message, *texts):
+        chat.send([*history, user(f"{message}\n\n[Stay in character.]")], *texts)
+
+    send(OPENING[:-1], "Is the lamp lit?", OIL)
+    send(OPENING[:-1], "Is the lamp lit?", reply)
+    send([*OPENING, bot(quoted)], "Good.")
+    assert chat.outcomes() == sorted([discarded(OIL), kept(reply, 2)])
+
+
+def test_a_named_chats_first_message_is_swiped_whatever_its_system_prompt(chat):
+    chat.send([system("It is 9:15."), user("Hello!")], LAMP, chat_id="c")
+    chat.send([system("It is 9:16."), user("Hello!")], OIL, chat_id="c")
+    chat.send([user("Hello!"), bot(OIL), user("Oh.")], chat_id="c")
+    assert chat.outcomes() == [discarded(LAMP), kept(OIL, 2)]
+
+
 def test_a_short_reply_needs_its_context(chat):
     chat.send(OPENING, "Yes.")
     chat.send([user("Another chat."), bot("Yes."), user("Good.")])
     assert chat.outcomes() == []
 
 
-def test_requests_of_the_clients_own_are_neither_swipes_nor_choices(chat):
+@pytest.mark.parametrize(
+    "own", [system("Summarize the chat."), user("Be brief.\n\n[Continue your last message now.]")]
+)
+def test_requests_of_the_clients_own_are_neither_swipes_nor_choices(chat, own):
     chat.send([*OPENING, system("Pause, and plan the next scene.")], GULL)
     chat.send(OPENING, LAMP)
-    chat.send([*OPENING, bot(LAMP), system("Summarize the chat.")], TEA)
+    chat.send([*OPENING, bot(LAMP), own], TEA)
     assert (chat.author, chat.outcomes()) == (LAMP, [])
     chat.send(OPENING, OIL)
     chat.send([*OPENING, bot(OIL), user("Oh.")])
@@ -195,7 +219,8 @@ def test_a_presets_prefill_does_not_hide_a_swipe(chat):
     ("history", "chatter"),
     [
         (OPENING, {"user_id": "bo"}),
-        (OPENING, {"origin": "another address"}),
+        (OPENING, {"address": "another"}),
+        (OPENING, {"chat_id": "another"}),
         ([system("Maren keeps a lighthouse, and talks to Bo."), *OPENING[1:]], {}),
     ],
 )

@@ -117,16 +117,24 @@ class Imports:
     def _overlap(self, file: VoteFile, own: set[str]) -> _Overlap:
         with self._database.read() as db:
             known = {row.fingerprint: row for row in db.execute(select(imports))}
-            all_undone = {each.id for each in _finished(db).values() if each.undone}
+            undone_votes = {each.id: each.votes for each in _finished(db).values() if each.undone}
         rows = already_imported(file.rows, own, known)
-        undone = all_undone & {known[each].import_id for each in rows}
-        current = [each for each in rows if known[each].import_id not in undone]
-        if not current:
-            return _Overlap(undone)
-        longest = known[max(current, key=rows.__getitem__)]
-        return _Overlap(
-            undone, rows[longest.fingerprint], longest.import_id, longest.cluster_prefix
-        )
+        undone = undone_votes.keys() & {known[each].import_id for each in rows}
+        overlap = _Overlap(undone)
+        if current := [each for each in rows if known[each].import_id not in undone]:
+            longest = known[max(current, key=rows.__getitem__)]
+            overlap = _Overlap(
+                undone, rows[longest.fingerprint], longest.import_id, longest.cluster_prefix
+            )
+        # Only rows after those that count can be added, so they must be the undone ones.
+        if undone and overlap.rows + sum(map(undone_votes.__getitem__, undone)) != max(
+            rows.values()
+        ):
+            raise Conflict(
+                f"Only some rows of this file are in the undone import {min(undone)}.",
+                f"Run `paddock imports restore {min(undone)}` first, so that each counts once.",
+            )
+        return overlap
 
     def _insert(self, import_id: str, new: Sequence[Vote], prefix: str) -> None:
         names = {vote.voter for vote in new} - {""}

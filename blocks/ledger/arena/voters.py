@@ -1,6 +1,6 @@
 """What screening found, and what admins have decided about voters and their groups."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Select, Subquery, func, null, select, true, union_all
@@ -35,11 +35,23 @@ from domain.submission.leaderboard import HUMAN_BOARD
 
 GROUP_COLUMNS = ("developer_uid", "address")
 MAX_ACTIVE = 10  # sources of each kind in a report
+_HOW_TO_NAME = "Use an id that `paddock voters` shows, or file:NAME, or user:DEVELOPER/USER_ID."
 
 
 class Voters:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, pseudonym: Callable[[str, str], str]) -> None:
         self._database = database
+        self._pseudonym = pseudonym
+
+    def find(self, text: str) -> Source:
+        """Besides a source's id, this takes `file:NAME` and `user:DEVELOPER/USER_ID`."""
+        kind, _, name = text.strip().partition(":")
+        if kind == "file":
+            return Source("voter", self._pseudonym("file", name))
+        if kind == "user":
+            developer, _, user_id = name.partition("/")
+            return Source("voter", self._pseudonym(developer, user_id))
+        return Source.parse(text)
 
     def votes_to_screen(self) -> Sequence[Sequence[Any]]:
         """The fields of each `Vote`, then its GROUP_COLUMNS."""
@@ -78,7 +90,7 @@ class Voters:
         with self._database.read() as db:
             summary = next(_summaries(db, source.kind, [source.name]), None)
         if summary is None:
-            raise NotFound(f"No vote came from {source}.", "`paddock voters` shows the ids.")
+            raise NotFound(f"No vote came from {source}.", _HOW_TO_NAME)
         fields = {"decision": decision, "admin": admin, "timestamp": now()}
         with self._database.write(f"source {source}") as db:
             db.execute(source_decisions.delete().filter_by(**source._asdict()))

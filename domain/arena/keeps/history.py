@@ -1,21 +1,28 @@
 """Reads a request's history: which turn it asks again, and which of our replies it holds."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from domain.arena.keeps.similarity import normalised, similarity
 from domain.arena.keeps.turn import Offer, Signature, Turn
-from domain.chat.conversation import Conversation
+from domain.chat.conversation import Conversation, Role
 
 Digest = Callable[..., str]  # a keyed hash of its arguments, which differs between users
 
 RECENT_MESSAGES = 8
-CONTEXT_MESSAGES = 2  # so few that a client's trimming leaves them
 MAX_QUOTES = 4
 MIN_DISTINCTIVE_CHARACTERS = 30
 # Everybody's chat with a character may start alike, so only a prompt repeat counts as a swipe.
 OPENING_WINDOW = timedelta(minutes=10)
+# SillyTavern's own requests. Its prompt post-processing sends them as the user's.
+_CLIENT_REQUEST = re.compile(
+    r"\[Continue (your last|the following) message"
+    r"|\[Write your next reply from the point of view of"
+    r"|Summarize the most important facts and events"
+    r"|^\[Write the next reply only as"
+)
 
 
 class Match(NamedTuple):
@@ -59,13 +66,13 @@ class Quote(NamedTuple):
 class History:
     """System messages are mostly ignored: lorebooks and macros change them at every request."""
 
-    def __init__(self, conversation: Conversation, digest: Digest, origin: object = None) -> None:
-        """`origin` is whatever else tells apart the users who start the same chat."""
+    def __init__(self, conversation: Conversation, digest: Digest, origin: str | None) -> None:
+        """`origin` tells apart the users who start the same chat. None if `digest` does."""
         self._conversation = conversation
         self._digest = digest
         self._origin = origin
         messages = [
-            (conversation.role_of(each), normalised(each.message))
+            _classified(conversation.role_of(each), normalised(each.message))
             for each in conversation.chat_history
         ]
         users = [index for index, (role, _) in enumerate(messages) if role == "user"]
@@ -83,7 +90,7 @@ class History:
         return self._context(len(self._dialogue))
 
     def signature(self, holds_our_reply: bool) -> Signature:
-        is_opening = self._user_messages == 1 and not holds_our_reply
+        is_opening = self._user_messages == 1 and not holds_our_reply and self._origin is not None
         return Signature(
             recent=self._recent(len(self._dialogue)),
             instructions=self._digest(self._after),
@@ -125,10 +132,17 @@ class History:
         return tuple(map(self._digest, self._dialogue[:end][::-1][:RECENT_MESSAGES]))
 
     def _context(self, end: int) -> str:
-        return self._digest(self._dialogue[:end][-CONTEXT_MESSAGES:])
+        """The previous reply, if any. Clients merge passing instructions into users' messages."""
+        before = self._dialogue[:end]
+        replies = [text for role, text in before if role == "assistant"]
+        return self._digest(replies[-1:] or before)
 
     def _opening(self) -> str:
         return self._digest(self._origin, self._conversation.model_dump_json())
+
+
+def _classified(role: Role, text: str) -> tuple[Role, str]:
+    return "system" if role == "user" and _CLIENT_REQUEST.search(text) else role, text
 
 
 def _agreements(recent: tuple[str, ...], signature: Signature) -> list[bool]:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Depends
 
-from domain.arena.sources import DecidedSource, DecisionRequest, ScreeningReport, Source
+from domain.arena.sources import DecidedSource, DecisionRequest, ScreeningReport
 from domain.arena.votes import VoteImport
 from paddock.api.auth import ContextDep, CurrentDeveloper, require_admin
 
@@ -18,7 +18,8 @@ def screening(context: ContextDep) -> ScreeningReport:
 @router.post("/decisions")
 def decide(body: DecisionRequest, context: ContextDep, caller: CurrentDeveloper) -> DecidedSource:
     """Void or clear a voter or a group, or take that back. No vote is deleted. Admins only."""
-    return context.ledger.voters.decide(Source.parse(body.source), body.decision, caller.uid)
+    voters = context.ledger.voters
+    return voters.decide(voters.find(body.source), body.decision, caller.uid)
 
 
 @router.get("/imports")

@@ -15,7 +15,11 @@ voters_app = typer.Typer()
 imports_app = typer.Typer()
 
 SourceArg = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="voter:ID, address:ID or developer:NAME.")
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="voter:ID, address:ID, developer:NAME, file:NAME or user:DEVELOPER/USER_ID.",
+    ),
 ]
 ImportArg = Annotated[str, typer.Argument(metavar="ID", help="As shown by `paddock imports`.")]
 

@@ -26,11 +26,11 @@ class Draw(NamedTuple):
 
 
 class Contestants:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, absences: Absences) -> None:
         self._context = context
         self._matchmaker = Matchmaker(context)
         self._queues: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self.absences = Absences()
+        self.absences = absences
 
     def queue(self, developer: Developer) -> AbstractAsyncContextManager[None]:
         """A key may keep as many of other people's models busy as with its battles."""

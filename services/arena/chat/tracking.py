@@ -15,7 +15,8 @@ from domain.chat.conversation import Conversation
 class Chatter(NamedTuple):
     developer_uid: str
     user_id: str = ""  # if the client names its users
-    origin: object = None  # such as its address and chat id
+    chat_id: str = ""  # if it names its chats
+    address: str = ""
 
 
 class Tracker:
@@ -26,8 +27,8 @@ class Tracker:
         self._chatter = chatter
         self._conversation = conversation
         self._voter = ledger.arena.pseudonym(chatter.developer_uid, chatter.user_id)
-        digest = partial(ledger.arena.pseudonym, self._voter)
-        self._history = History(conversation, digest, chatter.origin)
+        digest = partial(ledger.arena.pseudonym, self._voter, chatter.chat_id)
+        self._history = History(conversation, digest, None if chatter.chat_id else chatter.address)
         self._turn: Turn | None = None
 
     def follow(self) -> str | None:

@@ -103,6 +103,27 @@ def test_importing_an_undone_file_again_replaces_that_import(ledger):
         imports.restore(undone.id)
 
 
+def test_a_file_is_refused_if_its_undone_rows_cannot_be_told_from_those_that_count(ledger):
+    def file(prompts):
+        rows = ["a,b,winner,prompt", *(f"p,q,a,{number}" for number in prompts)]
+        return read_votes("\n".join(rows).encode(), "f")
+
+    ledger.imports.add(file(range(30)))
+    ledger.imports.add(file(range(50)))
+    undone = ledger.imports.undo(ledger.imports.all()[0].id)
+    with pytest.raises(Conflict, match=f"imports restore {undone.id}"):
+        ledger.imports.add(file(reversed(range(50))))
+    assert (ledger.imports.add(file(range(50))), ledger.arena.vote_count()) == (20, 50)
+
+
+def test_a_voter_can_be_named_as_in_a_file_or_an_app(ledger):
+    ledger.imports.add(read_votes(b"a,b,winner,voter\np,q,a,Eve\np,q,a,Eve\np,q,a,Bo", "f"))
+    fight(ledger, "1", "a", voter=ledger.arena.pseudonym("ann", "u/7"))
+    for name, votes in (("file:Eve", 2), ("user:ann/u/7", 1)):
+        assert ledger.voters.decide(ledger.voters.find(name), "voided", "root").votes == votes
+    assert ledger.arena.vote_count() == 1
+
+
 def test_older_formats_get_lengths_and_imports_that_can_be_undone(database_url):
     def at(day, second=0):
         return f"'2025-01-0{day} 00:00:0{second}.000000'"

@@ -93,6 +93,17 @@ def test_weak_evidence_flags_only_the_votes_on_that_contestant():
     assert (kept(6), kept(11), kept(40)) == (16, 10, 0)
 
 
+def test_weak_evidence_on_two_contestants_flags_all_votes():
+    rivals = ["r1", "r2", "r3", "r4"]
+    crowd = cast([v for x in "xy" for r in rivals for v in series(x, r, 50, 50)], "honest {}")
+
+    def lifting(names):
+        eve = cast([vote for x in names for r in rivals for vote in series(x, r, 3)], "eve")
+        return [each.all_votes for each in screen(together(crowd, eve))]
+
+    assert (lifting("x"), lifting("xy")) == ([False], [True])
+
+
 def test_a_cleared_source_is_not_flagged_but_a_cleared_groups_voters_can_be():
     eve = cast(RIGGED, "eve", developer_uid="app")
     users = cast(RIGGED, "user {}", developer_uid="app")
