@@ -108,6 +108,7 @@ def seeded_home(tmp_path_factory, tiny):
         "submission_id": [first.id, second.id, failed.id],
         "battle_id": battles,
         "chat_id": ["0" * 32],
+        "import_id": ["0" * 12],
         "judging_id": [judged.id],
         "review_id": [review.id],
         "token": [review.link.rpartition("/")[2]],
