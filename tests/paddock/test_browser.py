@@ -20,6 +20,7 @@ PREFECT_URL = "http://127.0.0.1:1"  # only ever shown in a link
 def live(in_process, hub_server, tiny, tiny_classifier):
     hub_server.publish("browser/tiny", tiny)
     settings = {
+        "PADDOCK_SLOTS": "1",  # so that a job puts the replica to sleep
         "PADDOCK_ELIGIBLE_OUTPUT_TOKENS": "16",
         "PADDOCK_PROFILE_MAX_CONCURRENCY": "2",
         "PADDOCK_JUDGE_REPO": str(tiny_classifier),
@@ -67,7 +68,7 @@ def test_from_the_form_to_teardown(live, open_page):
     look(page, "resubmit")
     page.get_by_role("button", name="Resubmit").click()
     page.get_by_role("link", name="Chat in the playground").click(timeout=600_000)
-    chat_in_the_playground(page)
+    chat_in_the_playground(page, live)
     page.clock.install()
     page.get_by_role("link", name="Leaderboard").click()
     expect(page.locator(".board td.spread")).to_have_text(["No battles yet"] * 2)

@@ -8,12 +8,10 @@ import pytest
 from blocks.ledger.sql.database import now
 from blocks.settings import Settings
 from domain.arena.keeps.similarity import similarity
-from domain.arena.keeps.turn import Offer
 from domain.arena.sources import Source
-from domain.chat.formatter import Formatter
-from domain.chat.turns import Turn, from_turns
+from domain.chat.turns import Turn
 from services.arena.chat.keep_rates import publish_keep_rates
-from services.arena.chat.tracking import Chatter, Tracker
+from tests.support.tracked_chat import TrackedChat
 
 LAMP = "The lamp is lit, and it will burn until the boats are in. Come up and"
 OIL = "We ran out of oil on Tuesday, so you will have to hold a candle."
@@ -37,42 +35,9 @@ def bot(text):
 OPENING = [system("Maren keeps a lighthouse."), bot("Mind the step."), user("Is the lamp lit?")]
 
 
-class Chat:
-    """Sends histories, and answers them with the given texts. Each text names its own author."""
-
-    def __init__(self, ledger):
-        self.ledger = ledger
-
-    def begin(self, history, **chatter):
-        tracker = Tracker(self.ledger, Chatter("ada", **chatter), from_turns(history))
-        self.author = tracker.follow()
-        return tracker
-
-    def send(self, history, *texts, stopped=False, **chatter):
-        self.finish(self.begin(history, **chatter), *texts, stopped=stopped)
-
-    def finish(self, tracker, *texts, stopped=False):
-        tracker.record(
-            [
-                Offer(submission_id=text, pool="p", text=text, choice=index, stopped=stopped)
-                for index, text in enumerate(texts)
-            ]
-        )
-
-    def outcomes(self):
-        return sorted((row[0], row[2], bool(row[3])) for row in self.ledger.keeps.outcomes())
-
-    def conversations(self):
-        return len({row[4] for row in self.ledger.keeps.outcomes()})
-
-    def pairs(self):
-        turns = self.ledger.keeps.compared()
-        return [pair for turn in turns for pair in turn.preferences(Formatter())]
-
-
 @pytest.fixture
 def chat(ledger):
-    return Chat(ledger)
+    return TrackedChat(ledger)
 
 
 def kept(text, position=1):

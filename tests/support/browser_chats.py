@@ -2,15 +2,21 @@
 
 import re
 
+from services.runs.slots import hold_slot, slot_of_run
 from tests.support.browser import MARKUP, expect, look
 
 
-def chat_in_the_playground(page):
+def chat_in_the_playground(page, live):
     expect(page.locator(".heading")).to_contain_text("Chat with Hotter v2")
     page.wait_for_load_state()
-    page.get_by_label("Your message").fill(f"Hello {MARKUP}")
-    page.keyboard.press("Enter")
-    expect(page.locator(".candidates li")).to_have_count(2)
+    live.settled(page.url.split("/")[-2])
+    with hold_slot(live.context, slot_of_run("other", "quantize", "local"), print):
+        page.get_by_label("Your message").fill(f"Hello {MARKUP}")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("model is waking up")).to_be_visible()
+        page.keyboard.type("And then")
+    expect(page.locator(".candidates li")).to_have_count(2, timeout=600_000)
+    expect(page.get_by_label("Your message")).to_have_value("And then")
     expect(page.locator("aside pre")).to_contain_text(f"You: Hello {MARKUP}<|im_end|>")
     page.get_by_role("button", name="Thumbs up").click()
     expect(page.get_by_role("button", name="Thumbs up", pressed=True)).to_be_visible()
