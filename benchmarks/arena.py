@@ -32,7 +32,8 @@ def speed(rounds: int, seed: int) -> Samples:
     first = random.integers(1000, size=1_000_000)
     pairs = np.column_stack((first, (first + random.integers(1, 1000, len(first))) % 1000))
     votes = Voters(ties=0.2).vote(random.normal(0, 100, 1000), pairs, random)
-    votes = votes.astype({"a": str, "b": str}).assign(conversation=np.arange(len(votes)) // 4)
+    # Not Arrow's strings, with which evalica is four times as slow.
+    votes = votes.astype({"a": object, "b": object}).assign(conversation=np.arange(len(votes)) // 4)
     winner = votes["score"].map(
         {1: evalica.Winner.X, 0: evalica.Winner.Y, 0.5: evalica.Winner.Draw}
     )

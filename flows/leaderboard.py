@@ -95,9 +95,9 @@ def snapshot(ratings: Ratings, controlled: LengthControlledRatings) -> dict[str,
     elif anchor and controlled.names and anchor not in controlled.names:
         run.log(f"The anchor {anchor!r} has no length-controlled rating to fix.", "WARNING")
     submissions = run.ledger.submissions.visible_to(ADMIN)
-    retired_early = {each.id for each in submissions if each.retired and each.retired.early}
+    retired = {each.id: each.retired for each in submissions if each.retired}
     families = model_families(submissions)
-    unranked = adjusted_standings(ratings, anchor, retired_early, families)
+    unranked = adjusted_standings(ratings, anchor, retired, families)
     battles = {each.name: each.battles for each in unranked}
     ineligible = {
         each.id
@@ -109,7 +109,7 @@ def snapshot(ratings: Ratings, controlled: LengthControlledRatings) -> dict[str,
     effect = controlled.effect
     boards.publish(
         LENGTH_BOARD,
-        adjusted_standings(controlled, anchor, retired_early, families),
+        adjusted_standings(controlled, anchor, retired, families),
         effect.votes,
         length_effect=effect if effect.votes else None,
     )

@@ -91,10 +91,9 @@ def simulate(truth: Floats, season: Season, random: Generator) -> Outcome:
             done = len(votes) >= season.battles
         if done:
             break
-    early = {name for name, retirement in retired.items() if retirement.early}
     grid = {str(i): "grid" for i in range(season.variants)}
     return Outcome(
-        standings=adjusted_standings(ratings, season.anchor, early, grid),
+        standings=adjusted_standings(ratings, season.anchor, retired, grid),
         unadjusted=list(known.values()),
         deployed={i for i in range(len(truth)) if str(i) not in retired},
     )

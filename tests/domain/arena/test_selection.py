@@ -5,8 +5,11 @@ from scipy import sparse
 from domain.arena.ratings import Ratings
 from domain.arena.selection import adjusted_standings
 from domain.arena.shrinkage import Estimate, shrink
+from domain.arena.standing import Retirement
 from domain.arena.tally import vote_frame
 from tests.support.votes import series
+
+EARLY = Retirement(reason="", early=True, battles=400, attempt=1)
 
 
 def against_a_base(wins, battles=400):
@@ -46,12 +49,19 @@ def test_a_far_outlier_stays_and_does_not_keep_the_others_apart():
 def test_only_lower_bounds_and_the_upper_bounds_of_early_retirees_move_and_only_outwards():
     ratings = against_a_base({"lucky": 222, "p": 204, "q": 200, "r": 196, "s": 180, "out": 178})
     plain = by_name(ratings.standings())
-    adjusted = by_name(adjusted_standings(ratings, retired_early={"out"}))
+    adjusted = by_name(adjusted_standings(ratings, retired={"out": EARLY}))
     assert adjusted["lucky"].low < plain["lucky"].low - 5
     assert adjusted["out"].high > plain["out"].high + 5
     assert adjusted["s"] == plain["s"]
     for name, each in adjusted.items():
         assert each.low <= plain[name].low < each.rating == plain[name].rating < each.high
+
+
+def test_a_model_that_is_no_leader_keeps_its_interval_until_another_retires():
+    ratings = against_a_base({f"m{wins}": wins for wins in [*range(180, 213), 220, 221, 222, 223]})
+    plain = by_name(ratings.standings())["m220"]
+    assert by_name(adjusted_standings(ratings))["m220"] == plain
+    assert by_name(adjusted_standings(ratings, retired={"m180": EARLY}))["m220"].low < plain.low
 
 
 def test_the_best_of_many_equal_variants_is_not_declared_better_than_they_are():
