@@ -1,6 +1,7 @@
 """Each release's home and backup still open with all their data, without access to the Hub."""
 
 import json
+import re
 import tarfile
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def assert_holds(found, recorded, place):
         assert len(found) == len(recorded), place
         for number, pair in enumerate(zip(found, recorded, strict=True)):
             assert_holds(*pair, f"{place}[{number}]")
+    elif re.search(r"(celo_interval\[0\]|\.outside\[\d+\]\.low)$", place):
+        assert found <= recorded + 1e-6, place  # A new fit allows for a leader's luck.
     else:
         assert found == (pytest.approx(recorded) if type(recorded) is float else recorded), place
 

@@ -29,6 +29,8 @@ def test_every_route_that_reads_a_submission_answers_alike_for_its_alias(site):
         changes = template.endswith(("deactivate", "redeploy", "teardown", "evaluate"))
         if method != "GET" or "{submission_id}" not in template or changes or "/v1/" in template:
             continue
+        if "{chat_id}" in template:  # The seeded home has no chat.
+            continue
         is_page = template.startswith("/s/")
         client = browser if is_page else ada
         by_id, by_alias = client.get(path), client.get(path.replace(FIRST, "production"))

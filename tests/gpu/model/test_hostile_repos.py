@@ -179,15 +179,16 @@ def test_an_oversized_settings_file_is_refused_in_a_folder_and_on_the_hub(
 
 
 @pytest.mark.parametrize(
-    "template",
+    ("template", "seconds"),
     [
-        "{% for a in range(99999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-        "{{ ('a' * 600000000) | length }}",
+        ("{% for a in range(99999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", 1),
+        # More than earlier tests can have left free in this process's heap, which a fork may use.
+        ("{{ ('a' * 4000000000) | length }}", 60),
     ],
     ids=["time", "memory"],
 )
-def test_a_chat_template_cannot_exhaust_cpu_or_memory(folder, monkeypatch, template):
-    monkeypatch.setattr("gpu.model.sandbox.CPU_SECONDS", 1)
+def test_a_chat_template_cannot_exhaust_cpu_or_memory(folder, monkeypatch, template, seconds):
+    monkeypatch.setattr("gpu.model.sandbox.CPU_SECONDS", seconds)
     with pytest.raises(UnusableModel, match=r"chat template of .* too much time or memory"):
         inspect(with_template(folder, template))
 

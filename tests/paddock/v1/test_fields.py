@@ -81,7 +81,7 @@ def test_bad_requests_are_refused_with_their_cause(site):
 def test_whatever_does_not_reach_the_model_is_reported(site):
     ada = site.client(ADA)
     for fields, report in [
-        ({"user": "u", "logprobs": True, "metadata": None}, "ignored: user, logprobs."),
+        ({"user": "u", "logprobs": True, "metadata": None}, "ignored: logprobs, user."),
         ({"temperature_last": True, "add_bos_token": True}, "ignored: temperature_last."),
         ({"rep_pen": 1, "rep_pen_range": 512}, "ignored: rep_pen_range."),
         ({"rep_pen": 1.1, "rep_pen_range": 512, "num_ctx": 512}, "ignored: rep_pen_range."),
