@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from sqlalchemy import Engine, event
 
 import gpu  # noqa: F401  (It sets OMP_WAIT_POLICY, which must happen before torch loads.)
 from paddock import telemetry
@@ -36,6 +37,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+_used_engines = set()
+event.listen(Engine, "engine_connect", lambda connection: _used_engines.add(connection.engine))
 
 
 def pytest_addoption(parser):
@@ -81,6 +85,14 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def close_idle_connections():
+    """Paddock caches each database's pool. With too many open files, replicas start cold."""
+    yield
+    while _used_engines:
+        _used_engines.pop().dispose()
 
 
 @pytest.fixture(scope="session")
